@@ -1,0 +1,3 @@
+case $- in
+*i*) [ -n "$BASH_VERSION" ] && [ -r ~/.bashrc ] && . ~/.bashrc ;;
+esac
