@@ -1,0 +1,147 @@
+# Every target sets up what it needs. `make help` lists them.
+
+export GOTOOLCHAIN = go1.27.3
+
+MAKEFLAGS += --no-builtin-rules
+.DEFAULT_GOAL := build
+.DELETE_ON_ERROR:
+
+GOLANGCI_LINT_VERSION := v2.15.0
+GVISOR_VERSION := $(shell awk '$$1 == "gvisor.dev/gvisor" { print $$2 }' go.mod)
+VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
+FUZZTIME ?= 10s
+
+STAMPS := .tools/stamps
+STAGE := .tools/stage
+VENV := .tools/venv
+NODE_BIN := test/js/node_modules/.bin
+GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
+WITH_NODE := PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH"
+
+GO_BUILD := CGO_ENABLED=0 go build -buildvcs=false
+GVISOR_LDFLAGS := -s -w -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
+FREESTANDING := -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie
+
+# Directories are listed too, so that removing a file counts as a change.
+sources = $(shell find $(1) \( -name __pycache__ -o -name testdata -o -name '*_test.go' \) -prune -o -print)
+GO_SOURCES := go.mod go.sum $(call sources,$(wildcard client cmd internal))
+KERNEL_SOURCES := $(call sources,internal/guest/kernels)
+
+GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter runsc-fd-parking)
+GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
+CAISSON := bin/caisson bin/caisson-shim bin/guest.erofs
+
+.PHONY: build setup run test test-tools lint bench fuzz clean help FORCE
+
+build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
+
+setup: ## Install missing system packages, and let this user make user namespaces
+	@scripts/setup.sh
+
+run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
+	bin/caisson run examples/sales/analyse.py --in examples/sales/sales.csv --out out
+
+test: build test-tools ## Run the Go tests, then the tests that drive real sandboxes
+	bin/caisson template build
+	go test -race ./...
+	$(WITH_NODE) $(VENV)/bin/pytest test
+
+test-tools: $(STAMPS)/venv $(STAMPS)/sdk-v1 $(STAMPS)/node-modules ## Install the SDKs and test runners
+
+lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters and type checkers
+	CGO_ENABLED=0 $(GOLANGCI_LINT) run
+	$(VENV)/bin/ruff check
+	$(VENV)/bin/ruff format --check
+	$(VENV)/bin/mypy internal/guest/kernels/python
+	$(VENV)/bin/mypy internal/guest/kernels/bash
+	$(VENV)/bin/mypy examples
+	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
+	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 shellcheck
+
+bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
+	$(WITH_NODE) bin/caisson bench
+
+fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
+	@scripts/fuzz.sh $(FUZZTIME)
+
+clean: ## Remove what was built or installed in this checkout; built templates stay
+	rm -rf bin out .tools test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
+
+help: ## List the targets
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile
+
+# Each of these holds a value, and is rewritten only when the value changes.
+$(STAMPS)/version: VALUE = $(VERSION)
+$(STAMPS)/gvisor: VALUE = $(GVISOR_VERSION) $(GOTOOLCHAIN)
+$(STAMPS)/checkout: VALUE = $(CURDIR)
+$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/checkout: FORCE
+	@mkdir -p $(@D)
+	@echo '$(VALUE)' | cmp -s - $@ || echo '$(VALUE)' >$@
+
+$(STAMPS)/setup: scripts/setup.sh scripts/install-packages.sh scripts/install-apparmor.sh $(STAMPS)/checkout
+	@scripts/setup.sh
+	@touch $@
+
+# gVisor
+
+bin/runsc: $(STAMPS)/gvisor | $(STAMPS)/setup
+	@echo "Building gVisor $(GVISOR_VERSION); the first time takes about two minutes"
+	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ gvisor.dev/gvisor/runsc
+	@touch $@
+
+# After runsc, whose compiled packages it shares, and which downloads the module.
+bin/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor | bin/runsc
+	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ gvisor.dev/gvisor/runsc/cmd/sentry
+	@touch $@
+
+bin/gvisor-bin/gvisor-sentry-prewarmer: SOURCE = prewarmer/prewarmer.c
+bin/gvisor-bin/gvisor-proc-umounter: SOURCE = procumounter/procumounter.c
+bin/gvisor-bin/runsc-fd-parking: SOURCE = fdparking/fdparking.c
+$(GVISOR_C): $(STAMPS)/gvisor | bin/runsc
+	@mkdir -p $(@D)
+	@gcc $(FREESTANDING) -o $@ "$$(go list -f '{{.Dir}}' gvisor.dev/gvisor/runsc)/$(SOURCE)"
+
+# Caisson. Outputs are staged, and replace those in bin/ only when they differ, because snapshots and
+# running servers refer to the files there.
+
+$(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
+$(STAGE)/caisson: $(STAMPS)/version
+$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-guest: $(GO_SOURCES) | $(STAMPS)/setup
+	@echo "Building $(@F)"
+	@$(GO_BUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/$(@F)
+	@touch $@
+
+$(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
+	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
+
+$(CAISSON): bin/%: $(STAGE)/%
+	@cmp -s $< $@ || { mkdir -p $(@D) && cp $< $@.new && chmod a+rX $@.new && mv -f $@.new $@; }
+
+# Tools for tests and linters
+
+$(STAMPS)/test-packages: scripts/install-packages.sh | $(STAMPS)/setup
+	@scripts/install-packages.sh test
+	@touch $@
+
+$(STAMPS)/venv: test/requirements.txt
+$(STAMPS)/sdk-v1: test/requirements-sdk-v1.txt
+$(STAMPS)/venv $(STAMPS)/sdk-v1: $(STAMPS)/checkout | $(STAMPS)/test-packages
+	@echo "Installing $(filter %.txt,$^) into .tools/$(@F)"
+	@python3 -m venv --clear .tools/$(@F)
+	@.tools/$(@F)/bin/pip install --quiet --disable-pip-version-check --no-deps -r $(filter %.txt,$^)
+	@touch $@
+
+$(STAMPS)/node: scripts/install-node.sh $(STAMPS)/checkout | $(STAMPS)/test-packages
+	@scripts/install-node.sh .tools/node
+	@touch $@
+
+$(STAMPS)/node-modules: test/js/package.json test/js/package-lock.json | $(STAMPS)/node
+	@echo "Installing test/js/node_modules"
+	@$(WITH_NODE) npm ci --prefix test/js --ignore-scripts --no-audit --no-fund --loglevel=error
+	@touch $@
+
+# From source, because it must be built by a Go at least as new as the one that it checks.
+$(GOLANGCI_LINT):
+	@echo "Building golangci-lint $(GOLANGCI_LINT_VERSION); this is done once"
+	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=0 go install -ldflags '-s -w' \
+		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)

@@ -1,0 +1,50 @@
+#!/usr/bin/env bash
+# Installs whichever system packages are missing from the named groups: install-packages.sh build|test...
+set -euo pipefail
+
+missing=()
+
+# need PACKAGE COMMAND... notes the package as missing unless the command succeeds. Asking for the
+# tool, and not the package, accepts one that was installed in another way.
+need() {
+	"${@:2}" >/dev/null 2>&1 || missing+=("$1")
+}
+
+for group; do
+	case $group in
+	build)
+		need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
+		need erofs-utils command -v mkfs.erofs
+		need gcc command -v gcc
+		need libc6-dev test -e /usr/include/stdio.h
+		need mmdebstrap command -v mmdebstrap
+		need python3-pip python3 -m pip --version
+		need uidmap command -v newuidmap
+		;;
+	test)
+		need git command -v git
+		need npm command -v npm
+		need python3-venv python3 -c 'import ensurepip'
+		need shellcheck command -v shellcheck
+		# For srt, which the benchmark measures as a baseline.
+		need bubblewrap command -v bwrap
+		need ripgrep command -v rg
+		need socat command -v socat
+		;;
+	*)
+		echo "unknown group of packages: $group" >&2
+		exit 2
+		;;
+	esac
+done
+((${#missing[@]})) || exit 0
+
+if ! command -v apt-get >/dev/null; then
+	echo "This is not Debian or Ubuntu. Install the equivalents of: ${missing[*]}" >&2
+	exit 1
+fi
+echo "Installing system packages: ${missing[*]}"
+apt_get=("$(dirname "$0")/as-root.sh" env DEBIAN_FRONTEND=noninteractive apt-get -qq -o DPkg::Lock::Timeout=300)
+# One unreachable third-party source fails the update, but need not stop the installation.
+"${apt_get[@]}" update || echo "Some package lists could not be updated; trying with the rest" >&2
+"${apt_get[@]}" install --no-install-recommends "${missing[@]}" >/dev/null
