@@ -69,11 +69,16 @@ install_node_modules() {
 	# shellcheck disable=SC2016 # the inner shell expands these
 	inside bash -c 'while IFS= read -rd "" v; do [[ -z $v ]] || export "$v"; done </tmp/env; exec "$@"' - \
 		npm ci --prefix "$prefix" --userconfig /tmp/npmrc --cafile /tmp/ca.pem --cache /tmp/npm \
-		--ignore-scripts --no-audit --no-fund --no-update-notifier
+		--ignore-scripts --no-audit --no-fund --no-update-notifier --omit-lockfile-registry-resolved
 }
 
 configure() {
-	rm -f "$ROOT"/etc/{resolv.conf,hostname,skel/.bash_logout} "$ROOT"/usr/lib/python3*/EXTERNALLY-MANAGED
+	rm "$ROOT"/usr/lib/python3*/EXTERNALLY-MANAGED
+	# pip refuses to upgrade a package that Debian installed. With no record of these, it puts the new
+	# release in /usr/local, which comes first.
+	rm -rf "$ROOT"/usr/lib/python3/dist-packages/{packaging,pip,wheel}-*.dist-info
+
+	rm -f "$ROOT"/etc/{resolv.conf,hostname,skel/.bash_logout}
 	cp -R "$RECIPE/rootfs/." "$ROOT"
 	chmod 440 "$ROOT/etc/sudoers.d/user"
 	cp "$ROOT"/etc/skel/{.profile,.bashrc} "$ROOT/root"
@@ -82,7 +87,7 @@ configure() {
 	inside useradd --uid 1000 --user-group --create-home --shell /bin/bash user
 	# Python looks for this directory only when it starts. Without it, an interpreter that was
 	# already warm would not see what pip installs later.
-	inside sh -c 'mkdir -p "$(HOME=/home/user python3 -m site --user-site)" /home/user/.local/bin'
+	inside mkdir -p /home/user/.local/bin "$(inside env HOME=/home/user python3 -m site --user-site)"
 	echo 'prefix=/home/user/.local' >"$ROOT/home/user/.npmrc"
 	inside chown -R user:user /home/user
 	chmod 755 "$ROOT/home/user"
