@@ -1,0 +1,1 @@
+"""The Python kernel. It is a package so that its modules never shadow those of the user."""

@@ -1,0 +1,232 @@
+"""IPython, driven in-process: results go to a callback, and errors are returned instead of printed."""
+
+# IPython is only partly annotated.
+# mypy: allow-subclassing-any, allow-untyped-calls, disable-error-code="assignment,override"
+
+import atexit
+import builtins
+import contextlib
+import linecache
+import os
+import site
+import subprocess
+import sys
+import traceback
+import warnings
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import IPython
+from IPython.core.compilerop import CachingCompiler
+from IPython.core.display_functions import display
+from IPython.core.displayhook import DisplayHook
+from IPython.core.displaypub import DisplayPublisher
+from IPython.core.formatters import DisplayFormatter
+from IPython.core.interactiveshell import InteractiveShell
+from traitlets.config import Config
+
+from . import awaiting, figures, formats, libraries, results, tracebacks
+
+Publish = Callable[[Mapping[str, Any], bool], None]
+
+_CELL_PREFIX = "<cell-"
+_HIDDEN_FOLDERS = (tracebacks.KERNEL_FOLDER, os.path.dirname(IPython.__file__) + os.sep)
+
+
+def start(publish: Publish) -> "Shell":
+    config = Config()
+    config.HistoryManager.enabled = False
+    config.HistoryManager.hist_file = ":memory:"
+    config.PlainTextFormatter.max_seq_length = 100_000
+    shell: Shell = Shell.instance(
+        config=config,
+        colors="nocolor",
+        compiler_class=_Compiler,
+        displayhook_class=_MainResult,
+        display_pub_class=_Displays,
+    )
+    shell.publish = publish
+    shell.loop_runner = awaiting.run
+    shell.set_hook("show_in_pager", _print_page)
+    atexit.unregister(shell.atexit_operations)
+    warnings.filterwarnings("ignore", message="To exit: use")
+    # An interrupt can land just before IPython starts its own coroutine.
+    warnings.filterwarnings("ignore", message="coroutine 'InteractiveShell")
+    libraries.adapt(display, _CELL_PREFIX)
+    # As in a notebook, the working directory can shadow installed packages but not the standard library.
+    packages = {*site.getsitepackages(), site.getusersitepackages()}
+    sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry in packages), len(sys.path)), "")
+    return shell
+
+
+class _Compiler(CachingCompiler):
+    cell_number = 0
+
+    def get_code_name(self, raw_code: str, transformed_code: str, number: int) -> str:
+        name = f"{_CELL_PREFIX}{self.cell_number}>"
+        # Magics such as %%capture compile further code within one cell.
+        part = 1
+        while name in linecache.cache:
+            part += 1
+            name = f"{_CELL_PREFIX}{self.cell_number}.{part}>"
+        return name
+
+
+class _Formatter(DisplayFormatter):
+    def format(self, obj: object, include: Any = None, exclude: Any = None) -> tuple[Any, Any]:
+        bundle, metadata = super().format(obj, include, exclude)
+        # An empty bundle means that the object has displayed itself.
+        if bundle and not include and not exclude:
+            formats.extend(bundle, obj)
+        return bundle, metadata
+
+
+class _MainResult(DisplayHook):
+    shell: Any
+
+    def __call__(self, result: object = None) -> None:
+        if result is None or self.quiet():
+            return
+        bundle, _ = self.compute_format_data(result)
+        if not self.shell.rehearsing:
+            self.check_for_underscore()
+            self.update_user_ns(result)
+            self.fill_exec_result(result)
+        if bundle:
+            self.shell.publish(bundle, True)
+
+    def quiet(self) -> bool:
+        # The test in IPython tokenizes the whole cell.
+        return ";" in self.shell.history_manager.input_hist_parsed[-1] and bool(super().quiet())
+
+
+class _Displays(DisplayPublisher):
+    shell: Any
+
+    def publish(self, data: Mapping[str, Any], *_args: object, **_kwargs: object) -> None:
+        self.shell.publish(data, False)
+
+    def clear_output(self, wait: bool = False) -> None:
+        """Does nothing: what has been sent cannot be taken back."""
+
+
+class Shell(InteractiveShell):
+    publish: Publish
+    rehearsing = False
+    _shown_error: BaseException | None = None
+
+    def run_numbered(self, code: str, number: int) -> BaseException | None:
+        """Runs cell `number` and returns what it raised."""
+        self.execution_count = number
+        return self._run(code, number)
+
+    def rehearse(self, cells: Iterable[str], name: str) -> None:
+        """Runs cells that bind only `name`, and leaves nothing of them in the shell."""
+        self.rehearsing = True
+        for cell in cells:
+            error = self._run(cell, 0)
+            if error is not None:
+                self.describe(error)
+            figures.close_all()
+            linecache.cache.pop(f"{_CELL_PREFIX}0>", None)
+        self.user_ns.pop(name, None)
+        self.last_execution_result = None
+        self.rehearsing = False
+
+    def describe(self, error: BaseException) -> str:
+        """Returns the body of the error event."""
+        tracebacks.hide_frames(error, _HIDDEN_FOLDERS)
+        if not self.rehearsing:
+            vars(sys).update(
+                last_exc=error, last_type=type(error), last_value=error, last_traceback=error.__traceback__
+            )
+        name = type(error).__name__
+        try:
+            return results.error(name, str(error), "".join(traceback.format_exception(error)))
+        except Exception:
+            return results.error(
+                name, "<exception str() failed>", "".join(traceback.format_tb(error.__traceback__))
+            )
+
+    def retire(self) -> None:
+        """Removes the signs by which libraries detect IPython."""
+        libraries.restore()
+        type(self).clear_instance()
+        for name in ("__IPYTHON__", "display", "get_ipython"):
+            vars(builtins).pop(name, None)
+        for name in ("ps1", "ps2", "ps3"):
+            vars(sys).pop(name, None)
+
+    def _run(self, code: str, number: int) -> BaseException | None:
+        compiler: Any = self.compile
+        compiler.cell_number = number
+        self._shown_error = None
+        outcome = self.run_cell(code, store_history=not self.rehearsing)
+        # Magics and failing reprs report an error without raising it.
+        errors: list[BaseException | None] = [
+            outcome.error_before_exec,
+            outcome.error_in_exec,
+            self._shown_error,
+        ]
+        self._shown_error = None
+        return next((error for error in errors if error is not None), None)
+
+    # The rest overrides IPython.
+
+    def init_ipython_dir(self, ipython_dir: object) -> None:
+        """Leaves it unset, because setting it creates a folder in the user's home."""
+
+    def init_profile_dir(self, profile_dir: object) -> None:
+        """Keeps in memory what magics such as %cd would store in the profile's folder."""
+        self.db = {}
+
+    def init_virtualenv(self) -> None:
+        """Does nothing: the interpreter's own path is the right one."""
+
+    def init_user_ns(self) -> None:
+        super().init_user_ns()
+        self.push({"exit": sys.exit, "quit": sys.exit}, interactive=False)
+
+    def init_display_formatter(self) -> None:
+        self.display_formatter = _Formatter(parent=self)
+        self.configurables.append(self.display_formatter)
+
+    def should_run_async(self, raw_cell: str, **kwargs: Any) -> bool:
+        # The test in IPython compiles the whole cell.
+        return ("await" in raw_cell or "async" in raw_cell) and super().should_run_async(raw_cell, **kwargs)
+
+    def showtraceback(self, exc_tuple: Any = None, *_args: object, **_kwargs: object) -> None:
+        error = exc_tuple[1] if exc_tuple else sys.exception()
+        if error is None and hasattr(sys, "last_exc"):
+            traceback.print_exception(sys.last_exc, file=sys.stdout)
+        elif self._shown_error is None:
+            self._shown_error = error
+
+    def showsyntaxerror(self, *_args: object, **_kwargs: object) -> None:
+        self.showtraceback()
+
+    def system(self, cmd: str) -> None:
+        """Runs `!cmd` on the kernel's own descriptors, so that its output streams."""
+        command = self.var_expand(cmd, depth=1)
+        sys.stdout.flush()
+        sys.stderr.flush()
+        self.user_ns["_exit_code"] = subprocess.call(["/bin/bash", "-c", command])
+
+    def enable_gui(self, gui: object = None) -> None:
+        """Does nothing: a sandbox has no screen."""
+
+    def enable_matplotlib(self, gui: object = None) -> tuple[None, str]:
+        """Accepts %matplotlib. Figures are always inline."""
+        return None, "inline"
+
+    def _tee(self, channel: str) -> contextlib.nullcontext[None]:
+        """Stops IPython from keeping a copy of all output for the life of the kernel."""
+        return contextlib.nullcontext()
+
+    def _format_exception_for_storage(self, exception: BaseException) -> dict[str, Any]:
+        """Skips rendering a second traceback, which takes far longer than most cells."""
+        return {"ename": type(exception).__name__, "evalue": "", "traceback": []}
+
+
+def _print_page(_shell: object, data: Any, *_args: object, **_kwargs: object) -> None:
+    print(data["text/plain"] if isinstance(data, dict) else data)
