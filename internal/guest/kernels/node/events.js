@@ -71,7 +71,8 @@ function describe(thrown) {
 /** @param {string} stack */
 function withoutKernelFrames(stack) {
   /** @param {string} line */
-  const hidden = (line) => /^\s+at /.test(line) && (line.includes(__dirname) || /node:(internal|vm)/.test(line));
+  const hidden = (line) =>
+    /^\s+at /.test(line) && (line.includes(__dirname) || /node:(internal|vm|async_hooks)/.test(line));
   // The brace that opens an error's properties shares a line with its last frame.
   return stack.replace(/\n[^\n]*?(?=( \{)?(\n|$))/g, (line) => (hidden(line) ? "" : line));
 }

@@ -35,7 +35,11 @@ function makeSynchronous() {
     block(stream.fd);
     // A stream that is interrupted in the middle of its own write() never writes again. This has no state.
     stream.write = (/** @type {string | Uint8Array} */ chunk, /** @type {any[]} */ ...rest) => {
-      write(stream.fd, chunk, typeof rest[0] === "string" ? /** @type {BufferEncoding} */ (rest[0]) : undefined);
+      write(
+        stream.fd,
+        chunk,
+        typeof rest[0] === "string" ? /** @type {BufferEncoding} */ (rest[0]) : undefined,
+      );
       const callback = rest.at(-1);
       if (typeof callback === "function") process.nextTick(callback, null);
       return true;

@@ -30,7 +30,11 @@ function rewrite(code) {
  * @returns {[string, Node]}
  */
 function parse(code) {
-  const options = { ecmaVersion: "latest", allowAwaitOutsideFunction: true, allowImportExportEverywhere: true };
+  const options = {
+    ecmaVersion: "latest",
+    allowAwaitOutsideFunction: true,
+    allowImportExportEverywhere: true,
+  };
   const acorn = tool("acorn");
   const source = code.replace(/^#!/, "//");
   if (source.trimStart().startsWith("{") && source.trimEnd().endsWith("}")) {
@@ -162,7 +166,8 @@ class Rewriter {
   #declare(pattern) {
     if (pattern === null) return;
     if (pattern.type === "Identifier") this.#names.add(pattern.name);
-    const parts = pattern.properties ?? pattern.elements ?? [pattern.left ?? pattern.argument ?? pattern.value];
+    const parts = pattern.properties ??
+      pattern.elements ?? [pattern.left ?? pattern.argument ?? pattern.value];
     for (const part of parts) this.#declare(part ?? null);
   }
 
@@ -179,7 +184,8 @@ class Rewriter {
     });
     const options = Object.fromEntries(attributes.map(({ key, value }) => [text(key), value.value]));
     for (const name of locals) this.#names.add(name);
-    this.#imports.push(`[${locals}] = await ${CELL}.bind(...${JSON.stringify([node.source.value, exports, options])});`);
+    const request = JSON.stringify([node.source.value, exports, options]);
+    this.#imports.push(`[${locals}] = await ${CELL}.bind(...${request});`);
     this.#erase(node.start, node.end);
   }
 
@@ -241,7 +247,9 @@ class Rewriter {
   #edited(start, end, ownsBorders) {
     let [text, position] = ["", start];
     for (const edit of this.#edits) {
-      const inside = ownsBorders ? edit.start >= start && edit.end <= end : edit.start > start && edit.end < end;
+      const inside = ownsBorders
+        ? edit.start >= start && edit.end <= end
+        : edit.start > start && edit.end < end;
       if (!inside) continue;
       text += this.#source.slice(position, edit.start) + edit.text;
       position = edit.end;

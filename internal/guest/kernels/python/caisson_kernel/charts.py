@@ -144,7 +144,7 @@ def _points(axes: Any) -> Chart | None:
     from matplotlib.collections import PathCollection
 
     lines = _data_lines(axes)
-    marks = [item for item in axes.collections if isinstance(item, PathCollection)]
+    marks: list[Any] = [item for item in axes.collections if isinstance(item, PathCollection)]
     if not lines and not marks:
         return None
     x, y = chart_axes.Scale(axes.xaxis), chart_axes.Scale(axes.yaxis)

@@ -86,6 +86,8 @@ class Kernel:
             quiet = io.StringIO()
             with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
                 self._shell.rehearse(warmup.cells(first=not self._warm), warmup.NAME)
+        # This pages in the code that `setup` runs while a caller waits.
+        randomness.reseed()
         if not self._warm:
             # The collector writes to every object that it visits, which would copy the snapshot's pages.
             gc.collect()

@@ -178,7 +178,7 @@ class Shell(InteractiveShell):
 
     def init_profile_dir(self, profile_dir: object) -> None:
         """Keeps in memory what magics such as %cd would store in the profile's folder."""
-        self.db = {}
+        self.db = dict[str, object]()
 
     def init_virtualenv(self) -> None:
         """Does nothing: the interpreter's own path is the right one."""
@@ -188,12 +188,19 @@ class Shell(InteractiveShell):
         self.push({"exit": sys.exit, "quit": sys.exit}, interactive=False)
 
     def init_display_formatter(self) -> None:
-        self.display_formatter = _Formatter(parent=self)
-        self.configurables.append(self.display_formatter)
+        formatter: Any = _Formatter(parent=self)
+        self.display_formatter = formatter
+        self.configurables.append(formatter)
 
     def should_run_async(self, raw_cell: str, **kwargs: Any) -> bool:
         # The test in IPython compiles the whole cell.
         return ("await" in raw_cell or "async" in raw_cell) and super().should_run_async(raw_cell, **kwargs)
+
+    def transform_ast(self, node: Any) -> Any:
+        # IPython swallows an interrupt that lands in a callback before the cell, and would run the cell.
+        if isinstance(self._shown_error, KeyboardInterrupt):
+            raise KeyboardInterrupt
+        return super().transform_ast(node)
 
     def showtraceback(self, exc_tuple: Any = None, *_args: object, **_kwargs: object) -> None:
         error = exc_tuple[1] if exc_tuple else sys.exception()
