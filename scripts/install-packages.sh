@@ -18,6 +18,7 @@ for group; do
 		need gcc command -v gcc
 		need libc6-dev test -e /usr/include/stdio.h
 		need mmdebstrap command -v mmdebstrap
+		need mount command -v mount
 		need python3-pip python3 -m pip --version
 		need uidmap command -v newuidmap
 		;;

@@ -37,6 +37,7 @@ type tool struct {
 
 var commonTools = []tool{
 	{command: []string{"mkfs.erofs"}, pkg: "erofs-utils"},
+	{command: []string{"mount"}, pkg: "mount"},
 	{command: []string{"unshare"}, pkg: "util-linux"},
 }
 

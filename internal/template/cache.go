@@ -84,8 +84,8 @@ func (c *Cache) lock(ctx context.Context, name string) (unlock func(), err error
 	return func() { lock.Close() }, nil
 }
 
-// build builds r and records the result. The caller holds the lock.
-func (c *Cache) build(ctx context.Context, r *recipe) (_ Image, err error) {
+// build builds r, after its parent if need be. The caller holds the lock.
+func (c *Cache) build(ctx context.Context, r *recipe) (Image, error) {
 	key, err := r.key(recipeFiles)
 	if err != nil {
 		return Image{}, err
@@ -108,12 +108,20 @@ func (c *Cache) build(ctx context.Context, r *recipe) (_ Image, err error) {
 	if err := removeWork(j.work); err != nil {
 		return Image{}, err
 	}
+	image, err := c.produce(ctx, j, key)
+	if err := errors.Join(err, removeWork(j.work)); err != nil {
+		return Image{}, err
+	}
+	j.step(fmt.Sprintf("built in %s (%d MiB)", time.Since(started).Round(time.Second), image.Size>>20))
+	return image, nil
+}
+
+// produce runs a job and moves its results into the cache, the record last.
+func (c *Cache) produce(ctx context.Context, j job, key string) (Image, error) {
 	// Closed to other users, because the tree holds set-user-ID programs and the host's settings.
 	if err := os.Mkdir(j.work, 0o700); err != nil {
 		return Image{}, err
 	}
-	defer func() { err = errors.Join(err, removeWork(j.work)) }()
-
 	run := c.run
 	if run == nil {
 		run = runRecipe
@@ -121,7 +129,7 @@ func (c *Cache) build(ctx context.Context, r *recipe) (_ Image, err error) {
 	if err := run(ctx, j); err != nil {
 		return Image{}, err
 	}
-	if r.isParent() {
+	if j.recipe.isParent() {
 		if err := syncAndRename(j.layer(), c.layerPath(key)); err != nil {
 			return Image{}, err
 		}
@@ -130,11 +138,7 @@ func (c *Cache) build(ctx context.Context, r *recipe) (_ Image, err error) {
 	if err != nil {
 		return Image{}, err
 	}
-	if err := remember(c.path("templates", key+".json"), image, fileStamp{}); err != nil {
-		return Image{}, err
-	}
-	j.step(fmt.Sprintf("built in %s (%d MiB)", time.Since(started).Round(time.Second), image.Size>>20))
-	return image, nil
+	return image, remember(c.path("templates", key+".json"), image, fileStamp{})
 }
 
 // ensureLayer returns the tar file of r's root, and builds r if there is none.

@@ -2,7 +2,7 @@
 # The base template: Debian with a shell, a C compiler, Python and Node. Sourced by build.sh.
 
 packages=(
-	ca-certificates curl git less netbase passwd procps sudo tzdata unzip xz-utils
+	ca-certificates curl git less mount netbase passwd procps sudo tzdata unzip xz-utils
 	gcc libc6-dev make
 	python3 python-is-python3 python3-pip python3-venv
 	nodejs npm

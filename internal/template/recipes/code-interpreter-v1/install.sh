@@ -22,6 +22,12 @@ install_wheels() {
 		--requirement=/tmp/requirements.txt
 }
 
+# Their own test suites are the largest part of these libraries that a sandbox has no use for.
+remove_test_suites() {
+	find "$ROOT"/usr/local/lib/python3*/dist-packages/{matplotlib,pandas,pyarrow,scipy,sklearn} \
+		-type d -name tests -prune -exec rm -r {} +
+}
+
 # matplotlib reads its list of fonts only from a directory that it can write to, and otherwise spends
 # seconds making a new one. One changed line lets every user start from a list in the image.
 prebuild_font_list() {
@@ -41,4 +47,5 @@ step "downloading Python packages"
 download_wheels
 step "installing Python packages"
 install_wheels
+remove_test_suites
 prebuild_font_list
