@@ -56,7 +56,7 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 	$(VENV)/bin/mypy internal/guest/kernels/bash
 	$(VENV)/bin/mypy examples
 	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
-	git ls-files -z --cached --others --exclude-standard '*.sh' .ci/run | xargs -0 shellcheck
+	git ls-files -z --cached --others --exclude-standard '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 
 bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
 	$(WITH_NODE) bin/caisson bench

@@ -39,9 +39,18 @@ def serve() -> None:
         elif kind == "warm":
             kernel.warm()
         elif kind == "script":
+            _become_user(body["uid"], body["gid"], body.get("groups") or [])
             kernel.become_script(body["argv"], body.get("env") or {}, body.get("cwd") or ".")
     # Threads that cells started must not keep a kernel alive that nobody can reach.
     os._exit(0)
+
+
+def _become_user(uid: int, gid: int, groups: list[int]) -> None:
+    """A kernel may run as root where the script that it becomes must not."""
+    if os.getuid() != uid:
+        os.setgroups(groups)
+        os.setgid(gid)
+        os.setuid(uid)
 
 
 class Kernel:

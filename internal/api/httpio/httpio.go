@@ -1,0 +1,157 @@
+// Package httpio is how the HTTP doors read requests and write errors.
+package httpio
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+// bodyTimeout frees the server from a client that never finishes a JSON body.
+const bodyTimeout = time.Minute
+
+var statuses = map[fault.Kind]int{
+	fault.Invalid:         http.StatusBadRequest,
+	fault.Unauthenticated: http.StatusUnauthorized,
+	fault.Forbidden:       http.StatusForbidden,
+	fault.NotFound:        http.StatusNotFound,
+	fault.Conflict:        http.StatusConflict,
+	fault.TooLarge:        http.StatusRequestEntityTooLarge,
+	fault.NoSpace:         http.StatusInsufficientStorage,
+	fault.Unsupported:     http.StatusNotImplemented,
+	fault.Busy:            http.StatusTooManyRequests,
+	fault.Unavailable:     http.StatusServiceUnavailable,
+	fault.Gone:            http.StatusBadGateway,
+}
+
+// Door holds what every route needs.
+type Door struct {
+	Control *control.Control
+	// Authenticate says whose key a secret is.
+	Authenticate func(ctx context.Context, secret string) (control.Principal, error)
+	Log          *slog.Logger
+}
+
+// Public returns what a caller may be told of an error. One that is not a
+// fault is logged, and the caller gets only the reference to it.
+func (d Door) Public(r *http.Request, err error) *fault.Error {
+	if known, ok := fault.As(err); ok {
+		return known
+	}
+	if r.Context().Err() != nil || errors.Is(err, context.Canceled) {
+		return &fault.Error{Kind: fault.Unavailable, Message: "the request was cancelled"}
+	}
+	reference := strings.ToLower(rand.Text()[:8])
+	d.Log.Error("a request failed", "reference", reference, "method", r.Method, "path", r.URL.Path, "error", err)
+	return &fault.Error{Message: "Caisson failed, through no fault of the code; the server's log has the cause under " + reference}
+}
+
+// Status returns the HTTP status of a fault, and sets the headers that go with it.
+func Status(w http.ResponseWriter, f *fault.Error) int {
+	if f.Kind == fault.Busy {
+		w.Header().Set("Retry-After", "2")
+	}
+	if status, ok := statuses[f.Kind]; ok {
+		return status
+	}
+	return http.StatusInternalServerError
+}
+
+// WriteError answers in E2B's form of error, which Caisson's own routes share.
+func (d Door) WriteError(w http.ResponseWriter, r *http.Request, err error) {
+	f := d.Public(r, err)
+	status := Status(w, f)
+	WriteJSON(w, status, map[string]any{"code": status, "message": f.Message})
+}
+
+// WriteJSON answers with a value.
+func WriteJSON(w http.ResponseWriter, status int, value any) {
+	w.Header().Set("Content-Type", "application/json")
+	w.WriteHeader(status)
+	_ = json.NewEncoder(w).Encode(value) // the client has gone
+}
+
+// KeyedFunc answers a caller who has shown an API key. A nil answer is no content.
+type KeyedFunc func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error)
+
+// Keyed wraps a route that takes an API key, and answers success with status.
+func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) {
+		secret := r.Header.Get("X-API-Key")
+		if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && secret == "" {
+			secret = bearer
+		}
+		by, err := d.Authenticate(r.Context(), secret)
+		var answer any
+		if err == nil {
+			answer, err = route(w, r, by)
+		}
+		switch {
+		case err != nil:
+			d.WriteError(w, r, err)
+		case answer == nil:
+			w.WriteHeader(status)
+		default:
+			WriteJSON(w, status, answer)
+		}
+	}
+}
+
+// NoRoute is the answer for a path or a method that nothing serves.
+func (d Door) NoRoute(w http.ResponseWriter, r *http.Request) {
+	d.WriteError(w, r, fault.New(fault.NotFound, "there is no route %s %.256q", r.Method, r.URL.Path))
+}
+
+// ReadBody reads a body of up to limit bytes.
+func ReadBody(w http.ResponseWriter, r *http.Request, limit policy.Size) ([]byte, error) {
+	tooLarge := func() error { return fault.New(fault.TooLarge, "the request's body is larger than %v", limit) }
+	if r.ContentLength > int64(limit) {
+		return nil, tooLarge()
+	}
+	// The deadline is lifted afterwards, or it would cancel a long answer.
+	controller := http.NewResponseController(w)
+	_ = controller.SetReadDeadline(time.Now().Add(bodyTimeout))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, int64(limit)))
+	if _, over := errors.AsType[*http.MaxBytesError](err); over {
+		return nil, tooLarge()
+	}
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "the request's body did not arrive whole")
+	}
+	_ = controller.SetReadDeadline(time.Time{})
+	return body, nil
+}
+
+// ReadJSON decodes a body of up to limit bytes. An empty one leaves into as it is.
+func ReadJSON(w http.ResponseWriter, r *http.Request, limit policy.Size, into any) error {
+	body, err := ReadBody(w, r, limit)
+	if err != nil || len(body) == 0 {
+		return err
+	}
+	return DecodeJSON(body, into)
+}
+
+// DecodeJSON decodes a request, and says what is wrong in the caller's terms.
+func DecodeJSON(body []byte, into any) error {
+	err := json.Unmarshal(body, into)
+	if err == nil {
+		return nil
+	}
+	if mismatch, ok := errors.AsType[*json.UnmarshalTypeError](err); ok {
+		if mismatch.Field == "" {
+			return fault.New(fault.Invalid, "the request's body must be a JSON object")
+		}
+		return fault.New(fault.Invalid, "the field %.128q cannot be a JSON %.64s", mismatch.Field, mismatch.Value)
+	}
+	return fault.New(fault.Invalid, "the request's body is not valid JSON: %.200v", err)
+}

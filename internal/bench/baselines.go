@@ -1,0 +1,145 @@
+package bench
+
+import (
+	"context"
+	"crypto/rand"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/opencontainers/runtime-spec/specs-go"
+
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/server"
+	"github.com/caisson-sandbox/caisson/internal/shim"
+	"github.com/caisson-sandbox/caisson/internal/template"
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+func newID() string { return strings.ToLower(rand.Text()[:12]) }
+
+// timeProgram times a whole process.
+func timeProgram(ctx context.Context, env []string, argv ...string) (time.Duration, error) {
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.Env = append(os.Environ(), env...)
+	began := time.Now()
+	output, err := cmd.CombinedOutput()
+	if err != nil {
+		return 0, fmt.Errorf("%s: %w: %s", filepath.Base(argv[0]), err, output)
+	}
+	return time.Since(began), nil
+}
+
+// coldRunner times runsc run of /bin/true in its quickest form: an EROFS root,
+// and no gofer, network or cgroup.
+func coldRunner(binDir, workDir, image string) (func(context.Context) (time.Duration, error), error) {
+	bundle := filepath.Join(workDir, "cold")
+	spec, err := json.Marshal(specs.Spec{
+		Version: specs.Version,
+		Root:    &specs.Root{Path: "root"},
+		Process: &specs.Process{Args: []string{"/bin/true"}, Cwd: "/"},
+		Annotations: map[string]string{
+			"dev.gvisor.spec.rootfs.source": image, "dev.gvisor.spec.rootfs.type": "erofs", "dev.gvisor.spec.rootfs.overlay": "memory",
+		},
+	})
+	err = errors.Join(err, os.MkdirAll(filepath.Join(bundle, "root"), 0o755), os.WriteFile(filepath.Join(bundle, "config.json"), spec, 0o644))
+	return func(ctx context.Context) (time.Duration, error) {
+		return timeProgram(ctx, nil, filepath.Join(binDir, "runsc"), "--root="+filepath.Join(bundle, "state"),
+			"--network=none", "--ignore-cgroups", fmt.Sprint("--rootless=", os.Geteuid() != 0), "run", "--bundle="+bundle, newID())
+	}, err
+}
+
+// bareRestorer runs runsc restore on the interpreter's snapshot, with the spec
+// and flags that the snapshot demands and nothing else of Caisson: no cgroup,
+// set-up, record, audit or HTTP.
+type bareRestorer struct {
+	driver   *gvisor.Driver
+	dir      *os.File
+	shape    isolation.Shape
+	snapshot string
+}
+
+func newBareRestorer(ctx context.Context, options server.Options) (_ *bareRestorer, err error) {
+	b := new(bareRestorer)
+	profile, err := policy.Default().Resolve(policy.Request{})
+	if err != nil {
+		return nil, err
+	}
+	config := node.Config{
+		ID: newID(), BinDir: options.Dirs.Bin, CacheDir: options.Dirs.Cache,
+		Cgroups: options.Cgroups, Waive: options.Waive, Progress: options.Progress, Log: options.Log,
+	}
+	maker, err := node.Open(config, nil)
+	if err != nil {
+		return nil, err
+	}
+	b.shape, b.snapshot, err = maker.Source(ctx, template.CodeInterpreter, profile)
+	maker.Close()
+	if err != nil {
+		return nil, err
+	}
+
+	base, err := footprint.OpenBase()
+	if err != nil {
+		return nil, err
+	}
+	if b.dir, err = base.Claim(newID()); err != nil {
+		return nil, err
+	}
+	helper, err := shim.Start(options.Dirs.Bin, b.dir, egress.Interface)
+	if err != nil {
+		b.dir.Close()
+		return nil, err
+	}
+	b.driver = &gvisor.Driver{BinDir: options.Dirs.Bin, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper}
+	return b, nil
+}
+
+func (b *bareRestorer) close() {
+	b.driver.Shim.Close()
+	b.dir.Close()
+}
+
+// restore is timed to the interpreter's answer to the same first cell, since
+// runsc returns before the pages are loaded.
+func (b *bareRestorer) restore(ctx context.Context) (_ time.Duration, err error) {
+	place, err := footprint.Create(b.dir.Name(), newID(), new(cgroup.Parent))
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, place.Destroy()) }()
+
+	began := time.Now()
+	machine, err := b.driver.Start(place, b.shape, b.snapshot)
+	if err != nil {
+		return 0, err
+	}
+	defer machine.Close()
+	session, err := wire.Dial(machine.Control, time.Now().Add(time.Minute))
+	if err != nil {
+		return 0, err
+	}
+	defer session.Close()
+	var result struct{ Text string }
+	err = session.Do(ctx, wire.Call{
+		Request: wire.Request{Execute: &wire.Cell{Code: firstCell}},
+		OnMessage: func(message wire.Message) error {
+			if message.Kind == wire.KindResult {
+				return message.Decode(&result)
+			}
+			return nil
+		},
+	})
+	return time.Since(began), expect(firstAnswer)(result.Text, err)
+}

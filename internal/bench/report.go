@@ -1,0 +1,71 @@
+package bench
+
+import (
+	"fmt"
+	"math"
+	"slices"
+)
+
+// Measure is one line of a report.
+type Measure struct {
+	Name    string  `json:"name"`
+	Unit    string  `json:"unit"`
+	Samples int     `json:"samples"`
+	P50     float64 `json:"p50"`
+	P99     float64 `json:"p99"`
+
+	// Baseline names the measure that Ratio and Target are in terms of. With
+	// none, Target is in Unit.
+	Baseline string  `json:"baseline,omitempty"`
+	Ratio    float64 `json:"ratio,omitempty"`
+	Target   float64 `json:"target,omitempty"`
+	Met      *bool   `json:"met,omitempty"`
+	Note     string  `json:"note,omitempty"`
+}
+
+// Report is the result of a run.
+type Report []Measure
+
+// percentile is by nearest rank, so it is always a value that was measured.
+func percentile(sorted []float64, p float64) float64 {
+	return sorted[max(int(math.Ceil(p*float64(len(sorted))))-1, 0)]
+}
+
+func (r *Report) add(m Measure, samples []float64) {
+	if m.Samples = len(samples); m.Samples > 0 {
+		sorted := slices.Sorted(slices.Values(samples))
+		m.P50, m.P99 = percentile(sorted, 0.5), percentile(sorted, 0.99)
+		i := slices.IndexFunc(*r, func(other Measure) bool { return other.Name == m.Baseline && other.Samples > 0 })
+		if i >= 0 {
+			m.Ratio = m.P50 / (*r)[i].P50
+			m.Met = new(m.Ratio <= m.Target)
+		} else if m.Baseline == "" && m.Target > 0 {
+			m.Met = new(m.P50 <= m.Target)
+		}
+	}
+	*r = append(*r, m)
+}
+
+// Table returns the report as rows of text.
+func (r Report) Table() [][]string {
+	rows := [][]string{{"MEASURE", "P50", "P99", "N", "RATIO", "TARGET", "", ""}}
+	for _, m := range r {
+		row := []string{m.Name, "-", "-", fmt.Sprint(m.Samples), "", "", "", m.Note}
+		if m.Samples > 0 {
+			row[1], row[2] = fmt.Sprintf("%.2f %s", m.P50, m.Unit), fmt.Sprintf("%.2f %s", m.P99, m.Unit)
+		}
+		if m.Ratio > 0 {
+			row[4] = fmt.Sprintf("%.3f", m.Ratio)
+		}
+		if m.Baseline != "" {
+			row[5] = fmt.Sprintf("%v x %s", m.Target, m.Baseline)
+		} else if m.Target > 0 {
+			row[5] = fmt.Sprintf("%v %s", m.Target, m.Unit)
+		}
+		if m.Met != nil {
+			row[6] = map[bool]string{true: "met", false: "MISSED"}[*m.Met]
+		}
+		rows = append(rows, row)
+	}
+	return rows
+}

@@ -1,0 +1,64 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
+)
+
+// subject is a caisson serve in a process of its own, as users run it.
+type subject struct {
+	*apiclient.Client
+	cmd *exec.Cmd
+}
+
+func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...string) (*subject, error) {
+	cmd := exec.Command(filepath.Join(dirs.Bin, "caisson"), append([]string{"serve", "--listen=127.0.0.1:0", "--data=" + dirs.Data}, flags...)...)
+	var log bytes.Buffer
+	cmd.Env, cmd.Stderr = append(os.Environ(), env...), &log
+	if err := cmd.Start(); err != nil {
+		return nil, err
+	}
+	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{}}, cmd}
+	var err error
+	if s.Key, err = dirs.ReadKey(string(control.Agent)); err == nil {
+		err = s.awaitWarm(ctx)
+	}
+	if err != nil {
+		s.stop()
+		return nil, fmt.Errorf("starting a server: %w: %s", err, log.String())
+	}
+	return s, nil
+}
+
+func (s *subject) awaitWarm(ctx context.Context) error {
+	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
+		if status, err := s.Status(ctx); err != nil || status.Node.Warm {
+			return err
+		}
+	}
+	return errors.New("the pools did not fill")
+}
+
+func (s *subject) stop() {
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
+	defer cancel()
+	left, _ := s.List(ctx)
+	for _, sandbox := range left {
+		_ = s.Kill(ctx, sandbox.SandboxID) // else the server saves it, to a folder that is about to go
+	}
+	_ = s.cmd.Process.Signal(unix.SIGTERM)
+	_ = s.cmd.Wait()
+}

@@ -1,0 +1,49 @@
+package cli
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+// durationFlag takes what the policy file does, bare seconds included.
+type durationFlag time.Duration
+
+func (d *durationFlag) Type() string { return "duration" }
+
+func (d *durationFlag) String() string {
+	if *d == 0 {
+		return ""
+	}
+	return policy.FormatDuration(time.Duration(*d))
+}
+
+func (d *durationFlag) Set(text string) error {
+	parsed, err := policy.ParseDuration(text)
+	if err == nil && parsed <= 0 {
+		return errors.New("it must be more than zero")
+	}
+	*d = durationFlag(parsed)
+	return err
+}
+
+// envFlag collects NAME=VALUE, or NAME for this process's own value.
+type envFlag map[string]string
+
+func (e envFlag) Type() string   { return "NAME[=VALUE]" }
+func (e envFlag) String() string { return "" }
+
+func (e envFlag) Set(text string) error {
+	name, value, given := strings.Cut(text, "=")
+	if !given {
+		if value, given = os.LookupEnv(name); !given {
+			return fmt.Errorf("%s is not set here: give it as %[1]s=VALUE", name)
+		}
+	}
+	e[name] = value
+	return nil
+}

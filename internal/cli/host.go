@@ -1,0 +1,111 @@
+package cli
+
+import (
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+
+	"github.com/caisson-sandbox/caisson/internal/bench"
+	"github.com/caisson-sandbox/caisson/internal/doctor"
+	"github.com/caisson-sandbox/caisson/internal/template"
+)
+
+func (a *app) templateCommand() *cobra.Command {
+	build := &cobra.Command{
+		Use:   "build [NAME...]",
+		Short: "Build built-in templates now, rather than when they are first needed",
+		RunE: func(cmd *cobra.Command, names []string) error {
+			if len(names) == 0 {
+				names = template.Names()
+			}
+			ctx, stop := untilSignalled(cmd.Context())
+			defer stop()
+			cache := template.Cache{Dir: a.dirs.Cache, Progress: os.Stderr}
+			for _, name := range names {
+				built, err := cache.Ensure(ctx, name)
+				if err != nil {
+					return err
+				}
+				fmt.Printf("%s is ready (%s)\n", name, humanize.Bytes(uint64(built.Image.Size)))
+			}
+			return nil
+		},
+	}
+	return group("template", "Manage templates", build)
+}
+
+func (a *app) doctorCommand() *cobra.Command {
+	var host hostFlags
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Say what this host can enforce, and how to fix the rest",
+		Long:  "Say what this host can enforce, and how to fix the rest. The exit status is 1 if sandboxes cannot run as they should.",
+		Args:  cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			options, err := a.options(host, slog.LevelError)
+			if err != nil {
+				return err
+			}
+			findings := doctor.Examine(cmd.Context(), options)
+			if asJSON {
+				err = printJSON(findings)
+			}
+			for _, finding := range findings {
+				if !asJSON {
+					fmt.Printf("%-5s %-16s %s\n", finding.Verdict, finding.Subject, printable(finding.Detail))
+					if finding.Fix != "" {
+						fmt.Printf("%22s Fix: %s\n", "", finding.Fix)
+					}
+				}
+				if finding.Verdict == doctor.Fail {
+					err = exitStatus(1)
+				}
+			}
+			return err
+		},
+	}
+	host.add(cmd.Flags())
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}
+
+func (a *app) benchCommand() *cobra.Command {
+	var host hostFlags
+	var rounds int
+	var asJSON bool
+	cmd := &cobra.Command{
+		Use:   "bench",
+		Short: "Measure speed and memory beside their baselines",
+		Long: `Measure speed and memory beside their baselines, with servers of its own.
+
+The baseline of caisson run is srt, from the npm package @anthropic-ai/sandbox-runtime, if it is on PATH.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			if rounds < 1 {
+				return fmt.Errorf("--rounds must be at least 1, not %d", rounds)
+			}
+			options, err := a.options(host, slog.LevelWarn)
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignalled(cmd.Context())
+			defer stop()
+			report, err := bench.Run(ctx, options, rounds)
+			switch {
+			case err != nil:
+				return err
+			case asJSON:
+				return printJSON(report)
+			}
+			return printTable(report.Table())
+		},
+	}
+	host.addWaive(cmd.Flags())
+	cmd.Flags().IntVar(&rounds, "rounds", 40, "how many times each is measured")
+	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
+	return cmd
+}

@@ -1,0 +1,241 @@
+package cli
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"maps"
+	"net/http"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/server"
+	"github.com/caisson-sandbox/caisson/internal/template"
+)
+
+// runFlags are the flags of caisson run.
+type runFlags struct {
+	host                        hostFlags
+	code, lang, template        string
+	profile, tier, cpus, memory string
+	timeout                     durationFlag
+	env                         envFlag
+	in                          []string
+	out                         string
+	json                        bool
+}
+
+// runResult is what run --json prints.
+type runResult struct {
+	outcome
+	Stdout     string   `json:"stdout"`
+	Stderr     string   `json:"stderr"`
+	Files      []string `json:"files"`
+	Sandbox    string   `json:"sandbox,omitempty"`
+	DurationMS int64    `json:"duration_ms"`
+}
+
+func (a *app) runCommand() *cobra.Command {
+	f := runFlags{env: envFlag{}}
+	cmd := &cobra.Command{
+		Use:   "run {FILE [ARG...] | -c CODE | -- COMMAND...}",
+		Short: "Run a file, some code or a command in a new sandbox",
+		Long: `Run a file, some code or a command in a new sandbox, which ends with it.
+
+It needs no server, and uses the data directory's if one is running. The profile is strict
+unless you or the policy name another.
+
+The exit status is the code's own, or 124 after a timeout, 137 when out of memory, and 125
+when Caisson fails or refuses.`,
+		Example: `  caisson run analyse.py --in sales.csv --out charts
+  caisson run -c 'console.log(6 * 7)' --lang js
+  echo hello | caisson run -- tr a-z A-Z`,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			began := time.Now()
+			result := runResult{Files: []string{}}
+			if !f.json {
+				return a.run(cmd, args, f, forGuestOutput(os.Stdout), forGuestOutput(os.Stderr), &result).report()
+			}
+			var stdout, stderr bytes.Buffer // the output limit bounds them
+			result.outcome = a.run(cmd, args, f, &stdout, &stderr, &result)
+			result.Stdout, result.Stderr, result.DurationMS = stdout.String(), stderr.String(), time.Since(began).Milliseconds()
+			return cmp.Or(printJSON(result), result.report())
+		},
+	}
+	flags := cmd.Flags()
+	flags.StringVarP(&f.code, "code", "c", "", "the `code` to run")
+	flags.StringVar(&f.lang, "lang", "", "the `language`: "+languageNames+" (default: by the file's name, or python)")
+	flags.StringVar(&f.template, "template", "", "the template (default: "+template.CodeInterpreter+" for Python, else "+template.Base+")")
+	flags.StringVar(&f.profile, "profile", "", "the policy's profile")
+	flags.StringVar(&f.tier, "tier", "", "the isolation tier (default: the profile's)")
+	flags.StringVar(&f.cpus, "cpus", "", "how many `cores`' worth of CPU time, such as 0.5 (default: the profile's)")
+	flags.StringVar(&f.memory, "memory", "", "the memory limit, a `size` such as 2GiB (default: the profile's)")
+	flags.Var(&f.timeout, "timeout", "end the sandbox after this long (default: the profile's lifetime)")
+	flags.VarP(f.env, "env", "e", "set a variable; without a value, pass on this shell's")
+	flags.StringArrayVar(&f.in, "in", nil, "copy a `file` or a folder into the working folder, read-only")
+	flags.StringVar(&f.out, "out", "", "a `folder` for the charts, and for the files that the code writes to $"+outVariable)
+	flags.BoolVar(&f.json, "json", false, "print one JSON object at the end, in place of the output")
+	f.host.add(flags)
+	return cmd
+}
+
+func (f runFlags) program(cmd *cobra.Command, args []string) (program, error) {
+	switch {
+	case cmd.Flags().Changed("code"):
+		return inlineProgram(f.code, f.lang, args)
+	case len(args) == 0:
+		return program{}, errors.New("say what to run: a FILE, -c CODE, or -- COMMAND")
+	case cmd.ArgsLenAtDash() == 0:
+		return commandProgram(args), nil
+	}
+	return fileProgram(args[0], f.lang, args[1:])
+}
+
+func (f runFlags) createRequest(p program) e2b.CreateRequest {
+	choices := map[string]string{
+		control.ChoiceOneShot: "true", control.ChoiceProfile: f.profile, control.ChoiceTier: f.tier,
+		control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory,
+	}
+	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
+	env := map[string]string{outVariable: guestOutDir}
+	maps.Copy(env, f.env)
+	return e2b.CreateRequest{
+		TemplateID: cmp.Or(f.template, p.template), Timeout: new(time.Duration(f.timeout).Seconds()), Metadata: choices, EnvVars: env,
+	}
+}
+
+func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr io.Writer, result *runResult) outcome {
+	p, err := f.program(cmd, args)
+	if err != nil {
+		return failure(err)
+	}
+	client, release, err := a.serverOrEmbedded(cmd.Context(), f.host)
+	if err != nil {
+		return failure(err)
+	}
+	defer release()
+	var in inputs
+	if p.file != "" {
+		err = in.add(p.file, p.executable)
+	}
+	for _, source := range f.in {
+		err = errors.Join(err, in.add(source, false))
+	}
+	var out *os.Root
+	if err == nil && f.out != "" {
+		if out, err = openOutDir(f.out); err == nil {
+			defer out.Close()
+		}
+	}
+	if err != nil {
+		return failure(err)
+	}
+
+	t := newTask(cmd.Context(), client, stdout, stderr)
+	sandbox, err := t.create(f.createRequest(p))
+	if err != nil {
+		return t.conclude(nil, err)
+	}
+	t.sandbox, result.Sandbox = sandbox, sandbox.SandboxID
+	defer t.kill()
+	if err = in.copyTo(t.ctx, sandbox); err == nil && out != nil && !in.has("out") {
+		err = sandbox.MakeDir(t.ctx, guestOutDir)
+	}
+	if err != nil {
+		return t.conclude(nil, err)
+	}
+
+	end, err := t.run(apiclient.Command{Argv: p.argv})
+	if err == nil {
+		err = t.collect(&in, out, result)
+		// Code that took its sandbox down has left nothing, and its own result stands.
+		if end.Limit != "" && apiclient.IsStatus(err, http.StatusBadGateway) {
+			err = nil
+		}
+	}
+	return t.conclude(end, err)
+}
+
+func openOutDir(dir string) (*os.Root, error) {
+	if err := os.MkdirAll(dir, 0o777); err != nil {
+		return nil, fmt.Errorf("--out: %w", err)
+	}
+	return os.OpenRoot(dir)
+}
+
+// serverOrEmbedded embeds Caisson if there is no server, or if the user has
+// brought a policy, which a server would not take.
+func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (_ *apiclient.Client, release func(), err error) {
+	if host.policyFile == "" {
+		if client, err := a.findServer(control.Admin, 0); !errors.Is(err, errNoServer) {
+			return client, func() {}, err
+		}
+	} else if os.Getenv(urlVariable) != "" {
+		return nil, nil, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+	}
+	options, err := a.options(host, slog.LevelWarn)
+	if err != nil {
+		return nil, nil, err
+	}
+	embedded, err := server.Embed(ctx, options)
+	if err != nil {
+		return nil, nil, err
+	}
+	return &apiclient.Client{URL: "http://embedded", Transport: embedded.Transport()}, func() {
+		if err := embedded.Close(); err != nil {
+			warn("%v", err)
+		}
+	}, nil
+}
+
+// create outwaits a server that is full, or still building the template.
+func (t *task) create(request e2b.CreateRequest) (*apiclient.Sandbox, error) {
+	const tries = 30
+	for try := 1; ; try++ {
+		sandbox, err := t.client.Create(t.ctx, request)
+		if try == tries || !apiclient.IsStatus(err, http.StatusTooManyRequests) {
+			return sandbox, err
+		}
+		warn("%v; still waiting", err)
+	}
+}
+
+func (t *task) kill() {
+	ctx, cancel := cleanupContext()
+	defer cancel()
+	if err := t.client.Kill(ctx, t.sandbox.SandboxID); err != nil && !apiclient.IsStatus(err, http.StatusNotFound) {
+		warn("sandbox %s is left to its timeout: %v", t.sandbox.SandboxID, err)
+	}
+}
+
+func (t *task) collect(in *inputs, out *os.Root, result *runResult) error {
+	outputs, err := findOutputs(t.ctx, t.sandbox, in)
+	if out == nil {
+		if len(outputs) > 0 {
+			warn("the code left charts or files, such as %s; pass --out FOLDER to keep them", outputs[0].name)
+		}
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	saved, err := saveOutputs(t.ctx, t.sandbox, outputs, out)
+	result.Files = append(result.Files, saved...)
+	if len(saved) > 10 {
+		warn("wrote %d files to %s", len(saved), out.Name())
+		return err
+	}
+	for _, name := range saved {
+		warn("wrote %s", name)
+	}
+	return err
+}

@@ -1,0 +1,116 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"os"
+	"os/signal"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/server"
+)
+
+// untilSignalled returns a context that the first signal ends. A second ends the process.
+func untilSignalled(parent context.Context) (context.Context, context.CancelFunc) {
+	signals := []os.Signal{unix.SIGINT, unix.SIGTERM}
+	if !signal.Ignored(unix.SIGHUP) { // as under nohup
+		signals = append(signals, unix.SIGHUP)
+	}
+	ctx, stop := signal.NotifyContext(parent, signals...)
+	context.AfterFunc(ctx, stop)
+	return ctx, stop
+}
+
+func (a *app) serveCommand() *cobra.Command {
+	var host hostFlags
+	var serve server.ServeOptions
+	queueTimeout := durationFlag(20 * time.Second)
+	cmd := &cobra.Command{
+		Use:   "serve",
+		Short: "Run the server that E2B's SDKs talk to",
+		Long: `Run the server that E2B's SDKs talk to.
+
+The first start makes an admin key and an agent key, in keys/ of the data directory.
+CAISSON_API_KEY, if set, becomes the agent key. On SIGINT or SIGTERM the running sandboxes
+are saved, and the next start resumes them.`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			if serve.PoolSize < 0 || serve.MaxSandboxes < 0 {
+				return errors.New("--pool and --max-sandboxes cannot be negative")
+			}
+			if serve.Options, err = a.options(host, slog.LevelInfo); err != nil {
+				return err
+			}
+			for _, limit := range node.CgroupLimits {
+				if reason := serve.Cgroups.Missing[limit.Controller]; reason != nil && serve.Waive.Covers(limit.Name) {
+					serve.Log.Warn("a limit is waived, and not enforced", "limit", limit.Name, "reason", reason)
+				}
+			}
+			serve.AgentKey, serve.QueueTimeout = os.Getenv(keyVariable), time.Duration(queueTimeout)
+			ctx, stop := untilSignalled(cmd.Context())
+			defer stop()
+			return server.Serve(ctx, serve)
+		},
+	}
+	flags := cmd.Flags()
+	host.add(flags)
+	flags.StringVar(&serve.Listen, "listen", "127.0.0.1:7766", "the `address` to listen on")
+	flags.IntVar(&serve.PoolSize, "pool", 4, "how many sandboxes of each shape wait, ready to be handed out")
+	flags.IntVar(&serve.MaxSandboxes, "max-sandboxes", 0, "how many may run at once (default: one for each 64MiB of memory)")
+	flags.Var(&queueTimeout, "queue-timeout", "how long a caller waits for a sandbox before getting 429")
+	return cmd
+}
+
+// envPatience lets "caisson serve &" be followed at once by "caisson env".
+const envPatience = 3 * time.Second
+
+func (a *app) envCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:     "env",
+		Short:   "Print the export lines that aim E2B's SDKs at the server",
+		Example: `  eval "$(caisson env)"`,
+		Args:    cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			client, err := a.findServer(control.Agent, envPatience)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), 30*time.Second)
+			defer cancel()
+			status, err := client.Status(ctx)
+			if err != nil {
+				return err
+			}
+			if status.Caller.Role != control.Agent {
+				return fmt.Errorf("%s is an %s key, and only an agent key is for an agent's environment", keyVariable, status.Caller.Role)
+			}
+			url := strings.TrimSuffix(client.URL, "/")
+			_, authority, _ := strings.Cut(url, "://")
+			for _, pair := range [][2]string{
+				{"E2B_API_URL", url}, {"E2B_SANDBOX_URL", url}, {"E2B_VOLUME_API_URL", url},
+				// So that nothing that a client derives from it leads to E2B's own service.
+				{"E2B_DOMAIN", strings.Replace(authority, "127.0.0.1", "localhost", 1)},
+				{"E2B_API_KEY", client.Key},
+			} {
+				fmt.Printf("export %s=%s\n", pair[0], shellQuote(pair[1]))
+			}
+			return nil
+		},
+	}
+}
+
+func shellQuote(word string) string {
+	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:"
+	if word != "" && strings.Trim(word, plain) == "" {
+		return word
+	}
+	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
+}

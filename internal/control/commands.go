@@ -1,0 +1,87 @@
+package control
+
+import (
+	"context"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+// Start runs a command, and watches it until it ends.
+func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Watcher) (wire.Exit, error) {
+	if err := checkEnv(command.Env); err != nil {
+		return wire.Exit{}, err
+	}
+	// An argument cannot hold a NUL, so the record keeps their borders.
+	joined := strings.Join(command.Argv, "\x00")
+	if strings.Count(joined, "\x00") >= len(command.Argv) {
+		return wire.Exit{}, fault.New(fault.Invalid, "the command is empty, or holds a NUL")
+	}
+	var argv any = command.Argv
+	if short, ok := audit.Text(joined).(audit.Details); ok {
+		argv = short
+	}
+	call := randomHex(4)
+	err := g.audit("command.start", audit.Details{
+		"call": call, "argv": argv, "cwd": audit.Text(command.Dir), "user": audit.Text(command.User), "env": envNames(command.Env),
+	})
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	return g.watch(ctx, call, wire.Request{Start: &command}, watcher)
+}
+
+// Attach watches a running command from now until it ends.
+func (g *Guest) Attach(ctx context.Context, selector wire.Selector, watcher node.Watcher) (wire.Exit, error) {
+	call, details := randomHex(4), selectorDetails(selector)
+	details["call"] = call
+	if err := g.audit("command.attach", details); err != nil {
+		return wire.Exit{}, err
+	}
+	return g.watch(ctx, call, wire.Request{Attach: &selector}, watcher)
+}
+
+func (g *Guest) watch(ctx context.Context, call string, request wire.Request, watcher node.Watcher) (wire.Exit, error) {
+	details := audit.Details{"call": call}
+	started := watcher.Started
+	watcher.Started = func(pid int) error {
+		details["pid"] = pid
+		return started(pid)
+	}
+	exit, err := g.control.node.Watch(ctx, g.record.ID, request, watcher)
+	if err == nil {
+		details["exit"] = exit
+	}
+	g.noteEnd("command.end", details, err)
+	return exit, err
+}
+
+func selectorDetails(selector wire.Selector) audit.Details {
+	if selector.PID != 0 {
+		return audit.Details{"pid": selector.PID}
+	}
+	return audit.Details{"tag": audit.Text(selector.Tag)}
+}
+
+// Input writes to a command's stdin, or closes it. Only the size is recorded.
+func (g *Guest) Input(ctx context.Context, input wire.Input) error {
+	details := selectorDetails(input.Selector)
+	details["bytes"], details["close"] = len(input.Data), input.Close
+	return g.do(ctx, "command.input", details, wire.Call{Request: wire.Request{Input: &input}})
+}
+
+// Signal signals a command.
+func (g *Guest) Signal(ctx context.Context, signal wire.Signal) error {
+	details := selectorDetails(signal.Selector)
+	details["signal"] = signal.Number
+	return g.do(ctx, "command.signal", details, wire.Call{Request: wire.Request{Signal: &signal}})
+}
+
+// Processes lists the running commands.
+func (g *Guest) Processes(ctx context.Context) (list []wire.Process, err error) {
+	err = g.do(ctx, "command.list", nil, wire.Call{Request: wire.Request{Processes: &struct{}{}}, Reply: &list})
+	return list, err
+}

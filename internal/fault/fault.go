@@ -1,0 +1,58 @@
+// Package fault marks the errors that are safe to show a caller.
+//
+// Any other error may name host paths or host state, so a door logs it and
+// answers with a reference alone.
+package fault
+
+import (
+	"errors"
+	"fmt"
+)
+
+// Kind says what a caller can do about an error. Doors map it to a status.
+type Kind string
+
+// The kinds of fault.
+const (
+	Invalid         Kind = "invalid"
+	Unauthenticated Kind = "unauthenticated"
+	Forbidden       Kind = "forbidden"
+	NotFound        Kind = "not_found"
+	Conflict        Kind = "conflict"
+	TooLarge        Kind = "too_large"
+	NoSpace         Kind = "no_space"
+	Unsupported     Kind = "unsupported"
+	// Busy means that the same call may succeed shortly.
+	Busy Kind = "busy"
+	// Unavailable means that Caisson cannot work safely until an operator acts.
+	Unavailable Kind = "unavailable"
+	// Gone means that the sandbox a call was aimed at has ended.
+	Gone Kind = "gone"
+	// Guest means that the guest broke the protocol or failed in its own way.
+	Guest Kind = "guest"
+)
+
+// Error is an error whose message was written for the caller.
+type Error struct {
+	Kind    Kind
+	Message string
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// New returns an error that a caller may read. Keep host errors and host
+// paths out of the arguments.
+func New(kind Kind, format string, args ...any) error {
+	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// As returns the part of err that is safe to show, if it has one.
+func As(err error) (*Error, bool) {
+	return errors.AsType[*Error](err)
+}
+
+// Is reports whether err is a fault of the given kind.
+func Is(err error, kind Kind) bool {
+	f, ok := As(err)
+	return ok && f.Kind == kind
+}

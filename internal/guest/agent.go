@@ -1,0 +1,193 @@
+// Package guest is the agent that runs as PID 1 inside a sandbox. It starts
+// commands and interpreter kernels, moves files, and reaps.
+//
+// It is a convenience, not a boundary: root in the guest can subvert it, and
+// the host enforces every limit again from outside.
+package guest
+
+import (
+	"encoding/json"
+	"errors"
+	"flag"
+	"maps"
+	"os"
+	"runtime"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+const controlFD = 3
+
+type agent struct {
+	// sudo says whether anything but the agent may run as root.
+	sudo      bool
+	reaper    *reaper
+	jobs      *jobs
+	processes processTable
+	contexts  contextTable
+
+	mu  sync.Mutex // guards env
+	env map[string]string
+}
+
+// Run prepares the guest and serves the host. It returns only on failure.
+func Run(args []string) error {
+	if os.Getpid() != 1 {
+		return errors.New("this program runs only as the first process of a sandbox")
+	}
+	// One thread hands work between goroutines without a system call.
+	runtime.GOMAXPROCS(1)
+
+	var options bootOptions
+	flags := flag.NewFlagSet("caisson-guest", flag.ContinueOnError)
+	flags.BoolVar(&options.readOnlyRoot, "read-only-root", false, "leave only the home and /tmp writable")
+	flags.BoolVar(&options.sudo, "sudo", false, "let commands run as root")
+	flags.BoolVar(&options.execTmp, "exec-tmp", false, "let programs in /tmp run")
+	flags.StringVar(&options.unmount, "unmount", "", "a mount that only the runtime needed")
+	if err := flags.Parse(args); err != nil {
+		return err
+	}
+	jobs, err := boot(options)
+	if err != nil {
+		return err
+	}
+	a := &agent{sudo: options.sudo, jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{}}
+	a.contexts.addDefaults()
+
+	unix.CloseOnExec(controlFD)
+	if err := unix.SetNonblock(controlFD, true); err != nil {
+		return err
+	}
+	// Not on this goroutine, which is tied to the main thread and so slow to wake.
+	go a.listen(wire.NewListener(os.NewFile(controlFD, "control")))
+	select {}
+}
+
+// listen serves one host after another. A dead socket reads as ended until a
+// restore rebinds it, so the only way to wait for that is to try again.
+func (a *agent) listen(listener *wire.Listener) {
+	const shortest, longest = time.Millisecond, 250 * time.Millisecond
+	for pause := shortest; ; {
+		if err := listener.Serve(a.handle); errors.Is(err, wire.ErrProtocol) {
+			pause = shortest // a new host's hello
+			continue
+		}
+		time.Sleep(pause)
+		pause = min(2*pause, longest)
+	}
+}
+
+func (a *agent) handle(stream *wire.Stream) {
+	defer stream.Close()
+	message, err := stream.Receive()
+	if err != nil {
+		return
+	}
+	var request wire.Request
+	var reply any
+	if err = json.Unmarshal(message.Payload, &request); err == nil {
+		reply, err = a.dispatch(stream, request)
+	}
+	// If these fail the host has stopped listening, and there is none to tell.
+	if err != nil {
+		_ = stream.SendJSON(wire.KindError, refusal(err))
+	} else {
+		_ = stream.SendJSON(wire.KindReply, reply)
+	}
+}
+
+func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
+	switch {
+	case r.Warm != nil:
+		return nil, a.warm(stream.Context(), *r.Warm)
+	case r.Setup != nil:
+		return nil, a.setup(*r.Setup)
+	case r.FreeMemory != nil:
+		return a.killLargest()
+	case r.Start != nil:
+		return a.start(stream, *r.Start)
+	case r.Attach != nil:
+		return a.attach(stream, *r.Attach)
+	case r.Input != nil:
+		return nil, a.input(stream.Context(), *r.Input)
+	case r.Signal != nil:
+		return nil, a.signal(*r.Signal)
+	case r.Processes != nil:
+		return a.processes.list(), nil
+	case r.ReadFile != nil:
+		return nil, a.readFile(stream, *r.ReadFile)
+	case r.WriteFile != nil:
+		return a.writeFile(stream, *r.WriteFile)
+	case r.ListDir != nil:
+		return nil, a.listDir(stream, *r.ListDir)
+	case r.Stat != nil:
+		return a.stat(*r.Stat)
+	case r.MakeDir != nil:
+		return a.makeDir(*r.MakeDir)
+	case r.Move != nil:
+		return a.move(*r.Move)
+	case r.Remove != nil:
+		return nil, a.remove(*r.Remove)
+	case r.Execute != nil:
+		return a.execute(stream, *r.Execute)
+	case r.CreateContext != nil:
+		return a.createContext(stream.Context(), *r.CreateContext)
+	case r.Contexts != nil:
+		return a.contexts.list(), nil
+	case r.RestartContext != nil:
+		return nil, a.restartContext(stream.Context(), *r.RestartContext)
+	case r.RemoveContext != nil:
+		return nil, a.removeContext(stream.Context(), *r.RemoveContext)
+	}
+	return nil, wire.Errorf(wire.CodeUnsupported, "this sandbox was started by an older Caisson, which lacks the operation")
+}
+
+func (a *agent) setup(setup wire.Setup) error {
+	a.addEnv(setup.Env)
+	a.contexts.setupKernels(setup.Env)
+	return a.jobs.limitProcesses(setup.MaxProcesses)
+}
+
+func (a *agent) addEnv(env map[string]string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	maps.Copy(a.env, env)
+}
+
+// environment layers the account's, the sandbox's and one call's variables.
+func (a *agent) environment(as account, extra map[string]string) map[string]string {
+	env := map[string]string{
+		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"HOME": as.home, "USER": as.name, "LOGNAME": as.name,
+	}
+	a.mu.Lock()
+	maps.Copy(env, a.env)
+	a.mu.Unlock()
+	maps.Copy(env, extra)
+	return env
+}
+
+func refusal(err error) *wire.Error {
+	if known, ok := errors.AsType[*wire.Error](err); ok {
+		return known
+	}
+	code := wire.CodeFailed
+	errno, _ := errors.AsType[unix.Errno](err)
+	switch errno {
+	case unix.ENOENT:
+		code = wire.CodeNotFound
+	case unix.EEXIST, unix.ENOTEMPTY:
+		code = wire.CodeExists
+	case unix.EACCES, unix.EPERM, unix.EROFS:
+		code = wire.CodeDenied
+	case unix.ENOSPC, unix.EDQUOT:
+		code = wire.CodeNoSpace
+	case unix.EINVAL, unix.EISDIR, unix.ENOTDIR, unix.ENAMETOOLONG, unix.ELOOP, unix.E2BIG, unix.ENOEXEC, unix.EBUSY:
+		code = wire.CodeInvalid
+	}
+	return &wire.Error{Code: code, Message: err.Error()}
+}

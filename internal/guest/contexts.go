@@ -1,0 +1,283 @@
+package guest
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"os"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+const maxContexts = 64
+
+var (
+	languageAliases = map[string]string{"": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash"}
+	scriptCommand   = []string{"python3", wire.PythonRunner, "--script"}
+)
+
+// codeContext is one interpreter. Its kernel starts when first needed, and
+// again after it dies.
+type codeContext struct {
+	wire.Context
+	// turn is held by the one call that uses the kernel.
+	turn chan struct{}
+	// wanted is signalled by a call that waits for its turn.
+	wanted chan struct{}
+
+	mu      sync.Mutex // guards the fields below; changing kernel needs the turn too
+	kernel  *kernel
+	used    bool
+	removed bool
+}
+
+type contextTable struct {
+	mu  sync.Mutex
+	all []*codeContext
+}
+
+func canonicalLanguage(name string) (string, error) {
+	language := strings.ToLower(name)
+	language = cmp.Or(languageAliases[language], language)
+	if kernelCommands[language] == nil {
+		return "", wire.Errorf(wire.CodeInvalid, "language %q is not supported: use python, javascript, typescript or bash", name)
+	}
+	return language, nil
+}
+
+// addDefaults lists the contexts that E2B's clients expect from the start.
+func (t *contextTable) addDefaults() {
+	t.defaultFor("python")
+	t.defaultFor("javascript")
+}
+
+func (t *contextTable) defaultFor(language string) *codeContext {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	id := "default-" + language
+	if c := t.findLocked(id); c != nil {
+		return c
+	}
+	return t.addLocked(wire.Context{ID: id, Language: language, Dir: wire.Home})
+}
+
+func (t *contextTable) addLocked(spec wire.Context) *codeContext {
+	c := &codeContext{Context: spec, turn: make(chan struct{}, 1), wanted: make(chan struct{})}
+	t.all = append(t.all, c)
+	return c
+}
+
+func (t *contextTable) findLocked(id string) *codeContext {
+	if i := slices.IndexFunc(t.all, func(c *codeContext) bool { return c.ID == id }); i >= 0 {
+		return t.all[i]
+	}
+	return nil
+}
+
+func (t *contextTable) find(id string) (*codeContext, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if c := t.findLocked(id); c != nil {
+		return c, nil
+	}
+	return nil, errNoContext(id)
+}
+
+func errNoContext(id string) error {
+	return wire.Errorf(wire.CodeNotFound, "context %q not found", id)
+}
+
+func (t *contextTable) snapshot() []*codeContext {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return slices.Clone(t.all)
+}
+
+func (t *contextTable) list() []wire.Context {
+	list := []wire.Context{}
+	for _, c := range t.snapshot() {
+		list = append(list, c.Context)
+	}
+	return list
+}
+
+func (t *contextTable) setupKernels(env map[string]string) {
+	for _, c := range t.snapshot() {
+		if k := c.current(); k != nil {
+			_ = k.send("setup", map[string]any{"env": env}) // a dead kernel's successor starts with env
+		}
+	}
+}
+
+// takeKernelFor gives up the default Python kernel if it is warm and unused,
+// and l would only start another.
+func (t *contextTable) takeKernelFor(l launch) *kernel {
+	if len(l.argv) <= len(scriptCommand) || !slices.Equal(l.argv[:len(scriptCommand)], scriptCommand) || checkDir(l.dir) != nil {
+		return nil
+	}
+	// Python reads these only as it starts.
+	for name := range l.env {
+		if name == "PYTHONPATH" || name == "PYTHONHASHSEED" || strings.HasPrefix(name, "LD_") {
+			return nil
+		}
+	}
+	c := t.defaultFor("python")
+	select {
+	case c.turn <- struct{}{}:
+		defer c.endTurn()
+	default:
+		return nil
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.kernel
+	if k == nil || c.used || k.hasExited() {
+		return nil
+	}
+	c.kernel = nil
+	k.job.forgive()
+	return k
+}
+
+func (c *codeContext) current() *kernel {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	return c.kernel
+}
+
+func (c *codeContext) setKernel(k *kernel) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.kernel = k
+}
+
+func (c *codeContext) endTurn() { <-c.turn }
+
+// stopKernel needs the turn.
+func (c *codeContext) stopKernel() wire.Exit {
+	k := c.current()
+	if k == nil {
+		return wire.Exit{}
+	}
+	c.setKernel(nil)
+	return k.stop()
+}
+
+// seize takes the turn from a cell that may never end, and stops the kernel.
+func (c *codeContext) seize(ctx context.Context) error {
+	if k := c.current(); k != nil {
+		k.job.kill()
+	}
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	c.stopKernel()
+	return nil
+}
+
+// ensureKernel needs the turn.
+func (a *agent) ensureKernel(ctx context.Context, c *codeContext) (*kernel, error) {
+	if k := c.current(); k != nil {
+		return k, nil
+	}
+	k, err := a.startKernel(ctx, c.Context)
+	c.setKernel(k)
+	return k, err
+}
+
+func (a *agent) createContext(ctx context.Context, spec wire.Context) (_ wire.Context, err error) {
+	if spec.Language, err = canonicalLanguage(spec.Language); err != nil {
+		return spec, err
+	}
+	err = a.withPath(wire.Path{Path: spec.Dir}, func(as account, dir string) error {
+		spec.Dir = dir
+		return makeDirs(dir, as)
+	})
+	if err != nil {
+		return spec, err
+	}
+	if len(a.contexts.snapshot()) >= maxContexts {
+		return spec, wire.Errorf(wire.CodeExhausted, "a sandbox has at most %d contexts: remove one first", maxContexts)
+	}
+	var id [16]byte
+	rand.Read(id[:])
+	spec.ID = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	k, err := a.startKernel(ctx, spec)
+	if err != nil {
+		return spec, err
+	}
+	a.contexts.mu.Lock()
+	defer a.contexts.mu.Unlock()
+	a.contexts.addLocked(spec).setKernel(k)
+	return spec, nil
+}
+
+func (a *agent) restartContext(ctx context.Context, id string) error {
+	c, err := a.contexts.find(id)
+	if err != nil {
+		return err
+	}
+	if err := c.seize(ctx); err != nil {
+		return err
+	}
+	defer c.endTurn()
+	_, err = a.ensureKernel(ctx, c)
+	return err
+}
+
+func (a *agent) removeContext(ctx context.Context, id string) error {
+	c, err := a.contexts.find(id)
+	if err != nil {
+		return err
+	}
+	if err := c.seize(ctx); err != nil {
+		return err
+	}
+	defer c.endTurn()
+	c.mu.Lock()
+	c.removed = true
+	c.mu.Unlock()
+	a.contexts.mu.Lock()
+	defer a.contexts.mu.Unlock()
+	a.contexts.all = slices.DeleteFunc(a.contexts.all, func(other *codeContext) bool { return other == c })
+	return nil
+}
+
+// warm runs what a first caller will, so that its files and pages are at hand.
+func (a *agent) warm(ctx context.Context, request wire.Warm) error {
+	a.addEnv(request.Env)
+	if _, err := os.Stat("/bin/bash"); err == nil {
+		p, begin, err := a.newProcess(wire.Command{Argv: []string{"/bin/bash", "-l", "-c", "true"}})
+		if err != nil {
+			return err
+		}
+		begin()
+		a.supervise(p)
+	}
+	for _, language := range request.Languages {
+		if err := a.warmKernel(ctx, a.contexts.defaultFor(language)); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (a *agent) warmKernel(ctx context.Context, c *codeContext) error {
+	if err := c.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer c.endTurn()
+	k, err := a.ensureKernel(ctx, c)
+	if err != nil {
+		return err
+	}
+	if k.send("warm", struct{}{}) != nil || !k.await(ctx, "done") {
+		c.stopKernel()
+		return wire.Errorf(wire.CodeFailed, "the %s kernel died while warming up", c.Language)
+	}
+	return nil
+}

@@ -1,0 +1,173 @@
+package guest
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"encoding/json"
+	"os"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+const (
+	kernelsDir = wire.AgentDir + "/kernels"
+	// maxStartupOutput is how much is kept to explain a kernel that does not start.
+	maxStartupOutput = 2048
+	// sendTimeout is how long a kernel that is busy may keep others from the agent.
+	sendTimeout = 30 * time.Second
+)
+
+var kernelCommands = map[string][]string{
+	"python":     {"python3", wire.PythonRunner},
+	"javascript": {"node", kernelsDir + "/node/main.js", "javascript"},
+	"typescript": {"node", kernelsDir + "/node/main.js", "typescript"},
+	"bash":       {"python3", "-I", "-S", kernelsDir + "/bash/main.py"},
+}
+
+// kernel is an interpreter process. docs/interpreter.md has its protocol.
+type kernel struct {
+	*child
+	control *os.File
+	events  chan kernelEvent
+	// scriptStdin is the stdin that the kernel takes if it becomes a script.
+	scriptStdin *os.File
+	// retired is closed when none will read events again.
+	retired chan struct{}
+}
+
+type kernelEvent struct {
+	kind string
+	body []byte
+}
+
+func (a *agent) startKernel(ctx context.Context, spec wire.Context) (*kernel, error) {
+	userName := wire.DefaultUser
+	if a.sudo {
+		userName = "root" // as on E2B, where cells install system packages
+	}
+	as, err := a.account(userName)
+	if err != nil {
+		return nil, err
+	}
+	k := &kernel{events: make(chan kernelEvent), retired: make(chan struct{})}
+	if err := a.spawnKernel(k, launch{
+		argv: kernelCommands[spec.Language], env: a.environment(as, nil), dir: spec.Dir, as: as,
+	}); err != nil {
+		k.control.Close()
+		k.scriptStdin.Close()
+		return nil, err
+	}
+
+	var mu sync.Mutex
+	var output []byte
+	k.redirect(func(_ wire.Kind, data []byte) {
+		mu.Lock()
+		defer mu.Unlock()
+		output = append(output, data...)
+		output = output[max(0, len(output)-maxStartupOutput):]
+	})
+	k.pump()
+	go k.readEvents()
+	if !k.await(ctx, "ready") {
+		if exit := k.stop(); exit.Limit != "" {
+			return nil, wire.Errorf(wire.CodeExhausted, "the %s kernel could not start within the sandbox's %s limit", spec.Language, exit.Limit)
+		}
+		return nil, wire.Errorf(wire.CodeFailed, "the %s kernel did not start: %s", spec.Language, output)
+	}
+	k.redirect(nil)
+	return k, nil
+}
+
+func (a *agent) spawnKernel(k *kernel, l launch) (err error) {
+	if l.stdin, err = openNull(); err != nil {
+		return err
+	}
+	defer unix.Close(l.stdin)
+	sockets, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
+	if err != nil {
+		return err
+	}
+	defer unix.Close(sockets[1])
+	k.control = pollable(sockets[0])
+	var scriptStdin int
+	if k.scriptStdin, scriptStdin, err = pipe(writeEnd, l.as); err != nil {
+		return err
+	}
+	defer unix.Close(scriptStdin)
+	l.extra = []int{sockets[1], scriptStdin}
+	k.child, err = a.spawn(l)
+	return err
+}
+
+// readEvents closes events when the kernel stops speaking its protocol.
+func (k *kernel) readEvents() {
+	defer close(k.events)
+	lines := bufio.NewScanner(k.control)
+	lines.Buffer(nil, wire.MaxMessage)
+	for lines.Scan() {
+		kind, body, _ := bytes.Cut(lines.Bytes(), []byte(" "))
+		select {
+		case k.events <- kernelEvent{string(kind), bytes.Clone(body)}:
+		case <-k.retired:
+			return
+		}
+	}
+}
+
+func (k *kernel) send(kind string, body any) error {
+	encoded, err := json.Marshal(body)
+	if err != nil {
+		return err
+	}
+	_ = k.control.SetWriteDeadline(time.Now().Add(sendTimeout)) // Write reports a closed file
+	_, err = k.control.Write(append(append([]byte(kind+" "), encoded...), '\n'))
+	return err
+}
+
+// await reports whether the kernel sent an event of that kind before it or ctx ended.
+func (k *kernel) await(ctx context.Context, kind string) bool {
+	for {
+		select {
+		case event, open := <-k.events:
+			if !open || event.kind == kind {
+				return open
+			}
+		case <-k.exited:
+			return false
+		case <-ctx.Done():
+			return false
+		}
+	}
+}
+
+// stop kills the kernel with its descendants, and says how it ended.
+func (k *kernel) stop() wire.Exit {
+	k.job.kill()
+	<-k.exited
+	k.retire()
+	k.scriptStdin.Close()
+	return k.finish()
+}
+
+func (k *kernel) retire() {
+	close(k.retired)
+	k.control.Close()
+}
+
+// becomeScript has an unused Python kernel run what the runner's command line
+// asks for, which spares the script its imports.
+func (k *kernel) becomeScript(l launch) {
+	err := k.send("script", map[string]any{
+		"argv": l.argv[len(scriptCommand):], "env": l.env, "cwd": l.dir,
+		"uid": l.as.uid, "gid": l.as.gid, "groups": l.as.groups,
+	})
+	if err != nil {
+		k.job.kill()
+	}
+	k.retire()
+}

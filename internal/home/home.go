@@ -1,0 +1,154 @@
+// Package home knows where Caisson keeps things on a machine, and how one
+// process finds the server that runs on a data directory.
+package home
+
+import (
+	"cmp"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/google/renameio/v2"
+	"golang.org/x/sys/unix"
+)
+
+// Dirs are absolute paths, which need not exist yet.
+type Dirs struct {
+	// Data holds what must not be lost, and Cache what can be rebuilt.
+	Data, Cache string
+	// Bin holds this program and those that come with it.
+	Bin string
+}
+
+// Find returns the directories that a flag, the environment or XDG names.
+func Find(dataFlag string) (d Dirs, err error) {
+	if d.Data, err = locate(cmp.Or(dataFlag, os.Getenv("CAISSON_DATA")), "XDG_DATA_HOME", ".local/share"); err != nil {
+		return d, fmt.Errorf("finding the data directory (set CAISSON_DATA): %w", err)
+	}
+	if d.Cache, err = locate(os.Getenv("CAISSON_CACHE"), "XDG_CACHE_HOME", ".cache"); err != nil {
+		return d, fmt.Errorf("finding the cache directory (set CAISSON_CACHE): %w", err)
+	}
+	if strings.ContainsAny(d.Cache, ",:") {
+		return d, fmt.Errorf("gVisor cannot use the cache directory %q, which has a comma or a colon: set CAISSON_CACHE", d.Cache)
+	}
+	program, err := os.Executable()
+	d.Bin = filepath.Dir(program)
+	return d, err
+}
+
+func locate(named, xdgVariable, belowHome string) (string, error) {
+	if named != "" {
+		return filepath.Abs(named)
+	}
+	if base := os.Getenv(xdgVariable); filepath.IsAbs(base) {
+		return filepath.Join(base, "caisson"), nil
+	}
+	home, err := os.UserHomeDir()
+	return filepath.Join(home, belowHome, "caisson"), err
+}
+
+// Database is the file of control's records.
+func (d Dirs) Database() string { return filepath.Join(d.Data, "state.db") }
+
+// Audit is the folder of the audit log.
+func (d Dirs) Audit() string { return filepath.Join(d.Data, "audit") }
+
+// Suspended is the folder of sandboxes that wait for the server's next start.
+func (d Dirs) Suspended() string { return filepath.Join(d.Data, "suspended") }
+
+// KeyFile holds the secret of a role's built-in key.
+func (d Dirs) KeyFile(role string) string { return filepath.Join(d.Data, "keys", role) }
+
+func (d Dirs) lockFile() string    { return filepath.Join(d.Data, "server.lock") }
+func (d Dirs) addressFile() string { return filepath.Join(d.Data, "server.json") }
+
+// ReadKey returns the secret of a role's built-in key.
+func (d Dirs) ReadKey(role string) (string, error) {
+	secret, err := os.ReadFile(d.KeyFile(role))
+	return strings.TrimSpace(string(secret)), err
+}
+
+// WriteKey stores the secret of a role's built-in key.
+func (d Dirs) WriteKey(role, secret string) error {
+	if err := os.MkdirAll(filepath.Dir(d.KeyFile(role)), 0o700); err != nil {
+		return err
+	}
+	return renameio.WriteFile(d.KeyFile(role), []byte(secret+"\n"), 0o600)
+}
+
+// Lock makes this process the data directory's one server, until the file is closed.
+func (d Dirs) Lock() (*os.File, error) {
+	if err := os.MkdirAll(d.Data, 0o700); err != nil {
+		return nil, fmt.Errorf("making the data directory: %w", err)
+	}
+	lock, err := os.OpenFile(d.lockFile(), os.O_RDWR|os.O_CREATE, 0o600)
+	if err != nil {
+		return nil, fmt.Errorf("opening the data directory: %w", err)
+	}
+	// Unlike flock, this kind of lock can be tested without being taken.
+	err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	if errors.Is(err, unix.EAGAIN) {
+		err = fmt.Errorf("another server is running on %s: stop it, or pass another --data", d.Data)
+	}
+	if err == nil {
+		err = d.Withdraw()
+	}
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return lock, nil
+}
+
+func (d Dirs) isLocked() bool {
+	lock, err := os.Open(d.lockFile())
+	if err != nil {
+		return false
+	}
+	defer lock.Close()
+	holder := unix.Flock_t{Type: unix.F_WRLCK}
+	return unix.FcntlFlock(lock.Fd(), unix.F_OFD_GETLK, &holder) == nil && holder.Type != unix.F_UNLCK
+}
+
+type address struct {
+	Version int    `json:"version"`
+	URL     string `json:"url"`
+}
+
+// Announce tells other processes where the server that holds the lock listens.
+func (d Dirs) Announce(url string) error {
+	encoded, err := json.Marshal(address{1, url})
+	if err != nil {
+		return err
+	}
+	return renameio.WriteFile(d.addressFile(), encoded, 0o600)
+}
+
+// Withdraw undoes Announce.
+func (d Dirs) Withdraw() error { return os.RemoveAll(d.addressFile()) }
+
+// startTimeout is how long a server may take from its lock to its address. It
+// resumes its sandboxes in between.
+const startTimeout = 2 * time.Minute
+
+// ServerURL returns where the data directory's server listens, or "" if none
+// has taken the lock within patience.
+func (d Dirs) ServerURL(patience time.Duration) string {
+	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
+		wait := patience
+		if d.isLocked() {
+			var announced address
+			if encoded, err := os.ReadFile(d.addressFile()); err == nil && json.Unmarshal(encoded, &announced) == nil {
+				return announced.URL
+			}
+			wait = startTimeout
+		}
+		if time.Since(began) >= wait {
+			return ""
+		}
+	}
+}

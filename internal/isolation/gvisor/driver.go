@@ -1,0 +1,167 @@
+// Package gvisor is the default tier: each sandbox runs on a user-space kernel
+// of its own, started by runsc.
+package gvisor
+
+import (
+	"encoding/json"
+	"fmt"
+	"io"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/shim"
+)
+
+// Tier is this driver's name in a policy.
+const Tier = "gvisor"
+
+const (
+	startTimeout    = 2 * time.Minute
+	snapshotTimeout = 10 * time.Minute
+	logFile         = "runtime.log"
+	linkSocket      = "link.sock"
+	maxLog          = 4096
+)
+
+// Driver implements isolation.Driver.
+type Driver struct {
+	// BinDir holds runsc and gvisor-bin.
+	BinDir string
+	// ScratchDir is on disk, and holds the writable layers as nameless files.
+	ScratchDir string
+	EmptyDir   string
+	Shim       *shim.Client
+}
+
+// HostTasks allows each guest task a stub process and a thread in it, and
+// gVisor's kernel its own threads.
+func (d *Driver) HostTasks(guestTasks int) int { return 4*guestTasks + 512 }
+
+// Start implements isolation.Driver.
+func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, snapshot string) (_ *isolation.Machine, err error) {
+	spec, err := json.Marshal(d.Spec(shape))
+	if err != nil {
+		return nil, err
+	}
+	if err := os.WriteFile(filepath.Join(place.Dir, "config.json"), spec, 0o600); err != nil {
+		return nil, err
+	}
+	links, err := net.ListenUnix("unixpacket", &net.UnixAddr{Name: filepath.Join(place.Dir, linkSocket)})
+	if err != nil {
+		return nil, err
+	}
+	defer links.Close()
+	control, theirs, err := shim.SocketPair(unix.SOCK_STREAM)
+	if err != nil {
+		return nil, err
+	}
+	defer theirs.Close()
+	// The guest's stdio is a pipe. It could fill a file, and runsc would chown /dev/null.
+	console, stdio, err := os.Pipe()
+	if err != nil {
+		control.Close()
+		return nil, err
+	}
+	defer stdio.Close()
+	defer func() {
+		if err != nil {
+			control.Close()
+			console.Close()
+		}
+	}()
+
+	args := []string{"run"}
+	if snapshot != "" {
+		args = []string{"restore", "--image-path=" + snapshot}
+	}
+	args = append(args, "--detach", "--bundle="+place.Dir, "--pid-file="+place.PIDFile(), "--pass-fd=3:3")
+	command := shim.Command{Cgroup: *place.Cgroup, Timeout: startTimeout, Files: []*os.File{stdio, stdio, stdio, theirs}}
+	if err := d.runsc(place, shape, command, args...); err != nil {
+		return nil, err
+	}
+	if snapshot != "" {
+		endGofer(place)
+	}
+
+	_ = links.SetDeadline(time.Now().Add(time.Second)) // runsc has connected by now
+	link, err := links.Accept()
+	if err != nil {
+		return nil, fmt.Errorf("accepting the packet link: %w", err)
+	}
+	return &isolation.Machine{Control: control, Link: link, Console: console}, nil
+}
+
+// endGofer ends the file server, whose one mount a restored guest no longer
+// has. What is left has neither capabilities nor a way to host files.
+func endGofer(place *footprint.Footprint) {
+	var state struct {
+		GoferPID int `json:"goferPid"`
+	}
+	encoded, _ := os.ReadFile(filepath.Join(place.Dir, fmt.Sprintf("%s_sandbox:%[1]s.state", place.ID)))
+	if json.Unmarshal(encoded, &state) != nil {
+		return
+	}
+	if gofer, err := place.OpenProcess(state.GoferPID); err == nil {
+		gofer.Kill()
+		gofer.Close()
+	}
+}
+
+// Snapshot implements isolation.Driver.
+func (d *Driver) Snapshot(place *footprint.Footprint, shape isolation.Shape, dir string) error {
+	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
+	if err != nil {
+		return err
+	}
+	defer null.Close()
+	command := shim.Command{Timeout: snapshotTimeout, Files: []*os.File{null, null, null}}
+	return d.runsc(place, shape, command, "checkpoint", "--compression=none", "--image-path="+dir)
+}
+
+// Flags returns runsc's global flags for a shape, but for those that name a
+// machine's own files.
+func (d *Driver) Flags(shape isolation.Shape) []string {
+	return []string{
+		"--platform=systrap",
+		// With directfs, gVisor's kernel would keep capabilities and could open host files.
+		"--directfs=false",
+		"--overlay2=root:dir=" + d.ScratchDir,
+		"--ignore-cgroups", "--in-sandbox-cgroup=v2",
+		"--signal-unkillable-policy=linux",
+		"--host-settings=ignore",
+		"--gofer-network-namespace=host", // the shim's, which leads nowhere
+		fmt.Sprint("--allow-suid=", shape.Sudo),
+	}
+}
+
+func (d *Driver) runsc(place *footprint.Footprint, shape isolation.Shape, command shim.Command, args ...string) error {
+	command.Argv = append([]string{filepath.Join(d.BinDir, "runsc")}, d.Flags(shape)...)
+	command.Argv = append(command.Argv, "--root="+place.Dir, "--log="+filepath.Join(place.Dir, logFile),
+		"--panic-log=/proc/self/fd/2", "--network=sandbox", "--network-proxy-path="+filepath.Join(place.Dir, linkSocket))
+	command.Argv = append(append(command.Argv, args...), place.ID)
+	// gVisor's kernel starts as nobody, who may not be able to walk to BinDir.
+	command.Dir = filepath.Join(d.BinDir, "gvisor-bin")
+	command.Env = []string{"GVISOR_SIDECAR_BINARIES_DIR=/proc/self/cwd"}
+
+	if err := d.Shim.Run(command); err != nil {
+		return fmt.Errorf("runsc %s: %w: %s", args[0], err, readLog(place))
+	}
+	return nil
+}
+
+func readLog(place *footprint.Footprint) string {
+	log, err := os.Open(filepath.Join(place.Dir, logFile))
+	if err != nil {
+		return ""
+	}
+	defer log.Close()
+	text, _ := io.ReadAll(io.LimitReader(log, maxLog))
+	return strings.TrimSpace(string(text))
+}

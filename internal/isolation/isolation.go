@@ -1,0 +1,70 @@
+// Package isolation is the contract between a node and a tier's runtime.
+//
+// A driver knows nothing of HTTP, teams or policy files. It starts a machine
+// from an image or a snapshot, and hands back the machine's two openings.
+package isolation
+
+import (
+	"io"
+	"net"
+	"os"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+)
+
+// Shape is all that a restore cannot change. Snapshots and pools are keyed by it.
+type Shape struct {
+	Tier string `json:"tier"`
+	// Image and Agent are EROFS files at paths that name their digests.
+	Image string `json:"image"`
+	Agent string `json:"agent"`
+
+	ReadOnlyRoot bool `json:"readOnlyRoot"`
+	Sudo         bool `json:"sudo"`
+	ExecTmp      bool `json:"execTmp"`
+	// Disk is the size of the writable layer in bytes.
+	Disk int64 `json:"disk"`
+	// CPUs is how many the guest sees. What it may use is the cgroup's to say.
+	CPUs int `json:"cpus"`
+}
+
+// Driver runs one tier.
+type Driver interface {
+	// Runtime identifies all that must be the same for a snapshot to restore,
+	// beside the shape.
+	Runtime() string
+	// Start boots a machine in the footprint's cgroup, or restores it if snapshot
+	// names a folder. Destroying the footprint ends it, also after a failure.
+	Start(place *footprint.Footprint, shape Shape, snapshot string) (*Machine, error)
+	// Snapshot saves a machine's memory and files to an empty folder, and ends
+	// the machine. It works on one that an earlier server started.
+	Snapshot(place *footprint.Footprint, shape Shape, dir string) error
+	// HostTasks is the most host tasks that a guest of so many tasks needs.
+	HostTasks(guestTasks int) int
+}
+
+// Machine is a running guest.
+type Machine struct {
+	// Control is a byte stream to the guest agent. It ends when the machine does.
+	Control net.Conn
+	// Link carries one IP packet in each read and write.
+	Link net.Conn
+	// Console is a pipe that the runtime and the agent write to when they fail.
+	Console *os.File
+}
+
+// Close releases the handles. It does not end the machine.
+func (m *Machine) Close() {
+	m.Control.Close()
+	m.Link.Close()
+	m.Console.Close()
+}
+
+// LastWords returns the start of what is on the console, for the operator's
+// log. It may name host paths, and the guest may have written it.
+func (m *Machine) LastWords() string {
+	_ = m.Console.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+	text, _ := io.ReadAll(io.LimitReader(m.Console, 4096))
+	return string(text)
+}

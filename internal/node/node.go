@@ -1,0 +1,255 @@
+// Package node runs the sandboxes of one machine: pools, lifecycle, limits and
+// the calls into guests.
+//
+// It has no database and takes no policy decision. It is given resolved
+// profiles through calls that could cross a network, and reports each ending.
+//
+// Lock order: Node.mu, then a machine's mu.
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"gvisor.dev/gvisor/pkg/cleanup"
+
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
+	"github.com/caisson-sandbox/caisson/internal/shim"
+)
+
+// Config describes a node.
+type Config struct {
+	// ID names the node on this machine. A node that restarts under the same ID
+	// can take over its sandboxes.
+	ID string
+	// BinDir holds the shim, the guest agent's image and the runtimes.
+	BinDir   string
+	CacheDir string
+	// SuspendDir keeps sandboxes while no server runs. If it is empty, they end
+	// with this process.
+	SuspendDir string
+
+	// Cgroups is where limits are enforced. Waive lists those that need not be.
+	Cgroups *cgroup.Parent
+	Waive   Waiver
+
+	// PoolSize is how many machines of each shape wait to be handed out.
+	PoolSize int
+	// MaxSandboxes is how many may run; zero takes it from the host's memory.
+	MaxSandboxes int
+	// QueueTimeout bounds a caller's wait for a sandbox; zero does not.
+	QueueTimeout time.Duration
+
+	// Progress receives a line for each step of building a template.
+	Progress io.Writer
+	Log      *slog.Logger
+}
+
+// Node is one machine's sandboxes.
+type Node struct {
+	config  Config
+	dir     *os.File
+	shim    *shim.Client
+	drivers map[string]isolation.Driver
+	onEnd   func(id string, end End)
+
+	// room admits callers up to MaxSandboxes, and starts as many as the CPUs can start at once.
+	room, starts *fairQueue
+	wakeRefill   chan struct{}
+	poolHits     atomic.Int64
+	poolMisses   atomic.Int64
+
+	// closing ends background work, which work counts.
+	closing context.Context
+	cancel  context.CancelFunc
+	work    sync.WaitGroup
+
+	mu      sync.Mutex // guards the fields below, and every pool's
+	running map[string]*machine
+	pools   map[poolKey]*pool
+	closed  bool
+}
+
+// Open starts a node. onEnd is called once for each sandbox that Create or
+// Resume returned, when it has ended and all that it held is released.
+func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
+	if err := errors.Join(CheckInstallation(config.BinDir), config.Waive.check(config.Cgroups)); err != nil {
+		return nil, err
+	}
+	base, err := footprint.OpenBase()
+	if err != nil {
+		return nil, err
+	}
+	dir, err := base.Claim(config.ID)
+	if err != nil {
+		return nil, err
+	}
+	undo := cleanup.Make(func() {
+		_, _ = footprint.Secure(dir.Name()) // a later sweep tries again
+		dir.Close()
+	})
+	defer undo.Clean()
+	helper, err := shim.Start(config.BinDir, dir, egress.Interface)
+	if err != nil {
+		return nil, err
+	}
+	undo.Release()
+
+	if config.MaxSandboxes == 0 {
+		config.MaxSandboxes = defaultMaxSandboxes()
+	}
+	n := &Node{
+		config: config, dir: dir, shim: helper, onEnd: onEnd,
+		drivers: map[string]isolation.Driver{
+			gvisor.Tier: &gvisor.Driver{BinDir: config.BinDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper},
+		},
+		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1),
+		wakeRefill: make(chan struct{}, 1),
+		running:    map[string]*machine{}, pools: map[poolKey]*pool{},
+	}
+	n.closing, n.cancel = context.WithCancel(context.Background())
+	n.work.Go(func() {
+		if err := base.Sweep(); err != nil {
+			config.Log.Warn("could not release all that dead servers left", "error", err)
+		}
+	})
+	for range max(1, runtime.NumCPU()/4) {
+		n.work.Go(n.refillPools)
+	}
+	return n, nil
+}
+
+// ScratchDir holds the writable layers.
+func (c Config) ScratchDir() string { return filepath.Join(c.CacheDir, "scratch") }
+
+// Close suspends the running sandboxes, or ends them if there is no SuspendDir.
+func (n *Node) Close() {
+	n.mu.Lock()
+	n.closed = true
+	n.mu.Unlock()
+	n.cancel()
+	n.work.Wait()
+
+	n.mu.Lock()
+	var all []*machine
+	for _, m := range n.running {
+		all = append(all, m)
+	}
+	for _, p := range n.pools {
+		all = append(all, p.ready...)
+	}
+	n.mu.Unlock()
+	var closing sync.WaitGroup
+	slots := make(chan struct{}, 2*runtime.NumCPU())
+	for _, m := range all {
+		slots <- struct{}{}
+		closing.Go(func() {
+			defer func() { <-slots }()
+			if n.config.SuspendDir == "" || !m.suspend() {
+				m.finish(End{Cause: Shutdown})
+			}
+		})
+	}
+	closing.Wait()
+	n.shim.Close()
+	n.dir.Close()
+}
+
+var errClosed = fault.New(fault.Unavailable, "the server is shutting down")
+
+// begin counts a piece of work that Close must wait for. Call n.work.Done after it.
+func (n *Node) begin() error {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if n.closed {
+		return errClosed
+	}
+	n.work.Add(1)
+	return nil
+}
+
+func (n *Node) find(id string) (*machine, error) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if m := n.running[id]; m != nil {
+		return m, nil
+	}
+	if n.closed {
+		return nil, errClosed
+	}
+	return nil, fault.New(fault.Gone, "The sandbox was not found")
+}
+
+// Stats is a node's load.
+type Stats struct {
+	Running  int `json:"running"`
+	Capacity int `json:"capacity"`
+	Queued   int `json:"queued"`
+	Pooled   int `json:"pooled"`
+	// Warm says whether every pool that Prewarm asked for is full, and Ready
+	// whether each has been. A pool that load has drained is no reason to get none.
+	Ready      bool  `json:"ready"`
+	Warm       bool  `json:"warm"`
+	PoolHits   int64 `json:"poolHits"`
+	PoolMisses int64 `json:"poolMisses"`
+}
+
+// Stats returns the node's load.
+func (n *Node) Stats() Stats {
+	stats := Stats{
+		Capacity: n.config.MaxSandboxes, Queued: n.room.waiting() + n.starts.waiting(), Ready: true, Warm: true,
+		PoolHits: n.poolHits.Load(), PoolMisses: n.poolMisses.Load(),
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	stats.Running = len(n.running)
+	for _, p := range n.pools {
+		stats.Pooled += len(p.ready)
+		if p.pinned {
+			full := p.source != nil && len(p.ready) >= n.config.PoolSize
+			// Under load from the start, serving callers counts as well.
+			p.warmed = p.warmed || full || p.source != nil && !p.lastUsed.IsZero()
+			stats.Warm, stats.Ready = stats.Warm && full, stats.Ready && p.warmed
+		}
+	}
+	return stats
+}
+
+// Usage is what a sandbox costs the host.
+type Usage struct {
+	// Memory is all that its cgroup is charged for, the page cache included.
+	Memory  int64         `json:"memoryBytes"`
+	CPUTime time.Duration `json:"cpuNanoseconds"`
+}
+
+// Usage measures a sandbox from outside.
+func (n *Node) Usage(id string) (usage Usage, err error) {
+	m, err := n.find(id)
+	if err != nil {
+		return usage, err
+	}
+	if group := m.place.Cgroup; !group.Has(cgroup.Memory) || !group.Has(cgroup.CPUAcct) {
+		return usage, fault.New(fault.Unsupported, "this server has no cgroups to measure with")
+	}
+	if usage.Memory, err = m.place.Cgroup.MemoryCharged(); err == nil {
+		usage.CPUTime, err = m.place.Cgroup.CPUTime()
+	}
+	if err != nil {
+		return usage, fmt.Errorf("measuring %s: %w", id, err)
+	}
+	return usage, nil
+}

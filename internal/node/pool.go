@@ -1,0 +1,180 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+var errPreparing = errors.New("preparing the template")
+
+// pool holds restored, unused machines of one shape. Node.mu guards it.
+type pool struct {
+	key poolKey
+	// pinned pools are kept full however long they go unused.
+	pinned   bool
+	warmed   bool
+	lastUsed time.Time
+
+	source    *source
+	preparing *preparation
+	// retryAt holds back background work after a failure.
+	retryAt time.Time
+
+	ready   []*machine
+	refills []*refill // those that no caller has claimed
+}
+
+// preparation is one attempt at making a pool's source.
+type preparation struct {
+	done chan struct{}
+	err  error
+}
+
+// Prewarm keeps a pool for a template under a profile, from now on.
+func (n *Node) Prewarm(templateName string, profile policy.Profile) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	p := n.poolLocked(keyOf(templateName, profile))
+	p.pinned = true
+	n.prepareLocked(p)
+}
+
+func (n *Node) poolLocked(key poolKey) *pool {
+	if n.pools[key] == nil {
+		n.pools[key] = &pool{key: key}
+	}
+	return n.pools[key]
+}
+
+// prepareLocked works in the background, so that a caller who gives up does
+// not undo a build that the next one needs.
+func (n *Node) prepareLocked(p *pool) *preparation {
+	if p.preparing != nil {
+		return p.preparing
+	}
+	attempt := &preparation{done: make(chan struct{})}
+	if n.closed {
+		attempt.err = errClosed
+		close(attempt.done)
+		return attempt
+	}
+	p.preparing = attempt
+	n.work.Go(func() {
+		defer close(attempt.done)
+		s, err := n.prepare(n.closing, p.key)
+		n.mu.Lock()
+		defer n.mu.Unlock()
+		p.preparing = nil
+		if err == nil {
+			p.source = s
+			n.refillSoon()
+			return
+		}
+		attempt.err = fmt.Errorf("%w %s: %w", errPreparing, p.key.template, err)
+		p.retryAt = time.Now().Add(prepareRetry)
+		if p.pinned && !n.closed {
+			n.config.Log.Error("could not prepare a template", "template", p.key.template, "error", err)
+		}
+	})
+	return attempt
+}
+
+// take returns a machine from the pool, one on its way there, or a new one.
+func (n *Node) take(ctx context.Context, spec Spec) (*machine, error) {
+	n.mu.Lock()
+	p := n.poolLocked(keyOf(spec.Template, spec.Profile))
+	p.lastUsed = time.Now()
+	defer n.refillSoon()
+	if len(p.ready) > 0 {
+		m := p.ready[0]
+		p.ready = slices.Delete(p.ready, 0, 1)
+		n.mu.Unlock()
+		n.poolHits.Add(1)
+		return m, nil
+	}
+	n.poolMisses.Add(1)
+	if len(p.refills) > 0 {
+		r := p.refills[0]
+		p.refills = slices.Delete(p.refills, 0, 1)
+		n.mu.Unlock()
+		return r.claim()
+	}
+	n.mu.Unlock()
+
+	s, err := n.awaitSource(ctx, p)
+	if err != nil {
+		return nil, err
+	}
+	if err := n.starts.acquire(ctx, spec.Tenant); err != nil {
+		return nil, n.explainWait(err, "more are being asked for than this machine can start")
+	}
+	defer n.starts.release()
+	for hostMemoryIsLow() {
+		select {
+		case <-ctx.Done():
+			return nil, n.explainWait(context.Cause(ctx), "the machine is out of memory; kill a sandbox")
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	place, err := n.newPlace(s.shape)
+	if err != nil {
+		return nil, err
+	}
+	return n.restore(p, s, place)
+}
+
+func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
+	for {
+		n.mu.Lock()
+		if s := p.source; s != nil {
+			n.mu.Unlock()
+			return s, nil
+		}
+		attempt := n.prepareLocked(p)
+		n.mu.Unlock()
+		select {
+		case <-attempt.done:
+			if attempt.err != nil {
+				return nil, attempt.err
+			}
+		case <-ctx.Done():
+			if err := context.Cause(ctx); !errors.Is(err, errQueueTimeout) {
+				return nil, err
+			}
+			return nil, fault.New(fault.Busy, "the template %s is being built, which takes a few minutes the first time", p.key.template)
+		}
+	}
+}
+
+// restore starts a machine of a pool. After a failure the source is made
+// again, since a cache can be spoilt or emptied at any time.
+func (n *Node) restore(p *pool, s *source, place *footprint.Footprint) (*machine, error) {
+	m, err := n.start(place, s.shape, s.snapshot)
+	if err == nil {
+		return m, nil
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	if p.source == s {
+		p.source = nil
+		err = errors.Join(err, snapshot.Discard(s.snapshot))
+	}
+	return nil, err
+}
+
+func (n *Node) dropFromPools(m *machine) {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	for _, p := range n.pools {
+		p.ready = slices.DeleteFunc(p.ready, func(other *machine) bool { return other == m })
+	}
+	n.refillSoon()
+}

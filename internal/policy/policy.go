@@ -1,0 +1,195 @@
+// Package policy reads the policy file and decides what a sandbox may have.
+// It does no input or output beyond that file.
+package policy
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+)
+
+// The built-in profiles.
+const (
+	Standard = "standard"
+	Strict   = "strict"
+)
+
+// DefaultTier is the tier of the built-in profiles.
+const DefaultTier = "gvisor"
+
+// tiers are those that this build can run.
+var tiers = []string{DefaultTier}
+
+// sdkDefaultTimeout is what E2B's clients send when their user names none, so
+// it cannot be taken as a wish to outlive a shorter lifetime.
+const sdkDefaultTimeout = 5 * time.Minute
+
+// Limits cap one sandbox. The JSON form is stored with its record.
+type Limits struct {
+	CPUs      float64       `json:"cpus"`
+	Memory    Size          `json:"memory"`
+	Disk      Size          `json:"disk"`
+	Processes int           `json:"processes"`
+	Lifetime  time.Duration `json:"lifetime"`
+	// Output caps each command and each cell.
+	Output Size `json:"output"`
+}
+
+// Profile is a ceiling. Once resolved for a request, it is what a sandbox gets.
+type Profile struct {
+	Name   string `json:"name"`
+	Tier   string `json:"tier"`
+	Limits Limits `json:"limits"`
+
+	ReadOnlyRoot bool `json:"readOnlyRoot"`
+	Sudo         bool `json:"sudo"`
+	ExecTmp      bool `json:"execTmp"`
+	// OOMKillsSandbox ends the sandbox, not its largest process, when memory runs out.
+	OOMKillsSandbox bool `json:"oomKillsSandbox"`
+
+	// What a caller may ask for.
+	maxCPUs   float64
+	maxMemory Size
+	// inFile is set once the policy file has changed or defined the profile.
+	inFile bool
+}
+
+// Policy is a parsed policy file. It is never changed.
+type Policy struct {
+	// defaultProfile is empty unless the file names one.
+	defaultProfile string
+	profiles       map[string]Profile
+}
+
+// Default returns the policy that holds without a file.
+func Default() *Policy {
+	return &Policy{profiles: map[string]Profile{
+		Standard: {
+			Name: Standard, Tier: DefaultTier, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB,
+			Limits: Limits{CPUs: 2, Memory: GiB, Disk: 10 * GiB, Processes: 1024, Lifetime: 24 * time.Hour, Output: 256 * MiB},
+		},
+		Strict: {
+			Name: Strict, Tier: DefaultTier, ReadOnlyRoot: true, OOMKillsSandbox: true,
+			Limits: Limits{CPUs: 2, Memory: 512 * MiB, Disk: GiB, Processes: 256, Lifetime: time.Minute, Output: 64 * MiB},
+		},
+	}}
+}
+
+// Request is what a caller asks of a policy. A zero field asks for nothing.
+type Request struct {
+	Profile string
+	Tier    string
+	CPUs    float64
+	Memory  Size
+	Timeout time.Duration
+	// OneShot is a caisson run, whose default profile is strict.
+	OneShot bool
+	// Operator may exceed a built-in profile that the file leaves alone. One who
+	// could write that file loses nothing by it.
+	Operator bool
+}
+
+// Resolve returns the profile that a request gets, or says what forbids it.
+func (p *Policy) Resolve(request Request) (Profile, error) {
+	fallback := Standard
+	if request.OneShot {
+		fallback = Strict
+	}
+	name := cmp.Or(request.Profile, p.defaultProfile, fallback)
+	profile, known := p.profiles[name]
+	if !known {
+		return Profile{}, fault.New(fault.Invalid, "there is no profile %q: the policy has %s", name, p.names())
+	}
+	if err := profile.checkTier(request.Tier); err != nil {
+		return Profile{}, err
+	}
+	if request.CPUs != 0 {
+		if err := cpuRange.check(request.CPUs); err != nil {
+			return Profile{}, fault.New(fault.Invalid, "CPUs: %v", err)
+		}
+	}
+	if request.Memory != 0 {
+		if err := memoryRange.check(request.Memory); err != nil {
+			return Profile{}, fault.New(fault.Invalid, "memory: %v", err)
+		}
+	}
+
+	limits := &profile.Limits
+	if request.Operator && !profile.inFile {
+		limits.Lifetime = max(limits.Lifetime, request.Timeout)
+	} else if err := profile.checkCeiling(request); err != nil {
+		return Profile{}, err
+	}
+	limits.CPUs, limits.Memory = cmp.Or(request.CPUs, limits.CPUs), cmp.Or(request.Memory, limits.Memory)
+	return profile, nil
+}
+
+func (p *Policy) names() string {
+	return strings.Join(slices.Sorted(maps.Keys(p.profiles)), ", ")
+}
+
+func (p Profile) checkTier(tier string) error {
+	if tier == "" || tier == p.Tier {
+		return nil
+	}
+	return fault.New(fault.Invalid, "tier %q is not available: profile %q runs on %s", tier, p.Name, p.Tier)
+}
+
+func (p Profile) checkCeiling(request Request) error {
+	if most := max(p.maxCPUs, p.Limits.CPUs); request.CPUs > most {
+		return p.refuse("%v CPUs are more than the %v", request.CPUs, most, "max.cpus")
+	}
+	if most := max(p.maxMemory, p.Limits.Memory); request.Memory > most {
+		return p.refuse("%v of memory is more than the %v", request.Memory, most, "max.memory")
+	}
+	if request.OneShot && request.Timeout > p.Limits.Lifetime {
+		return p.refuseTimeout(request.Timeout)
+	}
+	return p.CheckTimeout(request.Timeout)
+}
+
+// CheckTimeout refuses a timeout that plainly asks for more than the lifetime.
+// One that passes still ends with the lifetime.
+func (p Profile) CheckTimeout(timeout time.Duration) error {
+	if timeout > max(p.Limits.Lifetime, sdkDefaultTimeout) {
+		return p.refuseTimeout(timeout)
+	}
+	return nil
+}
+
+func (p Profile) refuseTimeout(timeout time.Duration) error {
+	return p.refuse("a timeout of %v is more than the %v", FormatDuration(timeout), FormatDuration(p.Limits.Lifetime), "limits.lifetime")
+}
+
+func (p Profile) refuse(excess string, asked, most any, key string) error {
+	return fault.New(fault.Invalid, excess+" that profile %q allows: ask for less, or raise profiles.%[3]s.%s in the policy",
+		asked, most, p.Name, key)
+}
+
+// Permits says whether a sandbox that was given a profile under an earlier
+// policy may resume under this one. It looks at what a restore cannot change.
+func (p *Policy) Permits(given Profile) error {
+	now, known := p.profiles[given.Name]
+	var lost string
+	switch {
+	case !known:
+		return fault.New(fault.Forbidden, "the policy no longer has the profile %q", given.Name)
+	case given.Tier != now.Tier:
+		lost = "the tier " + given.Tier
+	case given.Sudo && !now.Sudo:
+		lost = "sudo"
+	case !given.ReadOnlyRoot && now.ReadOnlyRoot:
+		lost = "a writable root"
+	case given.ExecTmp && !now.ExecTmp:
+		lost = "programs in /tmp"
+	case given.Limits.Disk > now.Limits.Disk:
+		lost = "a disk of " + given.Limits.Disk.String()
+	default:
+		return nil
+	}
+	return fault.New(fault.Forbidden, "profile %q no longer allows %s", given.Name, lost)
+}

@@ -1,0 +1,153 @@
+package policy
+
+import (
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"go.yaml.in/yaml/v3"
+)
+
+// maxNodes bounds what a small file can expand to through aliases.
+const maxNodes = 500_000
+
+// value is a place in the policy file. Every error about it names its line and
+// its path of keys.
+type value struct {
+	node   *yaml.Node
+	path   string
+	budget *int
+}
+
+// reader takes one value into its destination.
+type reader func(value) error
+
+type lineError struct {
+	line    int
+	message string
+}
+
+func (e *lineError) Error() string { return fmt.Sprintf("line %d: %s", e.line, e.message) }
+
+func (v value) errorf(format string, args ...any) error {
+	message := fmt.Sprintf(format, args...)
+	if v.path != "" {
+		message = v.path + ": " + message
+	}
+	return &lineError{v.node.Line, message}
+}
+
+func (v value) child(node *yaml.Node, path string) (value, error) {
+	if *v.budget--; *v.budget < 0 {
+		return v, v.errorf("the file expands to more than %d values", maxNodes)
+	}
+	if node.Kind == yaml.AliasNode {
+		node = node.Alias
+	}
+	return value{node, path, v.budget}, nil
+}
+
+func (v value) isNull() bool { return v.node.ShortTag() == "!!null" }
+
+// entry is a key of a mapping, with its value.
+type entry struct {
+	name       string
+	key, value value
+}
+
+// entries lists a mapping. What it merges with << comes first, so that its own keys win.
+func (v value) entries() ([]entry, error) { return v.entriesWithin(nil) }
+
+func (v value) entriesWithin(merging []*yaml.Node) (merged []entry, err error) {
+	if v.isNull() {
+		return nil, nil
+	}
+	if v.node.Kind != yaml.MappingNode || slices.Contains(merging, v.node) {
+		return nil, v.errorf("expected keys with values")
+	}
+	var own []entry
+	seen := map[string]int{}
+	for pair := range slices.Chunk(v.node.Content, 2) {
+		e := entry{name: pair[0].Value, key: value{pair[0], v.path, v.budget}}
+		if line, twice := seen[e.name]; twice {
+			return nil, e.key.errorf("the key %q is also on line %d", e.name, line)
+		}
+		seen[e.name] = pair[0].Line
+		if e.value, err = v.child(pair[1], strings.TrimPrefix(v.path+"."+e.name, ".")); err != nil {
+			return nil, err
+		}
+		if pair[0].ShortTag() != "!!merge" {
+			own = append(own, e)
+			continue
+		}
+		e.value.path = v.path
+		if merged, err = e.value.entriesWithin(append(merging, v.node)); err != nil {
+			return nil, err
+		}
+	}
+	merged = slices.DeleteFunc(merged, func(e entry) bool { return seen[e.name] != 0 })
+	return append(merged, own...), nil
+}
+
+// fields reads a mapping whose keys are fixed.
+func fields(readers map[string]reader) reader {
+	return func(v value) error {
+		entries, err := v.entries()
+		for _, e := range entries {
+			read, known := readers[e.name]
+			if !known {
+				return e.key.errorf("unknown key %q (the keys here are %s)", e.name, strings.Join(slices.Sorted(maps.Keys(readers)), ", "))
+			}
+			if err := read(e.value); err != nil {
+				return err
+			}
+		}
+		return err
+	}
+}
+
+// scalar reads one value with parse.
+func scalar[T any](into *T, parse func(string) (T, error)) reader {
+	return func(v value) error {
+		if v.node.Kind != yaml.ScalarNode || v.isNull() {
+			return v.errorf("expected a single value")
+		}
+		parsed, err := parse(v.node.Value)
+		if err != nil {
+			return v.errorf("%v", err)
+		}
+		*into = parsed
+		return nil
+	}
+}
+
+func text(s string) (string, error) { return s, nil }
+
+func boolean(s string) (bool, error) {
+	switch strings.ToLower(s) {
+	case "true", "yes", "on":
+		return true, nil
+	case "false", "no", "off":
+		return false, nil
+	}
+	return false, fmt.Errorf("%q is neither true nor false", s)
+}
+
+// either reads one of two words as false and true.
+func either(no, yes string) func(string) (bool, error) {
+	return func(s string) (bool, error) {
+		if s != no && s != yes {
+			return false, fmt.Errorf("%q is neither %s nor %s", s, no, yes)
+		}
+		return s == yes, nil
+	}
+}
+
+func locate(file string, err error) error {
+	if at, ok := errors.AsType[*lineError](err); ok {
+		return fmt.Errorf("%s: %w", file, at)
+	}
+	return fmt.Errorf("%s: %s", file, strings.TrimPrefix(err.Error(), "yaml: "))
+}

@@ -1,0 +1,91 @@
+// Package server assembles control, its node and the HTTP doors: as a server,
+// or inside a command that needs none.
+package server
+
+import (
+	"context"
+	"errors"
+	"io"
+	"log/slog"
+	"net/http"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/api/admin"
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+// Options are common to both ways of running.
+type Options struct {
+	Dirs    home.Dirs
+	Policy  *policy.Policy
+	Cgroups *cgroup.Parent
+	Waive   node.Waiver
+	Version string
+	// Progress receives a line for each step of building a template.
+	Progress io.Writer
+	Log      *slog.Logger
+}
+
+type core struct {
+	options Options
+	store   *store.Store
+	audit   *audit.Recorder
+	control *control.Control
+}
+
+func openCore(ctx context.Context, options Options, database string, nodeConfig node.Config) (_ *core, err error) {
+	c := &core{options: options}
+	if c.audit, err = audit.Open(options.Dirs.Audit()); err != nil {
+		return nil, err
+	}
+	if c.store, err = store.Open(ctx, database); err != nil {
+		return nil, errors.Join(err, c.audit.Close())
+	}
+	nodeConfig.BinDir, nodeConfig.CacheDir = options.Dirs.Bin, options.Dirs.Cache
+	nodeConfig.Cgroups, nodeConfig.Waive, nodeConfig.Progress = options.Cgroups, options.Waive, options.Progress
+	c.control, err = control.Open(ctx, control.Config{
+		Policy: options.Policy, Store: c.store, Audit: c.audit, Node: nodeConfig, Log: options.Log,
+	})
+	if err != nil {
+		return nil, errors.Join(err, c.store.Close(), c.audit.Close())
+	}
+	return c, nil
+}
+
+// close stops the node first, which ends the calls that the HTTP server would wait for.
+func (c *core) close(doors *http.Server) error {
+	c.control.Close()
+	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+	defer cancel()
+	if doors != nil && doors.Shutdown(ctx) != nil {
+		doors.Close()
+	}
+	return errors.Join(c.store.Close(), c.audit.Close())
+}
+
+func (c *core) doors(authenticate func(context.Context, string) (control.Principal, error)) *http.Server {
+	door := httpio.Door{Control: c.control, Authenticate: authenticate, Log: c.options.Log}
+	mux := http.NewServeMux()
+	e2b.Register(mux, door)
+	admin.Register(mux, door, c.options.Version)
+	mux.HandleFunc("/", door.NoRoute)
+	return &http.Server{
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("X-Content-Type-Options", "nosniff")
+			mux.ServeHTTP(w, r)
+		}),
+		ReadHeaderTimeout: 30 * time.Second,
+		// Longer than the SDKs keep a connection, so that none is closed as they reuse it.
+		IdleTimeout:    15 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+		ErrorLog:       slog.NewLogLogger(c.options.Log.Handler(), slog.LevelWarn),
+	}
+}

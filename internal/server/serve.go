@@ -1,0 +1,116 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"regexp"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/node"
+)
+
+var (
+	// olderSDKKey is the only form of key that E2B's older clients will send.
+	olderSDKKey = regexp.MustCompile(`^e2b_[0-9a-f]+$`)
+	headerSafe  = regexp.MustCompile(`^[!-~]{1,512}$`)
+)
+
+// ServeOptions describe a server.
+type ServeOptions struct {
+	Options
+	Listen string
+	// AgentKey, if set, becomes the secret of the built-in agent key.
+	AgentKey     string
+	PoolSize     int
+	MaxSandboxes int
+	QueueTimeout time.Duration
+}
+
+// Serve runs a server until ctx ends. Its sandboxes then wait on disk for the next one.
+func Serve(ctx context.Context, options ServeOptions) error {
+	lock, err := options.Dirs.Lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	// Before any sandbox is touched, so that a port in use costs nothing.
+	listener, err := net.Listen("tcp", options.Listen)
+	if err != nil {
+		return fmt.Errorf("%w; pass another --listen", err)
+	}
+	defer listener.Close()
+
+	c, err := openCore(ctx, options.Options, options.Dirs.Database(), node.Config{
+		SuspendDir: options.Dirs.Suspended(),
+		PoolSize:   options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
+	})
+	if err != nil {
+		return err
+	}
+	url := c.localURL(listener.Addr().(*net.TCPAddr))
+	err = c.installKeys(ctx, options.AgentKey)
+	if err == nil {
+		err = errors.Join(c.control.Prewarm(), options.Dirs.Announce(url))
+	}
+	if err != nil {
+		return errors.Join(err, c.close(nil))
+	}
+
+	doors := c.doors(c.control.Authenticate)
+	failed := make(chan error, 1)
+	go func() { failed <- doors.Serve(listener) }()
+	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here`, "url", url, "data", options.Dirs.Data)
+	select {
+	case err = <-failed:
+	case <-ctx.Done():
+	}
+	options.Log.Info("shutting down", "suspending", c.control.Stats().Running)
+	return errors.Join(err, options.Dirs.Withdraw(), c.close(doors))
+}
+
+func (c *core) localURL(listening *net.TCPAddr) string {
+	reachable := *listening
+	if !listening.IP.IsLoopback() {
+		c.options.Log.Warn("listening beyond loopback without TLS: keys cross the network in the clear unless a proxy adds it")
+	}
+	if listening.IP.IsUnspecified() {
+		reachable.IP = net.IPv4(127, 0, 0, 1)
+	}
+	return "http://" + reachable.String()
+}
+
+// installKeys makes each built-in key match its file, and the file if there is none.
+func (c *core) installKeys(ctx context.Context, agentKey string) error {
+	if agentKey != "" && !headerSafe.MatchString(agentKey) {
+		return errors.New("CAISSON_API_KEY must be up to 512 visible ASCII characters")
+	}
+	if agentKey != "" && !olderSDKKey.MatchString(agentKey) {
+		c.options.Log.Warn("older E2B SDKs refuse CAISSON_API_KEY, which is not e2b_ and hex digits")
+	}
+	for role, given := range map[control.Role]string{control.Admin: "", control.Agent: agentKey} {
+		stored, err := c.options.Dirs.ReadKey(string(role))
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		secret := stored
+		if given != "" {
+			secret = given
+		} else if stored == "" {
+			secret = control.NewSecret()
+		}
+		if err := c.control.InstallKey(ctx, role, secret); err != nil {
+			return fmt.Errorf("setting the %s key: %w", role, err)
+		}
+		if secret != stored {
+			if err := c.options.Dirs.WriteKey(string(role), secret); err != nil {
+				return err
+			}
+			c.options.Log.Info("stored a new key", "role", role, "file", c.options.Dirs.KeyFile(string(role)))
+		}
+	}
+	return nil
+}

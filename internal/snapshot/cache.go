@@ -1,0 +1,109 @@
+// Package snapshot keeps the folders that drivers save machines into.
+package snapshot
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"github.com/gofrs/flock"
+)
+
+const (
+	partialSuffix = ".partial"
+	// unusedFor is how long a warm snapshot outlives the last run that used it.
+	unusedFor = 14 * 24 * time.Hour
+)
+
+// Save has write fill a folder, which appears at dir only once it is whole and
+// on disk. One caller at a time may save to a dir.
+func Save(dir string, write func(dir string) error) error {
+	partial := dir + partialSuffix
+	if err := os.RemoveAll(partial); err != nil {
+		return err
+	}
+	defer os.RemoveAll(partial)
+	if err := os.MkdirAll(partial, 0o700); err != nil {
+		return err
+	}
+	if err := write(partial); err != nil {
+		return err
+	}
+	files, err := os.ReadDir(partial)
+	for _, file := range files {
+		err = errors.Join(err, syncPath(filepath.Join(partial, file.Name())))
+	}
+	if err := errors.Join(err, syncPath(partial)); err != nil {
+		return err
+	}
+	if err := Discard(dir); err != nil {
+		return err
+	}
+	if err := os.Rename(partial, dir); err != nil {
+		return err
+	}
+	return syncPath(filepath.Dir(dir))
+}
+
+// Discard removes a snapshot, so that none ever sees a part of it.
+func Discard(dir string) error {
+	doomed := dir + ".discarded"
+	_ = os.RemoveAll(doomed) // Rename reports it
+	if err := os.Rename(dir, doomed); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return os.RemoveAll(doomed)
+}
+
+func syncPath(path string) error {
+	file, err := os.Open(path)
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	return file.Sync()
+}
+
+// Cache holds the snapshots of templates after start-up. Several processes may
+// share it, and all of it can be made again.
+type Cache struct{ Dir string }
+
+// Ensure returns the folder of a key, which write makes if it is not there.
+func (c Cache) Ensure(ctx context.Context, key string, write func(dir string) error) (string, error) {
+	dir := filepath.Join(c.Dir, key)
+	if markUsed(dir) {
+		return dir, nil
+	}
+	if err := os.MkdirAll(c.Dir, 0o700); err != nil {
+		return "", err
+	}
+	lock := flock.New(dir + ".lock")
+	if _, err := lock.TryLockContext(ctx, 20*time.Millisecond); err != nil {
+		return "", err
+	}
+	defer lock.Close()
+	if markUsed(dir) {
+		return dir, nil
+	}
+	c.prune(key)
+	return dir, Save(dir, write)
+}
+
+func markUsed(dir string) bool {
+	return os.Chtimes(dir, time.Time{}, time.Now()) == nil
+}
+
+// prune removes what earlier builds and policies left. A server that still
+// wants one of them makes it again.
+func (c Cache) prune(spare string) {
+	entries, _ := os.ReadDir(c.Dir)
+	for _, entry := range entries {
+		info, err := entry.Info()
+		if err == nil && time.Since(info.ModTime()) > unusedFor && !strings.HasPrefix(entry.Name(), spare) {
+			_ = Discard(filepath.Join(c.Dir, entry.Name())) // the next prune tries again
+		}
+	}
+}

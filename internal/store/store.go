@@ -1,0 +1,123 @@
+// Package store keeps control's records in SQLite.
+package store
+
+import (
+	"context"
+	"database/sql"
+	"embed"
+	"errors"
+	"fmt"
+	"io/fs"
+	"net/url"
+
+	"github.com/pressly/goose/v3"
+	_ "modernc.org/sqlite" // the driver
+)
+
+//go:embed migrations/*.sql
+var migrations embed.FS
+
+// ErrNotFound is returned for a record that does not exist.
+var ErrNotFound = errors.New("no such record")
+
+// Store is an open database.
+type Store struct{ db *sql.DB }
+
+// Open opens and migrates the database at path. With an empty path the records
+// last only as long as the Store.
+func Open(ctx context.Context, path string) (*Store, error) {
+	source := ":memory:"
+	if path != "" {
+		// A commit survives the process at once, and the machine after the next checkpoint.
+		source = (&url.URL{Scheme: "file", Path: path}).String() +
+			"?_pragma=busy_timeout(5000)&_pragma=journal_mode(WAL)&_pragma=synchronous(NORMAL)"
+	}
+	db, err := sql.Open("sqlite", source)
+	if err != nil {
+		return nil, err
+	}
+	// SQLite has one writer, and waiting here is cheaper than its busy loop.
+	db.SetMaxOpenConns(1)
+	if err := migrate(ctx, db); err != nil {
+		db.Close()
+		return nil, fmt.Errorf("opening the database %s: %w", path, err)
+	}
+	return &Store{db}, nil
+}
+
+func migrate(ctx context.Context, db *sql.DB) error {
+	files, err := fs.Sub(migrations, "migrations")
+	if err != nil {
+		return err
+	}
+	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files)
+	if err != nil {
+		return err
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	if err != nil {
+		return err
+	}
+	if stored > known {
+		return fmt.Errorf("a newer Caisson has taken it to version %d, and this one reads up to %d", stored, known)
+	}
+	_, err = provider.Up(ctx)
+	return err
+}
+
+// Close closes the database.
+func (s *Store) Close() error { return s.db.Close() }
+
+// Setting returns the value of a name, which it first sets to initial if it has none.
+func (s *Store) Setting(ctx context.Context, name, initial string) (value string, err error) {
+	err = s.db.QueryRowContext(ctx, `INSERT INTO settings (name, value) VALUES ($1, $2)
+		ON CONFLICT (name) DO UPDATE SET value = settings.value RETURNING value`, name, initial).Scan(&value)
+	return value, err
+}
+
+// NextEpoch starts a node's next run. Writes under an earlier epoch fail from
+// the moment that a sandbox passes to this one.
+func (s *Store) NextEpoch(ctx context.Context, node string) (epoch int64, err error) {
+	err = s.db.QueryRowContext(ctx, `INSERT INTO nodes (id, epoch) VALUES ($1, 1)
+		ON CONFLICT (id) DO UPDATE SET epoch = nodes.epoch + 1 RETURNING epoch`, node).Scan(&epoch)
+	return epoch, err
+}
+
+// changeOne runs a statement that should change exactly one row.
+func (s *Store) changeOne(ctx context.Context, statement string, args ...any) error {
+	result, err := s.db.ExecContext(ctx, statement, args...)
+	if err != nil {
+		return err
+	}
+	if changed, err := result.RowsAffected(); err != nil || changed > 0 {
+		return err
+	}
+	return ErrNotFound
+}
+
+func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
+	rows, err := s.db.QueryContext(ctx, statement, args...)
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	var all []T
+	for rows.Next() {
+		record, err := scan(rows)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, record)
+	}
+	return all, rows.Err()
+}
+
+func one[T any](all []T, err error) (record T, _ error) {
+	if err != nil {
+		return record, err
+	}
+	if len(all) == 0 {
+		return record, ErrNotFound
+	}
+	return all[0], nil
+}
