@@ -1,0 +1,63 @@
+"""Fixtures for tests that drive real sandboxes. They need `make build` and the built-in templates."""
+
+import contextlib
+import os
+
+import pytest
+
+pytest.register_assert_rewrite("harness")
+
+from harness import CommandLine, Server  # noqa: E402
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _no_other_server():
+    """Keeps the SDK from taking a server or a key from the shell that runs the tests."""
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("E2B_")]:
+            patch.delenv(name)
+        yield
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """The server that tests share, with the built-in policy. Do not stop it."""
+    with Server(tmp_path_factory.mktemp("server"), flags=["--pool", "1"]) as shared:
+        yield shared
+
+
+@pytest.fixture
+def start_server(tmp_path_factory):
+    """Starts servers that end with the test. They keep no pool, unless flags ask for one."""
+    with contextlib.ExitStack() as servers:
+
+        def start(policy=None, flags=(), env=None):
+            folder = tmp_path_factory.mktemp("server")
+            return servers.enter_context(Server(folder, policy, ["--pool", "0", *flags], env))
+
+        yield start
+
+
+@pytest.fixture
+def new_sandbox(server):
+    """Creates sandboxes on the shared server that end with the test. It takes what Sandbox.create does."""
+    with contextlib.ExitStack() as sandboxes:
+        yield lambda **arguments: sandboxes.enter_context(server.create(**arguments))
+
+
+@pytest.fixture
+def sandbox(new_sandbox):
+    """A fresh sandbox of the code interpreter's template."""
+    return new_sandbox()
+
+
+@pytest.fixture
+def base(new_sandbox):
+    """A fresh sandbox of the base template, which starts sooner."""
+    return new_sandbox(template="base")
+
+
+@pytest.fixture
+def caisson(tmp_path_factory):
+    """Calls the command line on an empty data directory, so that it finds no server."""
+    return CommandLine(tmp_path_factory.mktemp("data"))
