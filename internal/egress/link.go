@@ -1,125 +1,114 @@
-// Package egress is the server's end of each sandbox's packet link: a
-// user-space TCP/IP stack with no route to the host's network.
 package egress
 
 import (
+	"fmt"
 	"net"
 	"net/netip"
+	"slices"
 
-	"context"
-	"fmt"
-	"github.com/caisson-sandbox/caisson/internal/shim"
-	"github.com/miekg/dns"
 	"golang.org/x/time/rate"
-	"gvisor.dev/gvisor/pkg/buffer"
-	"gvisor.dev/gvisor/pkg/tcpip"
-	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
+	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
-	"gvisor.dev/gvisor/pkg/tcpip/link/channel"
-	"gvisor.dev/gvisor/pkg/tcpip/network/ipv4"
-	"gvisor.dev/gvisor/pkg/tcpip/stack"
-	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
-	"gvisor.dev/gvisor/pkg/tcpip/transport/udp"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
-
-// Every guest has the same addresses, since no two links meet.
-var (
-	GuestAddress = netip.MustParsePrefix("10.200.0.2/24")
-	// GatewayAddress is also the guest's name server.
-	GatewayAddress = netip.MustParseAddr("10.200.0.1")
-)
-
-// Interface is the guest's end of the link.
-var Interface = shim.Link{Address: GuestAddress, Gateway: GatewayAddress, MTU: MTU}
-
-// MTU is large because each packet costs a system call at both ends.
-const MTU = 65000
 
 const (
-	nic = 1
-	// refusalsPerSecond bounds the server's work for one guest's flood.
-	refusalsPerSecond = 5000
+	// Past these rates the link is read more slowly, and the guest's own queue fills.
+	segmentsPerSecond = 200_000
+	othersPerSecond   = 5_000
+	linkBuffer        = 4 << 20
+	dnsPort           = 53
 )
 
-// Refuse answers every packet on a link with a refusal, until it is closed.
-// A client in the guest then fails at once, where silence would make it hang.
-func Refuse(link net.Conn) error {
-	// Most guests never send a packet, and so cost no stack and no buffer.
-	first := make([]byte, 2048)
-	n, err := link.Read(first)
-	if err != nil {
-		return nil
-	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	endpoint := channel.New(256, MTU, "")
-	network, err := newStack(endpoint)
-	if err != nil {
-		return err
-	}
-	defer network.Destroy()
-	resolver, err := gonet.DialUDP(network, &tcpip.FullAddress{NIC: nic, Addr: tcpip.AddrFrom4(GatewayAddress.As4()), Port: 53}, nil, ipv4.ProtocolNumber)
-	if err != nil {
-		return err
-	}
-	defer resolver.Close()
-	go denyNames(resolver)
-	go func() {
-		for packet := endpoint.ReadContext(ctx); packet != nil; packet = endpoint.ReadContext(ctx) {
-			view := packet.ToView()
-			_, _ = link.Write(view.AsSlice()) // the read below sees a closed link
-			view.Release()
-			packet.DecRef()
+// readPackets gives TCP to a stack, and answers all else itself.
+func (g *Gateway) readPackets() {
+	var tcp *tcpStack
+	defer func() {
+		if tcp != nil {
+			tcp.close()
 		}
 	}()
-
-	pace := rate.NewLimiter(refusalsPerSecond, refusalsPerSecond)
-	for data, space := first[:n], make([]byte, MTU); ; data = space[:n] {
-		packet := stack.NewPacketBuffer(stack.PacketBufferOptions{Payload: buffer.MakeWithData(data)})
-		endpoint.InjectInbound(ipv4.ProtocolNumber, packet)
-		packet.DecRef()
-		_ = pace.Wait(ctx)
-		if n, err = link.Read(space); err != nil {
-			return nil
-		}
-	}
-}
-
-// newStack returns a stack that takes every address for its own. With nothing
-// listening, TCP is reset and UDP gets "port unreachable".
-func newStack(endpoint stack.LinkEndpoint) (*stack.Stack, error) {
-	network := stack.New(stack.Options{
-		NetworkProtocols:   []stack.NetworkProtocolFactory{ipv4.NewProtocol},
-		TransportProtocols: []stack.TransportProtocolFactory{tcp.NewProtocol, udp.NewProtocol},
-	})
-	network.SetICMPLimit(rate.Inf)
-	for _, err := range []tcpip.Error{
-		network.CreateNIC(nic, endpoint), network.SetPromiscuousMode(nic, true), network.SetSpoofing(nic, true),
-	} {
-		if err != nil {
-			network.Destroy()
-			return nil, fmt.Errorf("making a network stack: %s", err)
-		}
-	}
-	network.SetRouteTable([]tcpip.Route{{Destination: header.IPv4EmptySubnet, NIC: nic}})
-	return network, nil
-}
-
-func denyNames(resolver net.PacketConn) {
-	packet := make([]byte, dns.DefaultMsgSize)
-	for {
-		n, client, err := resolver.ReadFrom(packet)
+	segments, others := rate.NewLimiter(segmentsPerSecond, segmentsPerSecond), rate.NewLimiter(othersPerSecond, othersPerSecond)
+	// Most guests never send a packet, and so cost no stack and no buffer. A first
+	// packet is a lookup or a SYN, and fits.
+	for space := make([]byte, 2048); g.ctx.Err() == nil; space = slices.Grow(space[:0], Interface.MTU)[:Interface.MTU] {
+		n, err := g.link.Read(space)
 		if err != nil {
 			return
 		}
-		var query dns.Msg
-		if query.Unpack(packet[:n]) != nil || query.Response {
-			continue
+		packet, pace := header.IPv4(space[:n]), others
+		func() {
+			defer g.survive()
+			switch {
+			case !packet.IsValid(n) || packet.More() || packet.FragmentOffset() != 0:
+			case netip.AddrFrom4(packet.SourceAddress().As4()) != Interface.Address.Addr():
+			case packet.TransportProtocol() != header.TCPProtocolNumber:
+				g.answerDatagram(packet)
+			default:
+				if tcp == nil {
+					tcp = g.newTCPStack()
+				}
+				tcp.inject(packet)
+				pace = segments
+			}
+		}()
+		_ = pace.Wait(g.ctx)
+	}
+}
+
+func (g *Gateway) answerDatagram(packet header.IPv4) {
+	payload := packet.Payload()
+	if len(payload) < header.UDPMinimumSize {
+		return
+	}
+	to := netaddr.Endpoint{Host: g.hostAt(netip.AddrFrom4(packet.DestinationAddress().As4()))}
+	code := header.ICMPv4AdminProhibited
+	switch datagram := header.UDP(payload); packet.TransportProtocol() {
+	case header.UDPProtocolNumber:
+		// Whichever name server the guest has in mind, this is the only one.
+		if datagram.DestinationPort() == dnsPort {
+			if answer := g.answerDNS(datagram.Payload()); answer != nil {
+				g.replyUDP(packet, answer)
+			}
+			return
 		}
-		denial := new(dns.Msg).SetRcode(&query, dns.RcodeNameError)
-		denial.RecursionAvailable = true
-		if answer, err := denial.Pack(); err == nil {
-			_, _ = resolver.WriteTo(answer, client) // the client asks again
+		to.Port, code = datagram.DestinationPort(), header.ICMPv4PortUnreachable
+		// QUIC falls back to TCP by itself, so there is nothing to tell a model.
+		if to.Port != 443 {
+			g.deny(attemptOn(netaddr.Endpoint{Host: to.Host}, ""), byCaisson("UDP to "+to.String(), "only TCP leaves a sandbox"))
 		}
+	case header.ICMPv4ProtocolNumber:
+		if header.ICMPv4(payload).Type() != header.ICMPv4Echo {
+			return
+		}
+		g.deny(attemptOn(to, ""), byCaisson(fmt.Sprint("ping to ", to.Host), "only TCP leaves a sandbox"))
+	}
+	refusal := header.ICMPv4(append(make([]byte, header.ICMPv4MinimumSize), packet[:int(packet.HeaderLength())+8]...))
+	refusal.SetType(header.ICMPv4DstUnreachable)
+	refusal.SetCode(code)
+	refusal.SetChecksum(^checksum.Checksum(refusal, 0))
+	g.reply(packet, uint8(header.ICMPv4ProtocolNumber), refusal)
+}
+
+func (g *Gateway) replyUDP(to header.IPv4, payload []byte) {
+	asked, datagram := header.UDP(to.Payload()), header.UDP(append(make([]byte, header.UDPMinimumSize), payload...))
+	datagram.Encode(&header.UDPFields{SrcPort: asked.DestinationPort(), DstPort: asked.SourcePort(), Length: uint16(len(datagram))})
+	g.reply(to, uint8(header.UDPProtocolNumber), datagram)
+}
+
+func (g *Gateway) reply(to header.IPv4, protocol uint8, payload []byte) {
+	packet := header.IPv4(append(make([]byte, header.IPv4MinimumSize), payload...))
+	packet.Encode(&header.IPv4Fields{
+		TotalLength: uint16(len(packet)), TTL: 64, Protocol: protocol, SrcAddr: to.DestinationAddress(), DstAddr: to.SourceAddress(),
+	})
+	packet.SetChecksum(^packet.CalculateChecksum())
+	_, _ = g.link.Write(packet) // the next read sees a closed link
+}
+
+// widen lets a window's worth of large packets be in flight.
+func widen(link net.Conn) {
+	if socket, ok := link.(*net.UnixConn); ok {
+		_ = socket.SetWriteBuffer(linkBuffer) // the host may cap it
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"regexp"
 	"slices"
 	"strconv"
@@ -36,6 +37,9 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, locate(path, err)
 	}
+	if caFile := &policy.Outside.CAFile; *caFile != "" && !filepath.IsAbs(*caFile) {
+		*caFile = filepath.Join(filepath.Dir(path), *caFile)
+	}
 	return policy, nil
 }
 
@@ -49,8 +53,10 @@ func Parse(source []byte) (*Policy, error) {
 	var version string
 	var defaultAt value
 	err = fields(map[string]reader{
-		"version":  scalar(&version, checkVersion),
-		"profiles": p.readProfiles,
+		"version":   scalar(&version, checkVersion),
+		"profiles":  p.readProfiles,
+		"network":   p.Outside.reader(),
+		"approvals": p.Approvals.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)
@@ -161,6 +167,7 @@ func (p *Profile) reader(disabled *bool) reader {
 		"sudo":          scalar(&p.Sudo, boolean),
 		"exec_tmp":      scalar(&p.ExecTmp, boolean),
 		"out_of_memory": scalar(&p.OOMKillsSandbox, either("kill-process", "kill-sandbox")),
+		"egress":        p.Egress.reader(),
 		"limits": fields(map[string]reader{
 			"cpus":      scalar(&p.Limits.CPUs, ParseCPUs),
 			"memory":    scalar(&p.Limits.Memory, ParseMemory),

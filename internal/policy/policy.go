@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 // The built-in profiles.
@@ -51,6 +52,9 @@ type Profile struct {
 	// OOMKillsSandbox ends the sandbox, not its largest process, when memory runs out.
 	OOMKillsSandbox bool `json:"oomKillsSandbox"`
 
+	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
+	Egress Egress `json:"-"`
+
 	// What a caller may ask for.
 	maxCPUs   float64
 	maxMemory Size
@@ -60,6 +64,9 @@ type Profile struct {
 
 // Policy is a parsed policy file. It is never changed.
 type Policy struct {
+	Outside   Outside
+	Approvals Approvals
+
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string
 	profiles       map[string]Profile
@@ -67,14 +74,16 @@ type Policy struct {
 
 // Default returns the policy that holds without a file.
 func Default() *Policy {
-	return &Policy{profiles: map[string]Profile{
+	return &Policy{Approvals: Approvals{Timeout: 5 * time.Minute}, profiles: map[string]Profile{
 		Standard: {
 			Name: Standard, Tier: DefaultTier, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB,
 			Limits: Limits{CPUs: 2, Memory: GiB, Disk: 10 * GiB, Processes: 1024, Lifetime: 24 * time.Hour, Output: 256 * MiB},
+			Egress: Egress{CallersMayAllow: []netaddr.Pattern{netaddr.Anything}, Caps: Caps{Rate: GiB, Total: 100 * GiB, Connections: 256}},
 		},
 		Strict: {
 			Name: Strict, Tier: DefaultTier, ReadOnlyRoot: true, OOMKillsSandbox: true,
 			Limits: Limits{CPUs: 2, Memory: 512 * MiB, Disk: GiB, Processes: 256, Lifetime: time.Minute, Output: 64 * MiB},
+			Egress: Egress{AskWrites: true, Caps: Caps{Rate: GiB, Total: 10 * GiB, Connections: 128}},
 		},
 	}}
 }
@@ -192,4 +201,10 @@ func (p *Policy) Permits(given Profile) error {
 		return nil
 	}
 	return fault.New(fault.Forbidden, "profile %q no longer allows %s", given.Name, lost)
+}
+
+// Current returns a stored profile with the egress that this policy gives its name.
+func (p *Policy) Current(stored Profile) Profile {
+	stored.Egress = p.profiles[stored.Name].Egress
+	return stored
 }

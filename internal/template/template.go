@@ -18,6 +18,9 @@ const (
 	CodeInterpreter = "code-interpreter-v1"
 )
 
+// DebianSuite is the release that the built-in templates are made of.
+const DebianSuite = "trixie"
+
 // ErrUnknown reports a name that no template has.
 var ErrUnknown = errors.New("unknown template")
 

@@ -136,6 +136,10 @@ func (d *Driver) Flags(shape isolation.Shape) []string {
 		"--ignore-cgroups", "--in-sandbox-cgroup=v2",
 		"--signal-unkillable-policy=linux",
 		"--host-settings=ignore",
+		// The link is a socket, which corrupts nothing.
+		"--tx-checksum-offload",
+		// The far end of an outside connection does not survive a restore, so reset it.
+		"--allow-live-tcp-migration=false",
 		"--gofer-network-namespace=host", // the shim's, which leads nowhere
 		fmt.Sprint("--allow-suid=", shape.Sudo),
 	}

@@ -1,0 +1,32 @@
+package egress
+
+import (
+	"context"
+	"sync/atomic"
+
+	"golang.org/x/time/rate"
+
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+// meter holds a sandbox to its caps on bytes.
+type meter struct {
+	left atomic.Int64
+	pace *rate.Limiter
+}
+
+func (m *meter) init(caps policy.Caps) {
+	m.left.Store(int64(caps.Total))
+	m.pace = rate.NewLimiter(rate.Limit(caps.Rate), int(max(caps.Rate/10, policy.KiB)))
+}
+
+// portion returns as much of p as may move at once, which is nothing when the total is spent.
+func (m *meter) portion(p []byte) []byte {
+	return p[:max(0, min(int64(len(p)), int64(m.pace.Burst()), m.left.Load()))]
+}
+
+// spend counts bytes of a portion, and waits for as long as the rate demands.
+func (m *meter) spend(ctx context.Context, bytes int) error {
+	m.left.Add(int64(-bytes))
+	return m.pace.WaitN(ctx, bytes)
+}

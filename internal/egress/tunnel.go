@@ -1,0 +1,119 @@
+package egress
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	"crypto/tls"
+	"errors"
+	"io"
+	"net"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+const tlsHandshakeRecord = 0x16
+
+// tunnel passes a connection on unread, but for the server name in its TLS.
+func (f *flow) tunnel() error {
+	if f.route.Ask {
+		what := "a TCP connection to " + f.to.String()
+		action := Action{Kind: policy.TCP, Summary: what, Scope: what, Head: "What is sent over it is not seen, and not held."}
+		// Opening after the answer finds a client that has given up, before anything is dialled.
+		if err := f.ask(f.ctx, f.route.Rule, action); err != nil {
+			return err
+		}
+		if err := f.open(); err != nil {
+			return err
+		}
+	}
+	// Dialling first lets a port that is closed look closed.
+	upstream, err := f.dial(f.ctx, f.route.Rule)
+	if err != nil {
+		return err
+	}
+	defer upstream.Close()
+	defer context.AfterFunc(f.ctx, func() { upstream.Close() })()
+	if err := f.open(); err != nil {
+		return err
+	}
+
+	sending := make(chan error, 1)
+	go func() {
+		defer close(sending)
+		defer f.gateway.survive()
+		start, err := f.checkStart()
+		if err == nil {
+			err = pass(upstream, io.MultiReader(bytes.NewReader(start), f.guest))
+		}
+		// A server may stop reading and still answer, so its refusal to read ends nothing.
+		if failed, ok := errors.AsType[*net.OpError](err); err != nil && (!ok || failed.Op != "write") {
+			sending <- err
+			upstream.Close()
+		}
+	}()
+	if err := pass(f.guest, upstream); err != nil {
+		select {
+		case cause := <-sending:
+			return cmp.Or(cause, err)
+		default:
+			return err
+		}
+	}
+	return <-sending
+}
+
+// checkStart reads a ClientHello if the guest starts with one, and returns all that it read.
+func (f *flow) checkStart() ([]byte, error) {
+	first := make([]byte, 1)
+	if n, _ := f.guest.Read(first); n == 0 || first[0] != tlsHandshakeRecord || !f.to.Host.IsName() {
+		return first[:n], nil // the copy meets the same error
+	}
+	seen := bytes.NewBuffer(bytes.Clone(first))
+	// The library bounds a hello's size, and joins one that is split across records.
+	verdict := error(byCaisson(f.to.String(), "it starts like TLS, but has no ClientHello that can be read"))
+	hello := readOnlyConn{f.guest, io.MultiReader(bytes.NewReader(first), io.TeeReader(f.guest, seen))}
+	_ = tls.Server(hello, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
+		verdict = f.checkServerName(hello.ServerName)
+		return nil, io.EOF // that is all that was wanted
+	}}).Handshake()
+	return seen.Bytes(), verdict
+}
+
+// checkServerName refuses one that asks a shared server for another of its sites.
+func (f *flow) checkServerName(serverName string) error {
+	if named, _ := netaddr.ParseHost(serverName); serverName == "" || named == f.to.Host || !f.to.Host.IsName() {
+		return nil
+	}
+	return byCaisson(f.to.String(), "its TLS server name is another host's; connect to each host by its own name")
+}
+
+type readOnlyConn struct {
+	net.Conn
+	from io.Reader
+}
+
+func (c readOnlyConn) Read(p []byte) (int, error) { return c.from.Read(p) }
+func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }
+
+// serverTLS opens the guest's TLS, as the flow's host and no other.
+func (f *flow) serverTLS(protocols ...string) (*tls.Conn, error) {
+	var refusal error
+	conn := tls.Server(f.guest, &tls.Config{
+		MinVersion: tls.VersionTLS12, NextProtos: protocols, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
+		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			if refusal = f.checkServerName(hello.ServerName); refusal != nil {
+				return nil, refusal
+			}
+			issuer, err := f.gateway.world.Authority()
+			if err != nil {
+				f.gateway.world.Log.Error("the certificate authority cannot be used", "error", err)
+				return nil, err
+			}
+			return issuer.Issue(f.to.Host)
+		},
+	})
+	err := conn.HandshakeContext(f.ctx)
+	return conn, cmp.Or(refusal, err)
+}

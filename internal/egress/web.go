@@ -1,0 +1,196 @@
+package egress
+
+import (
+	"context"
+	"crypto/tls"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"net/url"
+	"regexp"
+	"sync"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/dial"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+const (
+	// firstBytesPatience is how long a client that may not speak HTTP has to speak first.
+	firstBytesPatience = 300 * time.Millisecond
+	idleTimeout        = 5 * time.Minute
+	maxHeaderBytes     = 128 << 10
+)
+
+var (
+	startsLikeHTTP = regexp.MustCompile(`^[A-Z]{3,16} (/|\* |http)`)
+	// A guest must not be able to fill the server's log with its broken requests.
+	silent = log.New(io.Discard, "", 0)
+)
+
+// web is a gateway's HTTP server for the guest, and its clients for the world.
+type web struct {
+	server *http.Server
+	conns  chan net.Conn
+	ctx    context.Context
+
+	mu        sync.Mutex
+	upstreams map[upstreamKind]*http.Transport
+}
+
+// upstreamKind keeps apart the connections that one rule may use and another may not.
+type upstreamKind struct {
+	private, byCaller, cleartextHTTP2 bool
+	forwardProxy                      string
+}
+
+type flowKey struct{}
+
+func (f *flow) carryHTTP() error {
+	if err := f.open(); err != nil {
+		return err
+	}
+	patience := idleTimeout
+	if f.route.MaybeOther {
+		patience = firstBytesPatience
+	}
+	var conn net.Conn = f.guest
+	switch first := f.guest.peek(patience); {
+	case len(first) > 0 && first[0] == tlsHandshakeRecord:
+		var err error
+		if conn, err = f.serverTLS("h2", "http/1.1"); err != nil {
+			return err
+		}
+	case f.route.MaybeOther && !startsLikeHTTP.Match(first):
+		return f.tunnel()
+	case len(first) == 0:
+		return nil
+	case first[0] < 'A' || first[0] > 'Z':
+		return &policy.Denial{Target: f.to.String(), Rule: f.route.Rule.Name, Reason: "this connection must speak HTTP, unless its rule has protocol: tcp"}
+	}
+	select {
+	case f.gateway.openWeb().conns <- conn:
+	case <-f.ctx.Done():
+	}
+	select {
+	case <-f.guest.closed:
+	case <-f.ctx.Done():
+	}
+	return nil
+}
+
+func (g *Gateway) openWeb() *web {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if g.web != nil {
+		return g.web
+	}
+	w := &web{conns: make(chan net.Conn), ctx: g.ctx, upstreams: map[upstreamKind]*http.Transport{}}
+	w.server = &http.Server{
+		Handler: http.HandlerFunc(g.serveHTTP), Protocols: new(http.Protocols), ErrorLog: silent,
+		IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
+		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
+			if opened, ok := conn.(*tls.Conn); ok {
+				conn = opened.NetConn()
+			}
+			return context.WithValue(ctx, flowKey{}, conn.(*guestConn).flow)
+		},
+	}
+	w.server.Protocols.SetHTTP1(true)
+	w.server.Protocols.SetHTTP2(true)
+	w.server.Protocols.SetUnencryptedHTTP2(true)
+	g.work.Go(func() {
+		_ = w.server.Serve(w) // until the gateway closes
+		w.dropUpstreams()
+	})
+	g.web = w
+	return w
+}
+
+// Accept implements net.Listener.
+func (w *web) Accept() (net.Conn, error) {
+	select {
+	case conn := <-w.conns:
+		return conn, nil
+	case <-w.ctx.Done():
+		return nil, net.ErrClosed
+	}
+}
+
+// Close implements net.Listener.
+func (w *web) Close() error { return nil }
+
+// Addr implements net.Listener.
+func (w *web) Addr() net.Addr { return &net.TCPAddr{} }
+
+func (w *web) dropUpstreams() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, transport := range w.upstreams {
+		transport.CloseIdleConnections()
+	}
+	clear(w.upstreams)
+}
+
+// dialContext is a request's context for the way out. It hides the guest
+// side's values, through which an interim response would pass unmasked.
+type dialContext struct {
+	context.Context
+	dial func(context.Context) (net.Conn, error)
+}
+
+type dialKey struct{}
+
+func (c dialContext) Value(key any) any {
+	if key == (dialKey{}) {
+		return c.dial
+	}
+	return nil
+}
+
+// send makes the one request, over a connection to the flow's own host.
+func (f *flow) send(request *http.Request, rule *policy.Rule) (*http.Response, error) {
+	dialer := f.gateway.world.Dialer
+	kind := upstreamKind{private: rule.Private, byCaller: rule.ByCaller}
+	ctx := dialContext{request.Context(), func(ctx context.Context) (net.Conn, error) { return f.dial(ctx, rule) }}
+	var proxy *url.URL
+	if request.URL.Scheme == "http" {
+		kind.cleartextHTTP2 = request.ProtoMajor == 2
+		if viaCaller := rule.ByCaller && f.gateway.network.Load().Proxy != nil; !viaCaller && !kind.cleartextHTTP2 {
+			proxy = dialer.ForwardProxy(f.target(rule))
+		}
+	}
+	if proxy != nil {
+		if err := dialer.Precheck(ctx, f.target(rule)); err != nil {
+			return nil, err
+		}
+		kind.forwardProxy = proxy.String()
+	}
+	return f.gateway.openWeb().upstream(kind, dialer, proxy).RoundTrip(request.WithContext(ctx))
+}
+
+func (w *web) upstream(kind upstreamKind, dialer *dial.Dialer, proxy *url.URL) *http.Transport {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if transport := w.upstreams[kind]; transport != nil {
+		return transport
+	}
+	transport := &http.Transport{
+		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
+			if proxy != nil {
+				return dialer.Connect(ctx, address)
+			}
+			return ctx.Value(dialKey{}).(func(context.Context) (net.Conn, error))(ctx)
+		},
+		Proxy: http.ProxyURL(proxy), Protocols: new(http.Protocols),
+		TLSClientConfig: dialer.TLSConfig(""), TLSHandshakeTimeout: dial.Timeout,
+		DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
+		MaxIdleConns: 32, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second,
+	}
+	transport.Protocols.SetHTTP1(!kind.cleartextHTTP2)
+	transport.Protocols.SetHTTP2(true)
+	transport.Protocols.SetUnencryptedHTTP2(kind.cleartextHTTP2)
+	w.upstreams[kind] = transport
+	return transport
+}

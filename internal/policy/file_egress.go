@@ -1,0 +1,277 @@
+package policy
+
+import (
+	"fmt"
+	"net/netip"
+	"net/url"
+	"regexp"
+	"slices"
+	"strings"
+	"time"
+
+	"go.yaml.in/yaml/v3"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
+)
+
+var (
+	// SecretName is the form of a secret's name.
+	SecretName = regexp.MustCompile(`^[A-Za-z0-9_][A-Za-z0-9._-]{0,127}$`)
+
+	knownMethods = strings.Fields(`GET HEAD OPTIONS POST PUT PATCH DELETE QUERY PURGE SEARCH REPORT
+		PROPFIND PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK MERGE LINK UNLINK`)
+	rateRange       = bounds[Size]{KiB, 1024 * TiB}
+	connectionRange = bounds[int]{1, 10_000}
+	approvalRange   = bounds[time.Duration]{100 * time.Millisecond, 24 * time.Hour}
+)
+
+// Outside is how this deployment reaches the world: the file's network section.
+type Outside struct {
+	// Proxy and NoProxy replace the host's proxy variables. A Proxy of "none" is none.
+	Proxy, NoProxy string
+	// ProxyResolves leaves even the names that callers chose for the proxy to look up.
+	ProxyResolves bool
+	// CAFile holds certificates to trust beside the host's.
+	CAFile string
+	// Hosts are answered without a lookup.
+	Hosts map[netaddr.Host]netip.Addr
+	// Mirrors replace what the host's settings name, by tool.
+	Mirrors map[string][]string
+}
+
+// Approvals is the file's approvals section.
+type Approvals struct {
+	// Timeout is how long a person has. No answer is a no.
+	Timeout time.Duration
+	Webhook string
+}
+
+// items lists a sequence. A single value is a list of one, and null of none.
+func (v value) items() ([]value, error) {
+	if v.isNull() {
+		return nil, nil
+	}
+	if v.node.Kind != yaml.SequenceNode {
+		return []value{v}, nil
+	}
+	items := make([]value, len(v.node.Content))
+	for i, node := range v.node.Content {
+		var err error
+		if items[i], err = v.child(node, fmt.Sprintf("%s[%d]", v.path, i)); err != nil {
+			return nil, err
+		}
+	}
+	return items, nil
+}
+
+// list reads values with parse. An empty list is not nil, since it allows nothing where an absent one may allow all.
+func list[T any](into *[]T, parse func(string) (T, error)) reader {
+	return func(v value) error {
+		items, err := v.items()
+		*into = make([]T, len(items))
+		for i, item := range items {
+			if err := scalar(&(*into)[i], parse)(item); err != nil {
+				return err
+			}
+		}
+		return err
+	}
+}
+
+func (e *Egress) reader() reader {
+	return fields(map[string]reader{
+		"open":              scalar(&e.Open, boolean),
+		"packages":          scalar(&e.Packages, boolean),
+		"ask_writes":        scalar(&e.AskWrites, boolean),
+		"callers_may_allow": list(&e.CallersMayAllow, netaddr.ParsePattern),
+		"limits": fields(map[string]reader{
+			"rate": scalar(&e.Caps.Rate, rateRange.parse(func(s string) (Size, error) {
+				return ParseSize(strings.TrimSuffix(s, "/s"))
+			})),
+			"total":       scalar(&e.Caps.Total, outputRange.parse(ParseSize)),
+			"connections": scalar(&e.Caps.Connections, connectionRange.parse(parseCount)),
+		}),
+		"allow": func(v value) error {
+			items, err := v.items()
+			e.Allow = make([]Rule, len(items))
+			for i, item := range items {
+				if err := e.Allow[i].read(item); err != nil {
+					return err
+				}
+			}
+			return err
+		},
+	})
+}
+
+func (r *Rule) read(v value) error {
+	r.Name = v.path
+	hasHost, useTLS := false, true
+	readHost := func(v value) error {
+		hasHost = true
+		return scalar(&r.Host, func(text string) (netaddr.Pattern, error) {
+			host, port, err := netaddr.CutPort(text)
+			if err != nil || port == 0 {
+				return netaddr.ParsePattern(text)
+			}
+			if r.Ports != nil {
+				return netaddr.Pattern{}, fmt.Errorf("%q has a port, and so has the rule", text)
+			}
+			r.Ports = []uint16{port}
+			return netaddr.ParsePattern(host)
+		})(v)
+	}
+	read := readHost
+	if v.node.Kind != yaml.ScalarNode {
+		read = fields(map[string]reader{
+			"host":     readHost,
+			"ports":    list(&r.Ports, netaddr.ParsePort),
+			"protocol": scalar(&r.Protocol, parseProtocol),
+			"methods":  list(&r.Methods, parseMethod),
+			"paths":    list(&r.Paths, netaddr.ParsePathPattern),
+			"ask":      r.readAsk,
+			"secret":   scalar(&r.Secret, parseSecretName),
+			"private":  scalar(&r.Private, boolean),
+			"tls":      scalar(&useTLS, boolean),
+		})
+	}
+	if err := read(v); err != nil {
+		return err
+	}
+	if r.NoTLS = !useTLS; r.Ports == nil {
+		r.Ports = defaultPorts
+		if r.Protocol == Postgres {
+			r.Ports = []uint16{postgresPort}
+		}
+	}
+	aboutHTTP := r.Methods != nil || r.Paths != nil || r.AskMethods != nil
+	switch {
+	case !hasHost:
+		return v.errorf("a rule needs a host")
+	case aboutHTTP && r.Protocol != "" && r.Protocol != HTTP:
+		return v.errorf("methods and paths are for HTTP; with protocol: %s, use ask: true", r.Protocol)
+	case r.Secret != "" && r.Protocol == TCP:
+		return v.errorf("the broker cannot add a secret to protocol: tcp")
+	case r.NoTLS && (!r.Private || r.Protocol != Postgres):
+		return v.errorf("tls: false is only for protocol: postgres with private: true")
+	}
+	return nil
+}
+
+func (r *Rule) readAsk(v value) error {
+	if v.node.Kind == yaml.ScalarNode {
+		if all, err := boolean(v.node.Value); err == nil {
+			r.AskAll = all
+			return nil
+		}
+	}
+	var words []string
+	err := list(&words, func(word string) (string, error) {
+		if word == "*" {
+			return word, nil
+		}
+		method, err := parseMethod(word)
+		if err != nil {
+			return "", fmt.Errorf("%w; ask: true holds connections and PostgreSQL's writes", err)
+		}
+		return method, nil
+	})(v)
+	if r.AskAll = slices.Contains(words, "*"); !r.AskAll && len(words) > 0 {
+		r.AskMethods = words
+	}
+	return err
+}
+
+// parseMethod takes only known methods: a mistyped one in ask would hold nothing.
+func parseMethod(text string) (string, error) {
+	method := strings.ToUpper(text)
+	if !IsMethod(method) {
+		return "", fmt.Errorf("%.40q is not an HTTP method such as GET or POST", text)
+	}
+	return method, nil
+}
+
+// IsMethod reports whether a rule can name a method.
+func IsMethod(method string) bool { return slices.Contains(knownMethods, method) }
+
+func parseProtocol(text string) (Protocol, error) {
+	switch strings.ToLower(text) {
+	case "tcp":
+		return TCP, nil
+	case "http", "https":
+		return HTTP, nil
+	case "postgres", "postgresql":
+		return Postgres, nil
+	}
+	return "", fmt.Errorf("%q is none of http, postgres and tcp", text)
+}
+
+func parseSecretName(text string) (string, error) {
+	if !SecretName.MatchString(text) {
+		return "", fmt.Errorf("a secret is given by its name, of letters, digits and . _ -; \"caisson secret set\" stores its value")
+	}
+	return text, nil
+}
+
+// urlWith reads a URL. Its errors do not repeat it, since it may hold a password.
+func urlWith(schemes ...string) func(string) (string, error) {
+	return func(text string) (string, error) {
+		if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || !slices.Contains(schemes, parsed.Scheme) {
+			return "", fmt.Errorf("expected a URL that starts with %s://", strings.Join(schemes, ":// or "))
+		}
+		return text, nil
+	}
+}
+
+// MirrorTools are the keys of Outside.Mirrors.
+var MirrorTools = []string{"pip", "npm", "apt", "go"}
+
+func (o *Outside) reader() reader {
+	o.Hosts, o.Mirrors = map[netaddr.Host]netip.Addr{}, map[string][]string{}
+	mirrors := map[string]reader{}
+	for _, tool := range MirrorTools {
+		mirrors[tool] = func(v value) error {
+			var urls []string
+			defer func() { o.Mirrors[tool] = urls }()
+			return list(&urls, urlWith("http", "https"))(v)
+		}
+	}
+	return fields(map[string]reader{
+		"proxy": scalar(&o.Proxy, func(text string) (string, error) {
+			if text == "none" {
+				return text, nil
+			}
+			return urlWith("http", "https", "socks5", "socks5h")(text)
+		}),
+		"no_proxy": func(v value) error {
+			var hosts []string
+			defer func() { o.NoProxy = strings.Join(hosts, ",") }()
+			return list(&hosts, text)(v)
+		},
+		"proxy_resolves": scalar(&o.ProxyResolves, boolean),
+		"ca_file":        scalar(&o.CAFile, text),
+		"mirrors":        fields(mirrors),
+		"hosts": func(v value) error {
+			entries, err := v.entries()
+			for _, e := range entries {
+				name, err := netaddr.ParseHost(e.name)
+				if err != nil || !name.IsName() {
+					return e.key.errorf("%.100q is not a host name", e.name)
+				}
+				var addr netip.Addr
+				if err := scalar(&addr, netip.ParseAddr)(e.value); err != nil {
+					return err
+				}
+				o.Hosts[name] = addr
+			}
+			return err
+		},
+	})
+}
+
+func (a *Approvals) reader() reader {
+	return fields(map[string]reader{
+		"timeout": scalar(&a.Timeout, approvalRange.parse(ParseDuration)),
+		"webhook": scalar(&a.Webhook, urlWith("https", "http")),
+	})
+}

@@ -1,0 +1,56 @@
+package policy
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
+)
+
+// Profiles returns the profiles by name.
+func (p *Policy) Profiles() []Profile {
+	var all []Profile
+	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
+		all = append(all, p.profiles[name])
+	}
+	return all
+}
+
+// Warnings lists what is valid in the file, but unlikely to do what was meant.
+func (p *Policy) Warnings() (warnings []string) {
+	for _, profile := range p.Profiles() {
+		for i, rule := range profile.Egress.Allow {
+			if warning := rule.review(profile.Egress.Allow[:i]); warning != "" {
+				warnings = append(warnings, rule.Name+": "+warning)
+			}
+		}
+	}
+	return warnings
+}
+
+func (r *Rule) review(earlier []Rule) string {
+	switch class := rangeClass(r.Host); {
+	case class == netaddr.Forbidden:
+		return fmt.Sprintf("%s is a metadata, link-local or reserved address, which no rule can open", r.Host)
+	case class == netaddr.Private && !r.Private:
+		return fmt.Sprintf("%s is private, so the rule allows nothing without private: true", r.Host)
+	case r.Host.IsBlanket() && r.Private:
+		return "it opens every private network, and this host's own services"
+	case len(r.Ports) == 0 || r.Methods != nil && len(r.Methods) == 0 || r.Paths != nil && len(r.Paths) == 0:
+		return "it has an empty list, and so allows nothing"
+	}
+	for _, method := range r.AskMethods {
+		if r.Methods != nil && !slices.Contains(r.Methods, method) {
+			return fmt.Sprintf("ask names %s, which methods does not allow, so it is refused rather than held", method)
+		}
+	}
+	for _, other := range earlier {
+		takesAll := other.Methods == nil && other.Paths == nil
+		missesPort := slices.ContainsFunc(r.Ports, func(port uint16) bool { return !slices.Contains(other.Ports, port) })
+		if takesAll && !missesPort && other.Host.Covers(r.Host) {
+			return fmt.Sprintf("it never applies, because %s comes first and takes all that it would", other.Name)
+		}
+	}
+	return ""
+}
