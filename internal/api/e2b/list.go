@@ -103,6 +103,18 @@ func (q listQuery) matches(record store.Sandbox) bool {
 		(q.template == "" || q.template == record.Template) && !record.StartedAt.Before(q.startedAfter)
 }
 
+// page picks from records that are oldest first, and reuses their slice.
+func (q listQuery) page(records []store.Sandbox) (page []store.Sandbox, nextToken string) {
+	records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !q.matches(record) })
+	if !q.ascending {
+		slices.Reverse(records)
+	}
+	if len(records) > q.limit {
+		return records[:q.limit], position(records[q.limit-1])
+	}
+	return records, ""
+}
+
 func (d door) list(paged bool) httpio.KeyedFunc {
 	return func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		q, err := parseListQuery(r.URL.Query())
@@ -113,13 +125,9 @@ func (d door) list(paged bool) httpio.KeyedFunc {
 			q.limit = math.MaxInt
 		}
 		records, err := d.Control.List(r.Context(), by)
-		records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !q.matches(record) })
-		if !q.ascending {
-			slices.Reverse(records)
-		}
-		if len(records) > q.limit {
-			records = records[:q.limit]
-			w.Header().Set(NextTokenHeader, position(records[q.limit-1]))
+		records, nextToken := q.page(records)
+		if nextToken != "" {
+			w.Header().Set(NextTokenHeader, nextToken)
 		}
 		page := make([]Sandbox, len(records))
 		for i, record := range records {
