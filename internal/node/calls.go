@@ -138,6 +138,9 @@ func (n *Node) Execute(ctx context.Context, id string, cell wire.Cell, emit func
 		return wire.CellEnd{Limit: wire.LimitOutput}, nil
 	}
 	end.Limit = knownLimit(end.Limit)
+	if end.Died != nil {
+		end.Died.Limit = knownLimit(end.Died.Limit)
+	}
 	return end, err
 }
 
