@@ -34,6 +34,10 @@ type Sandbox struct {
 	DiskSizeMB int64             `json:"diskSizeMB"`
 	Metadata   map[string]string `json:"metadata"`
 
+	// These are null unless it is paused, and Python's client fails without them.
+	PausedRetention *int64     `json:"pausedRetentionSeconds"`
+	ExpiresAt       *time.Time `json:"expiresAt"`
+
 	AccessToken  string `json:"envdAccessToken,omitempty"`
 	TrafficToken string `json:"trafficAccessToken,omitempty"`
 }
