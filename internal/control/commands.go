@@ -17,7 +17,7 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	}
 	// An argument cannot hold a NUL, so the record keeps their borders.
 	joined := strings.Join(command.Argv, "\x00")
-	if strings.Count(joined, "\x00") >= len(command.Argv) {
+	if strings.Count(joined, "\x00") >= len(command.Argv) || command.Argv[0] == "" {
 		return wire.Exit{}, fault.New(fault.Invalid, "the command is empty, or holds a NUL")
 	}
 	var argv any = command.Argv
@@ -31,7 +31,12 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	if err != nil {
 		return wire.Exit{}, err
 	}
-	return g.watch(ctx, call, wire.Request{Start: &command}, watcher)
+	exit, err := g.watch(ctx, call, wire.Request{Start: &command}, watcher)
+	if err != nil && ctx.Err() != nil && isOneShot(g.record) {
+		// A caisson run that was killed outright cannot end its sandbox.
+		_ = g.control.node.Kill(g.record.ID) // it may have ended by itself
+	}
+	return exit, err
 }
 
 // Attach watches a running command from now until it ends.

@@ -107,6 +107,8 @@ func (c *Control) takeOver(inherited []store.Sandbox) {
 		c.live.Store(record.ID, &entry{record: record})
 		if !time.Now().Before(record.EndAt) {
 			c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
+		} else if isOneShot(record) {
+			c.ended(record.ID, node.End{Cause: node.Shutdown, At: time.Now()}) // the watchdog has ended it
 		} else if err := c.policy.Permits(record.Profile); err != nil {
 			c.log.Warn("a sandbox does not resume", "sandbox", record.ID, "reason", err)
 			c.ended(record.ID, node.End{Cause: node.PolicyChange, At: time.Now()})

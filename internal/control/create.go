@@ -103,8 +103,13 @@ func (c *Control) start(ctx context.Context, record *store.Sandbox, request Crea
 }
 
 func specOf(record store.Sandbox) node.Spec {
-	return node.Spec{ID: record.ID, Tenant: record.Team + "/" + record.Principal, Template: record.Template, Profile: record.Profile}
+	return node.Spec{
+		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Template: record.Template, Profile: record.Profile,
+		OneShot: isOneShot(record),
+	}
 }
+
+func isOneShot(record store.Sandbox) bool { return record.Metadata[ChoiceOneShot] == "true" }
 
 // admit checks a request, and returns the profile that it gets.
 func (c *Control) admit(by Principal, request CreateRequest) (policy.Profile, error) {

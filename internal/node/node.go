@@ -136,7 +136,7 @@ func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
 // ScratchDir holds the writable layers.
 func (c Config) ScratchDir() string { return filepath.Join(c.CacheDir, "scratch") }
 
-// Close suspends the running sandboxes, or ends them if there is no SuspendDir.
+// Close suspends the running sandboxes that it keeps, and ends the rest.
 func (n *Node) Close() {
 	n.mu.Lock()
 	n.closed = true
@@ -159,7 +159,7 @@ func (n *Node) Close() {
 		slots <- struct{}{}
 		closing.Go(func() {
 			defer func() { <-slots }()
-			if n.config.SuspendDir == "" || !m.suspend() {
+			if !m.suspend() {
 				m.finish(End{Cause: Shutdown})
 			}
 		})

@@ -23,6 +23,8 @@ type Spec struct {
 	Template string
 	Profile  policy.Profile
 	Env      map[string]string
+	// OneShot ends with the server, since its caller does not come back.
+	OneShot bool
 }
 
 // Create hands out a machine that no caller has used. The timeout runs from
@@ -105,7 +107,7 @@ func (m *machine) handOut(spec Spec, deadlineFrom func(now time.Time) time.Time)
 	}
 	now := time.Now()
 	deadline := deadlineFrom(now)
-	if err := m.keepUntil(spec.ID, deadline); err != nil {
+	if err := m.keepUntil(spec, deadline); err != nil {
 		return now, err
 	}
 
@@ -126,15 +128,15 @@ func (m *machine) handOut(spec Spec, deadlineFrom func(now time.Time) time.Time)
 }
 
 // keepUntil tells the watchdog that the machine holds state worth freezing.
-func (m *machine) keepUntil(id string, deadline time.Time) error {
-	if m.node.config.SuspendDir == "" {
+func (m *machine) keepUntil(spec Spec, deadline time.Time) error {
+	if !m.node.keeps(spec) {
 		return nil
 	}
 	shape, err := json.Marshal(m.shape)
 	if err != nil {
 		return err
 	}
-	return m.place.SetKeep(footprint.Keep{Sandbox: id, Deadline: deadline, State: shape})
+	return m.place.SetKeep(footprint.Keep{Sandbox: spec.ID, Deadline: deadline, State: shape})
 }
 
 func (m *machine) expire() {
@@ -160,7 +162,7 @@ func (n *Node) SetDeadline(id string, deadline time.Time) error {
 	if m.state != running {
 		return m.endedErrorLocked()
 	}
-	if err := m.keepUntil(id, deadline); err != nil {
+	if err := m.keepUntil(m.spec, deadline); err != nil {
 		return err
 	}
 	m.deadline = deadline

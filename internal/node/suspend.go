@@ -25,11 +25,14 @@ type manifest struct {
 	Shape   isolation.Shape `json:"shape"`
 }
 
-// suspend saves a running sandbox for the node's next run, and reports whether
-// the machine was one.
+// keeps reports whether a sandbox is to outlive this run of the node.
+func (n *Node) keeps(spec Spec) bool { return n.config.SuspendDir != "" && !spec.OneShot }
+
+// suspend saves a running sandbox that the node keeps for its next run, and
+// reports whether the machine was one.
 func (m *machine) suspend() bool {
 	m.mu.Lock()
-	ours := m.state == running && m.state.become(suspending)
+	ours := m.state == running && m.node.keeps(m.spec) && m.state.become(suspending)
 	m.mu.Unlock()
 	if !ours {
 		return false
