@@ -19,11 +19,17 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
+// printJSON prints a value in which others' text stays text.
 func printJSON(value any) error {
-	encoder := json.NewEncoder(os.Stdout)
+	var encoded strings.Builder
+	encoder := json.NewEncoder(&encoded)
 	encoder.SetIndent("", "  ")
 	encoder.SetEscapeHTML(false)
-	return encoder.Encode(value)
+	if err := encoder.Encode(value); err != nil {
+		return err
+	}
+	_, err := os.Stdout.Write(printableJSON(encoded.String()))
+	return err
 }
 
 // printTable prints rows in which others' text stays text.
