@@ -65,6 +65,9 @@ class Machine:
     def pids(self):
         return [int(pid) for pid in (self.cgroups["memory"] / "cgroup.procs").read_text().split()]
 
+    def freeze(self):
+        self.cgroup_file("freezer", "freezer.state", "cgroup.freeze").write_text("1" if self.v2 else "FROZEN")
+
     def is_frozen(self):
         state = self.cgroup_file("freezer", "freezer.state", "cgroup.events").read_text()
         return "FROZEN" in state or "frozen 1" in state
@@ -73,3 +76,9 @@ class Machine:
         """Returns what is left of it on the host."""
         paths = [path for path in {self.folder, *self.cgroups.values()} if path.exists()]
         return paths + processes_naming(self.folder.name)
+
+
+def machines_of_process(pid):
+    """Returns the machines of a command that embeds Caisson, which holds its node's folder open."""
+    opened = {descriptor.resolve() for descriptor in Path(f"/proc/{pid}/fd").iterdir()}
+    return [machine for path in opened if path.parent == nodes_dir() for machine in Machine.all_in(path)]

@@ -1,0 +1,107 @@
+"""Commands, through the newest Python SDK."""
+
+import pytest
+from e2b import (
+    AuthenticationException,
+    CommandExitException,
+    InvalidArgumentException,
+    NotFoundException,
+    TimeoutException,
+)
+from harness import eventually, shell
+
+
+def test_output_and_exit_codes(base):
+    done = base.commands.run("echo out; echo err >&2")
+    assert (done.stdout, done.stderr, done.exit_code) == ("out\n", "err\n", 0)
+    with pytest.raises(CommandExitException) as raised:
+        base.commands.run("echo so far; echo why >&2; exit 3")
+    failed = raised.value
+    assert (failed.stdout, failed.stderr, failed.exit_code) == ("so far\n", "why\n", 3)
+    assert shell(base, "no-such-program").exit_code == 127
+    killed = shell(base, "kill -9 $$")
+    assert (killed.exit_code, killed.error) == (-1, "signal: killed")
+
+
+def test_output_arrives_while_the_command_runs(base):
+    pieces = []
+
+    def answer(piece):
+        pieces.append(piece)
+        base.files.write("seen", "")
+
+    base.commands.run("echo first; until [ -e seen ]; do sleep 0.02; done; echo second", on_stdout=answer)
+    assert pieces == ["first\n", "second\n"]
+
+
+def test_stdin(base):
+    assert base.commands.run("wc -c").stdout == "0\n"
+    counting = base.commands.run("wc -c", background=True, stdin=True)
+    base.commands.send_stdin(counting.pid, "é")
+    base.commands.send_stdin(counting.pid, "x" * 1_000_000)
+    base.commands.close_stdin(counting.pid)
+    assert counting.wait().stdout == "1000002\n"
+
+    deaf = base.commands.run("sleep 600", background=True)
+    with pytest.raises(InvalidArgumentException, match="no stdin"):
+        base.commands.send_stdin(deaf.pid, "hello")
+
+
+def test_a_background_command_outlives_its_stream(base):
+    started = base.commands.run("read name; echo hello $name; exit 4", background=True, stdin=True)
+    started.disconnect()
+    joined = base.commands.connect(started.pid)
+    base.commands.send_stdin(started.pid, "again\n")
+    with pytest.raises(CommandExitException) as raised:
+        joined.wait()
+    assert (raised.value.stdout, raised.value.exit_code) == ("hello again\n", 4)
+    with pytest.raises(NotFoundException):
+        base.commands.connect(started.pid)
+
+
+def test_list_and_kill(base):
+    running = base.commands.run("sleep 600", background=True, cwd="/tmp", envs={"A": "b"})
+    (listed,) = base.commands.list()
+    assert (listed.pid, listed.args[-1], listed.cwd) == (running.pid, "sleep 600", "/tmp")
+    assert listed.envs == {"A": "b"}
+    assert base.commands.kill(running.pid) is True
+    assert base.commands.list() == []
+    assert base.commands.kill(running.pid) is False
+    with pytest.raises(CommandExitException, match="-1"):
+        running.wait()
+
+
+def test_users(base):
+    assert base.commands.run("echo $(whoami) $HOME $PWD").stdout == "user /home/user /home/user\n"
+    assert base.commands.run("echo $(whoami) $HOME", user="root").stdout == "root /root\n"
+    base.commands.run("sudo useradd --create-home ada")
+    assert base.commands.run("echo $(whoami) $PWD", user="ada").stdout == "ada /home/ada\n"
+    with pytest.raises(AuthenticationException, match="nobody-here"):
+        base.commands.run("true", user="nobody-here")
+
+
+def test_working_directory(base):
+    base.files.make_dir("sub")
+    for cwd, expected in [("/tmp", "/tmp"), ("sub", "/home/user/sub"), ("~/sub", "/home/user/sub")]:
+        assert base.commands.run("pwd", cwd=cwd).stdout == expected + "\n"
+    with pytest.raises(InvalidArgumentException, match="/missing"):
+        base.commands.run("pwd", cwd="/missing")
+
+
+def test_a_command_s_variables_cover_the_sandbox_s(new_sandbox):
+    sandbox = new_sandbox(template="base", envs={"A": "sandbox", "B": "two\nlines $x"})
+    show = 'printf "%s|%s" "$A" "$B"'
+    assert sandbox.commands.run(show, envs={"A": "command"}).stdout == "command|two\nlines $x"
+    assert sandbox.commands.run(show).stdout == "sandbox|two\nlines $x"
+
+
+def test_a_timeout_ends_the_command_and_not_the_sandbox(base):
+    with pytest.raises(TimeoutException):
+        base.commands.run("sleep 600", timeout=0.5)
+    eventually(lambda: base.commands.list() == [], "the command to end")
+    assert base.commands.run("echo next", timeout=0).stdout == "next\n"
+
+
+def test_orphans_are_reaped(base):
+    base.commands.run("for i in 1 2 3; do (true &); done")
+    eventually(lambda: "Z" not in base.commands.run("ps -e -o stat=").stdout, "the zombies to go")

@@ -1,0 +1,69 @@
+"""The probes, the metrics, and the description of Caisson's own routes."""
+
+import pytest
+import yaml
+from openapi_schema_validator import OAS31Validator, oas31_format_checker
+from openapi_spec_validator import validate
+
+
+@pytest.fixture(scope="module")
+def description(server):
+    return yaml.safe_load(server.http("GET", "/caisson/v1/openapi.yaml", key="").raise_for_status().text)
+
+
+def test_the_probes_take_no_key(server):
+    assert server.http("GET", "/healthz", key="").text == "ok\n"
+    assert server.http("GET", "/readyz", key="").text == "ready\n"
+
+
+def test_metrics_count_sandboxes_and_name_none(server, new_sandbox):
+    def scrape():
+        lines = server.http("GET", "/metrics", key="").text.splitlines()
+        return {line.split()[0]: float(line.split()[1]) for line in lines if line.startswith("caisson_")}
+
+    def creates(metrics):
+        return metrics["caisson_pool_hits_total"] + metrics["caisson_pool_misses_total"]
+
+    before = scrape()
+    sandbox = new_sandbox(template="base")
+    after = scrape()
+    assert after["caisson_sandboxes_running"] == before["caisson_sandboxes_running"] + 1
+    assert creates(after) == creates(before) + 1
+    assert sandbox.sandbox_id not in server.http("GET", "/metrics", key="").text
+
+
+def test_the_openapi_file_is_valid(description):
+    validate(description)
+
+
+def test_real_responses_match_the_openapi_file(server, description, base):
+    called = set()
+
+    def call(method, route, status, id=None, **request):
+        answer = server.admin(method.upper(), route.format(id=id), **request)
+        assert answer.status_code == status, answer.text
+        called.add((method, route))
+        responses = description["paths"][route][method]["responses"]
+        response = responses[str(status)] if status < 400 else description["components"]["responses"]["Error"]
+        if "content" not in response:
+            return None
+        schema = response["content"]["application/json"]["schema"] | {"components": description["components"]}
+        OAS31Validator(schema, format_checker=oas31_format_checker).validate(answer.json())
+        return answer.json()
+
+    for route in ("/healthz", "/readyz", "/metrics", "/caisson/v1/openapi.yaml", "/caisson/v1/status"):
+        call("get", route, 200)
+    key = call("post", "/caisson/v1/keys", 201, json={"name": "described", "role": "approver"})
+    call("post", "/caisson/v1/keys", 400, json={})
+    call("get", "/caisson/v1/keys", 200)
+    call("delete", "/caisson/v1/keys/{id}", 204, key["id"])
+    call("get", "/caisson/v1/sandboxes/{id}/usage", 200, base.sandbox_id)
+    call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
+    base.set_timeout(0)
+    server.await_end(base.sandbox_id)
+    ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
+    assert ended.keys() == description["components"]["schemas"]["Sandbox"]["properties"].keys()
+    call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
+
+    paths = description["paths"].items()
+    assert called == {(method, route) for route, item in paths for method in item if method != "parameters"}
