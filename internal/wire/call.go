@@ -2,7 +2,6 @@ package wire
 
 import (
 	"context"
-	"errors"
 	"io"
 )
 
@@ -22,6 +21,9 @@ type Call struct {
 
 // Do runs a call to its end. The guest's refusal is returned as an *Error.
 func (s *Session) Do(ctx context.Context, call Call) error {
+	if ctx.Err() != nil {
+		return context.Cause(ctx)
+	}
 	stream, err := s.Open()
 	if err != nil {
 		return err
@@ -33,18 +35,15 @@ func (s *Session) Do(ctx context.Context, call Call) error {
 	if err == nil && call.Upload != nil {
 		err = stream.upload(call.Upload)
 	}
-	// A guest that closed early has left its reason in the stream.
-	if err == nil || closedByPeer(err) {
+	// A guest that closed early has left its reason in the stream. Only a bare
+	// EOF says that: a broken session's error may wrap one, and so may Upload's.
+	if err == nil || err == io.EOF {
 		err = stream.awaitReply(call)
 	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
-}
-
-func closedByPeer(err error) bool {
-	return errors.Is(err, io.EOF) && !errors.Is(err, ErrClosed)
 }
 
 // SendAll sends all of source as Data.
@@ -78,7 +77,7 @@ func (s *Stream) awaitReply(call Call) error {
 	for {
 		message, err := s.Receive()
 		switch {
-		case closedByPeer(err):
+		case err == io.EOF:
 			return violation("a call ended without a reply")
 		case err != nil:
 			return err

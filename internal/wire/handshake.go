@@ -5,9 +5,11 @@ import (
 	"bytes"
 	"crypto/rand"
 	"encoding/binary"
+	"errors"
 	"fmt"
 	"io"
 	"net"
+	"os"
 	"sync"
 	"time"
 )
@@ -63,7 +65,7 @@ func greet(conn net.Conn, in *bufio.Reader, greeting []byte, deadline time.Time)
 
 // readHello skips to the first hello that starts with prefix.
 func readHello(in *bufio.Reader, prefix []byte) (greeting []byte, version int, err error) {
-	for range maxStale {
+	for skipped := 0; skipped < maxStale; {
 		hello, err := in.Peek(helloSize)
 		if err != nil {
 			return nil, 0, err
@@ -74,7 +76,10 @@ func readHello(in *bufio.Reader, prefix []byte) (greeting []byte, version int, e
 			_, err = in.Discard(helloSize)
 			return greeting, version, err
 		}
-		_, _ = in.Discard(1) // Peek has just buffered it
+		buffered, _ := in.Peek(in.Buffered())
+		stale, _, _ := bytes.Cut(buffered[1:], prefix[:1])
+		n, _ := in.Discard(1 + len(stale)) // it is all buffered
+		skipped += n
 	}
 	return nil, 0, violation("no hello in the first %d bytes", maxStale)
 }
@@ -85,7 +90,11 @@ func (w deadlineWriter) Write(p []byte) (int, error) {
 	if err := w.conn.SetWriteDeadline(time.Now().Add(writeTimeout)); err != nil {
 		return 0, err
 	}
-	return w.conn.Write(p)
+	n, err := w.conn.Write(p)
+	if errors.Is(err, os.ErrDeadlineExceeded) {
+		err = violation("the guest has stopped reading for %v", writeTimeout)
+	}
+	return n, err
 }
 
 // Listener is the guest's end. It outlives any one host: after a restore the
