@@ -2,6 +2,7 @@ package policy
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
@@ -87,7 +88,7 @@ func parseDocument(source []byte) (value, error) {
 			budget := maxNodes
 			return value{node: root, budget: &budget}, nil
 		case err != nil:
-			return value{}, err
+			return value{}, explainSyntax(source, err)
 		case document.Content[0].ShortTag() == "!!null":
 		case root != nil:
 			return value{}, &lineError{document.Line, "a second document starts here, and a policy is one"}
@@ -176,6 +177,7 @@ func (p *Profile) reader(disabled *bool) reader {
 	})
 	return func(v value) error {
 		inherited := p.Limits
+		p.Limits.CPUs, p.Limits.Memory = 0, 0 // zero unless the file states them
 		if err := readFields(v); err != nil {
 			return err
 		}
@@ -192,14 +194,11 @@ func (p *Profile) reader(disabled *bool) reader {
 // applyMax sets a stated ceiling, which pulls an inherited limit down with it.
 // It reports false if the file also states a limit above the ceiling.
 func applyMax[T float64 | Size](ceiling, limit *T, stated, inherited T) bool {
-	if stated == 0 {
-		return true
+	if stated != 0 {
+		*ceiling, inherited = stated, min(inherited, stated)
 	}
-	if *limit > stated && *limit != inherited {
-		return false
-	}
-	*ceiling, *limit = stated, min(*limit, stated)
-	return true
+	*limit = cmp.Or(*limit, inherited)
+	return stated == 0 || *limit <= stated
 }
 
 func parseTier(tier string) (string, error) {

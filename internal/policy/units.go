@@ -97,7 +97,7 @@ var (
 )
 
 func (b bounds[T]) check(value T) error {
-	if value < b.least || value > b.most {
+	if within := value >= b.least && value <= b.most; !within { // false for NaN
 		return fmt.Errorf("%v is outside the range of %v to %v", value, b.least, b.most)
 	}
 	return nil

@@ -1,9 +1,11 @@
 package policy
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"maps"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -71,6 +73,9 @@ func (v value) entriesWithin(merging []*yaml.Node) (merged []entry, err error) {
 	seen := map[string]int{}
 	for pair := range slices.Chunk(v.node.Content, 2) {
 		e := entry{name: pair[0].Value, key: value{pair[0], v.path, v.budget}}
+		if pair[0].Kind != yaml.ScalarNode {
+			return nil, e.key.errorf("a key must be a plain name")
+		}
 		if line, twice := seen[e.name]; twice {
 			return nil, e.key.errorf("the key %q is also on line %d", e.name, line)
 		}
@@ -83,12 +88,36 @@ func (v value) entriesWithin(merging []*yaml.Node) (merged []entry, err error) {
 			continue
 		}
 		e.value.path = v.path
-		if merged, err = e.value.entriesWithin(append(merging, v.node)); err != nil {
+		if merged, err = e.value.mergedEntries(append(merging, v.node)); err != nil {
 			return nil, err
 		}
 	}
 	merged = slices.DeleteFunc(merged, func(e entry) bool { return seen[e.name] != 0 })
 	return append(merged, own...), nil
+}
+
+// mergedEntries lists what follows <<: a mapping, or a list of them in which the earlier wins.
+func (v value) mergedEntries(merging []*yaml.Node) (merged []entry, err error) {
+	if v.node.Kind != yaml.SequenceNode {
+		return v.entriesWithin(merging)
+	}
+	seen := map[string]bool{}
+	for _, node := range v.node.Content {
+		source, err := v.child(node, v.path)
+		if err != nil {
+			return nil, err
+		}
+		entries, err := source.entriesWithin(merging)
+		if err != nil {
+			return nil, err
+		}
+		for _, e := range entries {
+			if !seen[e.name] {
+				seen[e.name], merged = true, append(merged, e)
+			}
+		}
+	}
+	return merged, nil
 }
 
 // fields reads a mapping whose keys are fixed.
@@ -143,6 +172,26 @@ func either(no, yes string) func(string) (bool, error) {
 		}
 		return s == yes, nil
 	}
+}
+
+// syntaxTraps are what editors and pasting leave in a file, and the parser's
+// errors do not name. Each is valid in some places, so is only ever a hint.
+var syntaxTraps = []struct {
+	pattern *regexp.Regexp
+	hint    string
+}{
+	{regexp.MustCompile("(?m)^```"), "is a Markdown fence: remove it"},
+	{regexp.MustCompile(`(?m)^ *\t[ \t]*[^\s#]`), "is indented with a tab: use spaces"},
+	{regexp.MustCompile(`(?m)^[^#\n]*\x{a0}`), "has a no-break space: use a plain one"},
+}
+
+func explainSyntax(source []byte, err error) error {
+	for _, trap := range syntaxTraps {
+		if at := trap.pattern.FindIndex(source); at != nil {
+			return fmt.Errorf("%w (line %d %s)", err, 1+bytes.Count(source[:at[0]], []byte("\n")), trap.hint)
+		}
+	}
+	return err
 }
 
 func locate(file string, err error) error {
