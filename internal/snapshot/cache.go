@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/gofrs/flock"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -39,13 +40,22 @@ func Save(dir string, write func(dir string) error) error {
 	if err := errors.Join(err, syncPath(partial)); err != nil {
 		return err
 	}
-	if err := Discard(dir); err != nil {
-		return err
-	}
-	if err := os.Rename(partial, dir); err != nil {
+	if err := replace(dir, partial); err != nil {
 		return err
 	}
 	return syncPath(filepath.Dir(dir))
+}
+
+// replace swaps two folders, so that a crash leaves one of them at dir. It takes
+// two steps only if dir does not exist, or its file system cannot swap.
+func replace(dir, with string) error {
+	if unix.Renameat2(unix.AT_FDCWD, with, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE) == nil {
+		return nil
+	}
+	if err := Discard(dir); err != nil {
+		return err
+	}
+	return os.Rename(with, dir)
 }
 
 // Discard removes a snapshot, so that none ever sees a part of it.
@@ -85,6 +95,7 @@ func (c Cache) Ensure(ctx context.Context, key string, write func(dir string) er
 		return "", err
 	}
 	defer lock.Close()
+	markUsed(lock.Path()) // or another key's prune could remove it while it is held
 	if markUsed(dir) {
 		return dir, nil
 	}
