@@ -1,0 +1,46 @@
+package bench
+
+import (
+	"slices"
+	"strings"
+	"testing"
+)
+
+func TestPercentilesAreByNearestRank(t *testing.T) {
+	var samples []float64
+	for count := 1; count <= 400; count++ {
+		samples = slices.Insert(samples, 0, float64(count))
+		var r Report
+		r.add(Measure{}, samples)
+		if m := r[0]; m.Samples != count || m.P50 != float64((count+1)/2) || m.P99 != float64((99*count+99)/100) {
+			t.Fatalf("the numbers 1 to %d gave %+v", count, m)
+		}
+		if samples[0] != float64(count) {
+			t.Fatal("the caller's samples were sorted")
+		}
+	}
+}
+
+func TestVerdicts(t *testing.T) {
+	for _, c := range []struct {
+		measure Measure
+		samples []float64
+		want    string // the row after its name
+	}{
+		{Measure{Unit: "ms", Baseline: "cold", Target: 0.25}, []float64{1, 20, 900}, "20.00 ms|900.00 ms|3|0.250|0.25 x cold|met|"},
+		{Measure{Unit: "ms", Baseline: "cold", Target: 0.25}, []float64{20.4}, "20.40 ms|20.40 ms|1|0.255|0.25 x cold|MISSED|"},
+		{Measure{Unit: "MiB", Target: 25}, []float64{25}, "25.00 MiB|25.00 MiB|1||25 MiB|met|"},
+		{Measure{Unit: "MiB", Target: 25}, []float64{26}, "26.00 MiB|26.00 MiB|1||25 MiB|MISSED|"},
+		// What was not measured has no verdict.
+		{Measure{Unit: "ms", Baseline: "absent", Target: 0.5}, []float64{0.1}, "0.10 ms|0.10 ms|1||0.5 x absent||"},
+		{Measure{Unit: "ms", Baseline: "cold", Target: 0.5, Note: "why"}, nil, "-|-|0||0.5 x cold||why"},
+	} {
+		var r Report
+		r.add(Measure{Name: "cold"}, []float64{70, 80, 500})
+		r.add(Measure{Name: "absent"}, nil)
+		r.add(c.measure, c.samples)
+		if got := strings.Join(r.Table()[3][1:], "|"); got != c.want {
+			t.Errorf("got %s, want %s", got, c.want)
+		}
+	}
+}
