@@ -9,6 +9,7 @@ tool (
 
 require (
 	github.com/aws/aws-sdk-go-v2 v1.51.1
+	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/dustin/go-humanize v1.1.0
 	github.com/gofrs/flock v0.13.2
 	github.com/google/renameio/v2 v2.0.2

@@ -11,13 +11,11 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/dial"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
-
-// ErrorHeader marks an answer that is the gateway's own, not the server's.
-const ErrorHeader = "X-Caisson-Error"
 
 // overrideHeaders make many servers take a request for one of another method.
 var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
@@ -132,7 +130,7 @@ func (x *exchange) refuse(request *http.Request, err error) *http.Response {
 	}
 	return &http.Response{
 		StatusCode: status, Request: request, ContentLength: int64(len(text)), Body: io.NopCloser(strings.NewReader(text)),
-		Header: http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "Content-Length": {strconv.Itoa(len(text))}, ErrorHeader: {kind}},
+		Header: http.Header{"Content-Type": {"text/plain; charset=utf-8"}, "Content-Length": {strconv.Itoa(len(text))}, cassette.RefusalHeader: {kind}},
 	}
 }
 
