@@ -81,6 +81,7 @@ def test_nothing_outlives_the_server(start_server):
     server.kill()
     eventually(lambda: not any(machine.remains() for machine in pooled), "the watchdog to end the pools")
 
+    server.flags = ["--pool", "0"]
     server.start()
     machines += server.machines()
     server.kill_sandboxes()
