@@ -3,6 +3,7 @@ package node
 import (
 	"bytes"
 	"encoding/json"
+	"errors"
 	"net"
 	"slices"
 	"strings"
@@ -182,7 +183,7 @@ func TestTheMeterPassesExactlyTheStartOfTheOutput(t *testing.T) {
 			})
 		}
 		all := bytes.Join(pieces, nil)
-		if !bytes.Equal(got, all[:min(len(all), limit)]) || (err == errOutputLimit) != (len(all) > limit) {
+		if !bytes.Equal(got, all[:min(len(all), limit)]) || errors.Is(err, errOutputLimit) != (len(all) > limit) {
 			t.Fatalf("of %q it passed %q, and gave %v", all, got, err)
 		}
 	})
@@ -194,7 +195,7 @@ func TestTheMeterNeverPassesPartOfAResult(t *testing.T) {
 		t.Errorf("it passed %q", m.Payload)
 		return nil
 	})
-	if err != errOutputLimit {
+	if !errors.Is(err, errOutputLimit) {
 		t.Errorf("got %v", err)
 	}
 }

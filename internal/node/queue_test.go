@@ -34,7 +34,7 @@ func (c *caller) expect(t failer, want error) {
 	if len(c.result) == 0 {
 		t.Fatalf("a caller of %s is still waiting", c.tenant)
 	}
-	if got := <-c.result; got != want {
+	if got := <-c.result; !errors.Is(got, want) {
 		t.Fatalf("a caller of %s got %v, want %v", c.tenant, got, want)
 	}
 }

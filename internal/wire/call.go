@@ -35,15 +35,18 @@ func (s *Session) Do(ctx context.Context, call Call) error {
 	if err == nil && call.Upload != nil {
 		err = stream.upload(call.Upload)
 	}
-	// A guest that closed early has left its reason in the stream. Only a bare
-	// EOF says that: a broken session's error may wrap one, and so may Upload's.
-	if err == nil || err == io.EOF {
+	// A guest that closed early has left its reason in the stream.
+	if err == nil || closedByPeer(err) {
 		err = stream.awaitReply(call)
 	}
 	if err != nil && ctx.Err() != nil {
 		return context.Cause(ctx)
 	}
 	return err
+}
+
+func closedByPeer(err error) bool {
+	return err == io.EOF //nolint:errorlint // a broken session's error may wrap an EOF, and so may an upload's
 }
 
 // SendAll sends all of source as Data.
@@ -77,7 +80,7 @@ func (s *Stream) awaitReply(call Call) error {
 	for {
 		message, err := s.Receive()
 		switch {
-		case err == io.EOF:
+		case closedByPeer(err):
 			return violation("a call ended without a reply")
 		case err != nil:
 			return err

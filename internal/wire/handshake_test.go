@@ -60,7 +60,7 @@ func TestTheGuestSkipsStaleBytes(t *testing.T) {
 			io.Reader
 			io.Writer
 		}{in, &out}).Serve(echo)
-		if err != io.EOF || !bytes.Equal(out.Bytes(), hello("12345678", Version)) {
+		if !errors.Is(err, io.EOF) || !bytes.Equal(out.Bytes(), hello("12345678", Version)) {
 			t.Fatalf("the guest answered %q, and ended with %v", out.Bytes(), err)
 		}
 	})
@@ -99,7 +99,7 @@ func TestTheHostRefusesAVersionThatItDoesNotSpeak(t *testing.T) {
 	for _, version := range []uint16{0, Version + 1} {
 		_, guest, err := dialScript(nil, version)
 		expectViolation(t, err, "the guest speaks version")
-		if _, err := guest.Read(make([]byte, 1)); err != io.EOF {
+		if _, err := guest.Read(make([]byte, 1)); !errors.Is(err, io.EOF) {
 			t.Errorf("the connection was left open: %v", err)
 		}
 	}

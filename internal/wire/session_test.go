@@ -176,7 +176,7 @@ func TestAStalledStreamStallsOnlyItsSender(t *testing.T) {
 			_, err := stalled.Receive()
 			must(t, err)
 		}
-		if _, err := stalled.Receive(); err != io.EOF {
+		if _, err := stalled.Receive(); !errors.Is(err, io.EOF) {
 			t.Errorf("after the last message came %v, want EOF", err)
 		}
 	})
@@ -190,7 +190,7 @@ func TestCloseDeliversWhatWasSentAndFreesABlockedSender(t *testing.T) {
 			<-leave
 		}))
 		time.AfterFunc(time.Second, func() { close(leave) })
-		if err := stream.Send(KindData, make([]byte, 2*window)); err != io.EOF {
+		if err := stream.Send(KindData, make([]byte, 2*window)); !errors.Is(err, io.EOF) {
 			t.Errorf("the sender got %v, want EOF", err)
 		}
 		if message, err := stream.Receive(); err != nil || string(message.Payload) != "last words" {
@@ -264,7 +264,7 @@ func TestCallsThatRaceTheirCancellationLeaveNothingOpen(t *testing.T) {
 					cancel(reason)
 					return nil
 				}}
-				if err := host.Do(ctx, call); err != reason {
+				if err := host.Do(ctx, call); !errors.Is(err, reason) {
 					t.Errorf("got %v, want the cause of the cancellation", err)
 				}
 			})
@@ -286,7 +286,7 @@ func TestACancelledCallNeverReachesTheGuest(t *testing.T) {
 		host := connect(t, func(*Stream) { t.Error("the guest was given the call") })
 		ctx, cancel := context.WithCancel(t.Context())
 		cancel()
-		if err := host.Do(ctx, Call{}); err != context.Canceled {
+		if err := host.Do(ctx, Call{}); !errors.Is(err, context.Canceled) {
 			t.Errorf("got %v", err)
 		}
 		synctest.Wait()
@@ -325,7 +325,7 @@ func TestAnUploadWhoseSourceFailsEndsWithThatError(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), time.Hour)
 			defer cancel()
 			source := io.MultiReader(strings.NewReader("half"), iotest.ErrReader(failure))
-			if err := connect(t, countUpload).Do(ctx, Call{Upload: source}); err != failure {
+			if err := connect(t, countUpload).Do(ctx, Call{Upload: source}); !errors.Is(err, failure) {
 				t.Errorf("got %v, want %v", err, failure)
 			}
 		})
@@ -358,7 +358,7 @@ func TestMessagesReachTheCallerInOrderUntilItRefusesOne(t *testing.T) {
 			}
 			return nil
 		}})
-		if err != enough || !slices.Equal(got, []Kind{KindStarted, KindStdout, KindStderr}) {
+		if !errors.Is(err, enough) || !slices.Equal(got, []Kind{KindStarted, KindStdout, KindStderr}) {
 			t.Errorf("got kinds %v, and %v", got, err)
 		}
 	})

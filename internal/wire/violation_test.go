@@ -185,7 +185,7 @@ func FuzzHostReader(f *testing.F) {
 		streams := []*Stream{open(t, host), open(t, host)}
 		must(t, streams[1].Send(KindRequest, []byte("{}")))
 		err := host.readFrames()
-		if !errors.Is(err, ErrProtocol) && err != io.EOF && err != io.ErrUnexpectedEOF {
+		if !errors.Is(err, ErrProtocol) && !errors.Is(err, io.EOF) && !errors.Is(err, io.ErrUnexpectedEOF) {
 			t.Fatalf("the session ended with %v", err)
 		}
 		if openStreams(host) > len(streams) {

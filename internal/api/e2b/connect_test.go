@@ -3,6 +3,7 @@ package e2b
 import (
 	"bytes"
 	"encoding/binary"
+	"errors"
 	"io"
 	"slices"
 	"testing"
@@ -27,7 +28,7 @@ func TestFramesReadBackInOrder(t *testing.T) {
 				t.Fatalf("got %q, %v; want %q", got, err, want)
 			}
 		}
-		if _, _, err := ReadFrame(from); err != io.EOF {
+		if _, _, err := ReadFrame(from); !errors.Is(err, io.EOF) {
 			t.Fatalf("after the last frame came %v", err)
 		}
 	})
@@ -63,7 +64,7 @@ func FuzzReadFrame(f *testing.F) {
 			flags, payload, err := ReadFrame(from)
 			if err != nil {
 				_, isFault := fault.As(err)
-				if whole := bytes.Equal(read, stream); whole != (err == io.EOF) || whole == isFault || !bytes.HasPrefix(stream, read) {
+				if whole := bytes.Equal(read, stream); whole != errors.Is(err, io.EOF) || whole == isFault || !bytes.HasPrefix(stream, read) {
 					t.Fatalf("the frames make up %q, and then came %v", read, err)
 				}
 				return
