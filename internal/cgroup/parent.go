@@ -115,6 +115,9 @@ func claimV2() (string, error) {
 	if !slices.Equal(pids, []int{os.Getpid()}) {
 		return "", fmt.Errorf("%s is shared with other processes", dir)
 	}
+	if keptBySystemd(dir) {
+		return "", fmt.Errorf("%s is a systemd unit without Delegate=yes", dir)
+	}
 	leaf := filepath.Join(dir, hostLeaf)
 	if err := os.Mkdir(leaf, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
 		return "", err

@@ -3,8 +3,10 @@ package cgroup
 import (
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 	"syscall"
 )
 
@@ -40,6 +42,24 @@ func (p *Parent) EnterScope() {
 		env = append(env, inScope+"_"+strconv.Itoa(i)+"="+arg)
 	}
 	_ = syscall.Exec(systemdRun, append(scope, "--", self), env)
+}
+
+// keptBySystemd reports whether dir is the cgroup of a unit that systemd has not
+// delegated. Its owner can make cgroups there all the same, but systemd may take
+// the controllers back from them at any reload, and the limits go with them.
+func keptBySystemd(dir string) bool {
+	unit := filepath.Base(dir)
+	if os.Getenv(inScope) != "" || !strings.HasSuffix(unit, ".service") && !strings.HasSuffix(unit, ".scope") {
+		return false
+	}
+	manager := "--system"
+	if strings.Contains(filepath.Dir(dir), "/user@") {
+		manager = "--user"
+	}
+	// In a container the name may be of the host's systemd, which cannot be asked.
+	answer, _ := exec.Command("systemctl", manager, "show", "--property=LoadState,Delegate", "--", unit).Output()
+	properties := strings.Fields(string(answer))
+	return slices.Contains(properties, "LoadState=loaded") && slices.Contains(properties, "Delegate=no")
 }
 
 // Args returns the program's arguments, whether or not EnterScope started it.
