@@ -6,6 +6,7 @@ import (
 	"os"
 	"path/filepath"
 	"strconv"
+	"sync"
 	"syscall"
 
 	"golang.org/x/sys/unix"
@@ -13,6 +14,8 @@ import (
 
 // emptyDir is the one entry of the base that is not a node's.
 const emptyDir = "empty"
+
+var lockEmpty sync.Once
 
 // Base is one user's folder of nodes. Its path is short, since it holds
 // sockets, and its content need not outlive the machine.
@@ -30,7 +33,19 @@ func OpenBase() (Base, error) {
 	if err := ensureOwnDir(dir, 0o711); err != nil {
 		return "", err
 	}
-	return Base(dir), ensureOwnDir(Base(dir).Empty(), 0o555)
+	if err := ensureOwnDir(Base(dir).Empty(), 0o555); err != nil {
+		return "", err
+	}
+	lockEmpty.Do(func() { keepFromCleaners(Base(dir).Empty()) })
+	return Base(dir), nil
+}
+
+// keepFromCleaners locks a folder for the life of the process. systemd-tmpfiles
+// removes what has lain unchanged in /tmp for days, unless it is locked.
+func keepFromCleaners(dir string) {
+	if fd, err := unix.Open(dir, unix.O_RDONLY|unix.O_CLOEXEC, 0); err == nil {
+		_ = unix.Flock(fd, unix.LOCK_SH|unix.LOCK_NB) // some file systems have no locks
+	}
 }
 
 func ensureOwnDir(dir string, mode os.FileMode) error {
