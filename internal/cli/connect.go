@@ -29,8 +29,8 @@ const (
 var errNoServer = errors.New("no server is running")
 
 // findServer returns the server that the environment names, or else the one on
-// the data directory, with the built-in key of a role.
-func (a *app) findServer(role control.Role, patience time.Duration) (*apiclient.Client, error) {
+// the data directory, with the built-in key of that name.
+func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client, error) {
 	client := &apiclient.Client{URL: os.Getenv(urlVariable), Key: os.Getenv(keyVariable), Transport: http.DefaultTransport}
 	if client.URL != "" {
 		if parsed, err := url.Parse(client.URL); err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
@@ -46,19 +46,71 @@ func (a *app) findServer(role control.Role, patience time.Duration) (*apiclient.
 	}
 	client.Transport = &http.Transport{} // never through a proxy
 	var err error
-	client.Key, err = a.dirs.ReadKey(string(role))
+	client.Key, err = a.dirs.ReadKey(key)
 	return client, err
 }
 
 // withServer wraps a command that needs a server.
 func (a *app) withServer(ctx context.Context, use func(context.Context, *apiclient.Client) error) error {
-	client, err := a.findServer(control.Admin, 0)
+	client, err := a.findServer(control.AdminKey, 0)
 	if err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeout(ctx, 2*time.Minute)
 	defer cancel()
 	return use(ctx, client)
+}
+
+// withData wraps a command that needs only the data directory, and goes through its server if it has one.
+func (a *app) withData(ctx context.Context, use func(context.Context, *apiclient.Client) error) error {
+	if err := a.withServer(ctx, use); !errors.Is(err, errNoServer) {
+		return err
+	}
+	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: policy.Default(), Log: newLog(slog.LevelWarn)})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(ctx, embedded.Client(control.AdminKey)), embedded.Close())
+}
+
+// core is a server or an embedded Caisson, as a command that runs sandboxes reaches it.
+type core struct {
+	// approver has another key where this user has two, since none approves its own request.
+	client, approver *apiclient.Client
+	release          func()
+}
+
+// serverOrEmbedded embeds Caisson if there is no server, or if the user has
+// brought a policy, which a server would not take.
+func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (core, error) {
+	if host.policyFile == "" {
+		if client, err := a.findServer(control.OperatorKey, 0); !errors.Is(err, errNoServer) {
+			approver, _ := a.findServer(control.AdminKey, 0)
+			if os.Getenv(urlVariable) != "" {
+				approver = nil
+			}
+			return core{client, approver, func() {}}, err
+		}
+	} else if os.Getenv(urlVariable) != "" {
+		return core{}, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+	}
+	options, err := a.options(host, slog.LevelWarn)
+	if err != nil {
+		return core{}, err
+	}
+	embedded, err := server.Embed(ctx, options)
+	if err != nil {
+		return core{}, err
+	}
+	return core{embedded.Client(control.OperatorKey), embedded.Client(control.AdminKey), func() {
+		if err := embedded.Close(); err != nil {
+			warn("%v", err)
+		}
+	}}, nil
+}
+
+func newLog(level slog.Level) *slog.Logger {
+	return slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level}))
 }
 
 // hostFlags are those of the commands that run sandboxes in this process.
@@ -80,10 +132,7 @@ func (h *hostFlags) add(flags *pflag.FlagSet) {
 // options may start the program again in a cgroup of its own, so call it
 // before anything is read or done.
 func (a *app) options(h hostFlags, level slog.Level) (options server.Options, err error) {
-	options = server.Options{
-		Dirs: a.dirs, Version: version, Progress: os.Stderr,
-		Log: slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: level})),
-	}
+	options = server.Options{Dirs: a.dirs, Version: version, Progress: os.Stderr, Log: newLog(level)}
 	if options.Waive, err = node.ParseWaiver(h.waive); err != nil {
 		return options, err
 	}

@@ -7,6 +7,8 @@ import (
 	"strings"
 	"time"
 
+	"github.com/spf13/pflag"
+
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -46,4 +48,10 @@ func (e envFlag) Set(text string) error {
 	}
 	e[name] = value
 	return nil
+}
+
+func addGrantFlags(flags *pflag.FlagSet, grants *policy.OperatorGrants) {
+	flags.StringSliceVar(&grants.Allow, "allow", nil, "let the code reach `HOST[:PORT]`, *.DOMAIN or a range of addresses")
+	flags.StringSliceVar(&grants.AllowPrivate, "allow-private", nil, "as --allow, for a `HOST[:PORT]` that may resolve to a private address")
+	flags.BoolVar(&grants.Packages, "allow-packages", false, "let the code read this host's pip, npm, apt and Go mirrors")
 }

@@ -12,12 +12,23 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 )
 
+type clientFunc = func(ctx context.Context, client *apiclient.Client, args []string) error
+
 // serverCommand returns a command that takes so many arguments and needs a server.
-func (a *app) serverCommand(use, short string, count int, run func(context.Context, *apiclient.Client, []string) error) *cobra.Command {
+func (a *app) serverCommand(use, short string, count int, run clientFunc) *cobra.Command {
+	return clientCommand(a.withServer, use, short, count, run)
+}
+
+// dataCommand is serverCommand for one that can do without.
+func (a *app) dataCommand(use, short string, count int, run clientFunc) *cobra.Command {
+	return clientCommand(a.withData, use, short, count, run)
+}
+
+func clientCommand(with func(context.Context, func(context.Context, *apiclient.Client) error) error, use, short string, count int, run clientFunc) *cobra.Command {
 	return &cobra.Command{
 		Use: use, Short: short, Args: cobra.ExactArgs(count),
 		RunE: func(cmd *cobra.Command, args []string) error {
-			return a.withServer(cmd.Context(), func(ctx context.Context, client *apiclient.Client) error { return run(ctx, client, args) })
+			return with(cmd.Context(), func(ctx context.Context, client *apiclient.Client) error { return run(ctx, client, args) })
 		},
 	}
 }

@@ -57,6 +57,7 @@ func Main() int {
 	})
 	run, exec := a.runCommand(), a.execCommand()
 	root.AddCommand(run, exec, a.serveCommand(), a.envCommand(), a.lsCommand(), a.killCommand(), a.keyCommand(),
+		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), a.replayCommand(), a.cassetteCommand(),
 		a.templateCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	root.SetArgs(cgroup.Args())
 

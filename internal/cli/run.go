@@ -3,11 +3,9 @@ package cli
 import (
 	"bytes"
 	"cmp"
-	"context"
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"maps"
 	"net/http"
 	"os"
@@ -18,7 +16,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/server"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
@@ -32,6 +30,8 @@ type runFlags struct {
 	in                          []string
 	out                         string
 	json                        bool
+	grants                      policy.OperatorGrants
+	record, replay              string
 }
 
 // runResult is what run --json prints.
@@ -40,7 +40,6 @@ type runResult struct {
 	Stdout     string   `json:"stdout"`
 	Stderr     string   `json:"stderr"`
 	Files      []string `json:"files"`
-	Sandbox    string   `json:"sandbox,omitempty"`
 	DurationMS int64    `json:"duration_ms"`
 }
 
@@ -84,6 +83,9 @@ when Caisson fails or refuses.`,
 	flags.StringArrayVar(&f.in, "in", nil, "copy a `file` or a folder into the working folder, read-only")
 	flags.StringVar(&f.out, "out", "", "a `folder` for the charts, and for the files that the code writes to $"+outVariable)
 	flags.BoolVar(&f.json, "json", false, "print one JSON object at the end, in place of the output")
+	addGrantFlags(flags, &f.grants)
+	flags.StringVar(&f.record, "record", "", "keep the run and its HTTP exchanges in the cassette of this `name`")
+	flags.StringVar(&f.replay, "replay", "", "answer its requests from the cassette of this `name`, with no network")
 	f.host.add(flags)
 	return cmd
 }
@@ -103,13 +105,14 @@ func (f runFlags) program(cmd *cobra.Command, args []string) (program, error) {
 func (f runFlags) createRequest(p program) e2b.CreateRequest {
 	choices := map[string]string{
 		control.ChoiceOneShot: "true", control.ChoiceProfile: f.profile, control.ChoiceTier: f.tier,
-		control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory,
+		control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory, control.ChoiceRecord: f.record, control.ChoiceReplay: f.replay,
 	}
 	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
 	env := map[string]string{outVariable: guestOutDir}
 	maps.Copy(env, f.env)
 	return e2b.CreateRequest{
 		TemplateID: cmp.Or(f.template, p.template), Timeout: new(time.Duration(f.timeout).Seconds()), Metadata: choices, EnvVars: env,
+		Grants: f.grants,
 	}
 }
 
@@ -118,11 +121,11 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 	if err != nil {
 		return failure(err)
 	}
-	client, release, err := a.serverOrEmbedded(cmd.Context(), f.host)
+	reached, err := a.serverOrEmbedded(cmd.Context(), f.host)
 	if err != nil {
 		return failure(err)
 	}
-	defer release()
+	defer reached.release()
 	var in inputs
 	if p.file != "" {
 		err = in.add(p.file, p.executable)
@@ -140,12 +143,12 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 		return failure(err)
 	}
 
-	t := newTask(cmd.Context(), client, stdout, stderr)
+	t := newTask(cmd.Context(), reached.client, stdout, stderr)
 	sandbox, err := t.create(f.createRequest(p))
 	if err != nil {
 		return t.conclude(nil, err)
 	}
-	t.sandbox, result.Sandbox = sandbox, sandbox.SandboxID
+	t.sandbox = sandbox
 	defer t.kill()
 	if err = in.copyTo(t.ctx, sandbox); err == nil && out != nil && !in.has("out") {
 		err = sandbox.MakeDir(t.ctx, guestOutDir)
@@ -154,6 +157,9 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 		return t.conclude(nil, err)
 	}
 
+	if reached.approver != nil {
+		go t.watchApprovals(reached.approver)
+	}
 	end, err := t.run(apiclient.Command{Argv: p.argv})
 	if err == nil {
 		err = t.collect(&in, out, result)
@@ -170,31 +176,6 @@ func openOutDir(dir string) (*os.Root, error) {
 		return nil, fmt.Errorf("--out: %w", err)
 	}
 	return os.OpenRoot(dir)
-}
-
-// serverOrEmbedded embeds Caisson if there is no server, or if the user has
-// brought a policy, which a server would not take.
-func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (_ *apiclient.Client, release func(), err error) {
-	if host.policyFile == "" {
-		if client, err := a.findServer(control.Admin, 0); !errors.Is(err, errNoServer) {
-			return client, func() {}, err
-		}
-	} else if os.Getenv(urlVariable) != "" {
-		return nil, nil, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
-	}
-	options, err := a.options(host, slog.LevelWarn)
-	if err != nil {
-		return nil, nil, err
-	}
-	embedded, err := server.Embed(ctx, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	return &apiclient.Client{URL: "http://embedded", Transport: embedded.Transport()}, func() {
-		if err := embedded.Close(); err != nil {
-			warn("%v", err)
-		}
-	}, nil
 }
 
 // create outwaits a server that is full, or still building the template.

@@ -131,7 +131,7 @@ func (a *app) execCommand() *cobra.Command {
 			if err := cmd.Root().PersistentPreRunE(cmd, nil); err != nil { // --data may be among those flags
 				return err
 			}
-			client, err := a.findServer(control.Admin, 0)
+			client, err := a.findServer(control.AdminKey, 0)
 			if err != nil {
 				return err
 			}

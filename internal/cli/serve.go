@@ -79,7 +79,7 @@ func (a *app) envCommand() *cobra.Command {
 		Example: `  eval "$(caisson env)"`,
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := a.findServer(control.Agent, envPatience)
+			client, err := a.findServer(control.AgentKey, envPatience)
 			if err != nil {
 				return err
 			}

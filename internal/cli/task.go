@@ -6,13 +6,17 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
+	"golang.org/x/term"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -32,7 +36,12 @@ type task struct {
 	sandbox        *apiclient.Sandbox
 	stdout, stderr io.Writer
 	// pid is set while the command runs.
-	pid atomic.Int64
+	pid     atomic.Int64
+	denials []policy.Denial
+
+	// screen is held to write output, and for as long as a question is open, whose answer goes to answers.
+	screen  sync.Mutex
+	answers atomic.Pointer[chan string]
 }
 
 func newTask(parent context.Context, client *apiclient.Client, stdout, stderr io.Writer) *task {
@@ -71,13 +80,17 @@ func (t *task) passSignals(signals <-chan os.Signal) {
 func (t *task) run(command apiclient.Command) (*e2b.ProcessEnd, error) {
 	command.Stdin = !isNull(os.Stdin)
 	end, err := t.sandbox.Run(t.ctx, command, func(event e2b.ProcessEvent) (err error) {
+		t.screen.Lock()
+		defer t.screen.Unlock()
 		switch data := event.Data; {
 		case event.Start != nil:
 			t.pid.Store(int64(event.Start.PID))
 			if command.Stdin {
 				go t.passStdin(event.Start.PID)
 			}
-		case data == nil || data.Notice:
+		case data == nil:
+		case data.Notice:
+			t.denials = append(t.denials, data.Denials...)
 		case len(data.Stdout) > 0:
 			_, err = t.stdout.Write(data.Stdout)
 		default:
@@ -107,16 +120,21 @@ func isNull(file *os.File) bool {
 	return err != nil || os.SameFile(info, null)
 }
 
+// passStdin goes on reading a terminal after the command's stdin has ended, for answers.
 func (t *task) passStdin(pid int) {
-	chunk := make([]byte, 256<<10)
-	for {
+	chunk, isTerminal := make([]byte, 256<<10), term.IsTerminal(int(os.Stdin.Fd()))
+	for open := true; open || isTerminal; {
 		n, err := os.Stdin.Read(chunk)
-		if n > 0 && t.sandbox.SendInput(t.ctx, pid, chunk[:n]) != nil {
-			return // the command has ended, or closed its stdin
+		switch {
+		case isTerminal && t.takeAnswer(chunk[:n]), !open:
+		case err != nil:
+			_, open = t.sandbox.CloseStdin(t.ctx, pid), false
+		default:
+			open = t.sandbox.SendInput(t.ctx, pid, chunk[:n]) == nil // until the command ends, or closes its stdin
 		}
 		if err != nil {
-			_ = t.sandbox.CloseStdin(t.ctx, pid)
-			return
+			// After Ctrl-D it is still a terminal, and after a hang-up it is not.
+			isTerminal = errors.Is(err, io.EOF) && term.IsTerminal(int(os.Stdin.Fd()))
 		}
 	}
 }
@@ -129,6 +147,9 @@ type outcome struct {
 	Reason string     `json:"reason,omitempty"`
 	// Error is set when Caisson failed or refused, rather than the code.
 	Error string `json:"error,omitempty"`
+	// Denials are what the code was refused on the network.
+	Denials []policy.Denial `json:"denials,omitempty"`
+	Sandbox string          `json:"sandbox,omitempty"`
 }
 
 func failure(err error) outcome { return outcome{Status: statusRefused, Error: err.Error()} }
@@ -144,6 +165,14 @@ func limited(limit wire.Limit, reason string, otherwise int) outcome {
 }
 
 func (t *task) conclude(end *e2b.ProcessEnd, err error) outcome {
+	o := t.ending(end, err)
+	if o.Denials = t.denials; t.sandbox != nil {
+		o.Sandbox = t.sandbox.SandboxID
+	}
+	return o
+}
+
+func (t *task) ending(end *e2b.ProcessEnd, err error) outcome {
 	if err == nil {
 		if end.Signal != 0 {
 			return limited(end.Limit, end.Reason, statusSignal+end.Signal)
@@ -168,6 +197,14 @@ func (t *task) conclude(end *e2b.ProcessEnd, err error) outcome {
 
 // report tells the user what the guest's own output cannot, and returns the exit status.
 func (o outcome) report() error {
+	lacksRule := false
+	for _, denial := range o.Denials {
+		warn("network: %s", strings.TrimSpace(denial.Error()))
+		lacksRule = lacksRule || strings.HasSuffix(denial.Rule, ".egress.allow")
+	}
+	if lacksRule {
+		warn("caisson run takes --allow HOST and --allow-packages, and \"caisson policy suggest %s\" drafts rules", o.Sandbox)
+	}
 	if o.Reason != "" {
 		warn("the code failed: %s", o.Reason)
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -24,11 +25,17 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 	if err != nil {
 		return wire.CellEnd{}, err
 	}
+	transcript, err := g.entry.recorder.Step(wire.Request{Execute: &cell})
+	if err != nil {
+		return wire.CellEnd{}, err
+	}
 	raised := false
 	end, err := g.control.node.Execute(ctx, g.record.ID, cell, func(message wire.Message) error {
 		raised = raised || message.Kind == wire.KindRaised
+		transcript.Observe(message)
 		return emit(message)
 	})
+	transcript.End(resultOf(ctx, cassette.Result{Status: statusOfCell(end)}, err))
 	g.noteEnd("cell.end", audit.Details{"call": call, "raised": raised, "kernelDied": end.Died != nil, "limit": end.Limit}, err)
 	return end, err
 }

@@ -5,6 +5,7 @@ import (
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -31,7 +32,22 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	if err != nil {
 		return wire.Exit{}, err
 	}
-	exit, err := g.watch(ctx, call, wire.Request{Start: &command}, watcher)
+	request := wire.Request{Start: &command}
+	transcript, err := g.entry.recorder.Step(request)
+	if err != nil {
+		return wire.Exit{}, err
+	}
+	exit, err := g.watch(ctx, call, request, node.Watcher{
+		Started: func(pid int) error {
+			transcript.Started(pid)
+			return watcher.Started(pid)
+		},
+		Output: func(message wire.Message) error {
+			transcript.Observe(message)
+			return watcher.Output(message)
+		},
+	})
+	transcript.End(resultOf(ctx, cassette.Result{Status: statusOfCommand(exit)}, err))
 	if err != nil && ctx.Err() != nil && isOneShot(g.record) {
 		// A caisson run that was killed outright cannot end its sandbox.
 		_ = g.control.node.Kill(g.record.ID) // it may have ended by itself

@@ -9,27 +9,43 @@ import (
 	"crypto/rand"
 	"encoding/hex"
 	"errors"
+	"fmt"
 	"log/slog"
-	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/authority"
+	"github.com/caisson-sandbox/caisson/internal/dial"
+	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/mirror"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
-// Config is what control works with. The store and the recorder stay the caller's to close.
+// Config is what control works with. The stores and the recorder stay the caller's to close.
 type Config struct {
 	Policy *policy.Policy
 	Store  *store.Store
-	Audit  *audit.Recorder
-	// Node describes the node to start. Its ID is taken from the store.
-	Node node.Config
+	// Secrets returns the store that holds them, which need not be the same.
+	Secrets func() (*store.Store, error)
+	Audit   *audit.Recorder
+	// Keys returns the deployment's key of that name, which it first makes if there is none.
+	Keys        func(name string, generate func() ([]byte, error)) ([]byte, error)
+	CassetteDir string
+	// OwnPorts returns those of Caisson's listeners on this host.
+	OwnPorts func() []uint16
+	// OnAsk, if set, is called whenever an action starts to wait for approval.
+	OnAsk func()
+
+	// Node describes the node to start. Its ID is taken from the store. With
+	// none, only what needs no sandbox may be called.
+	Node *node.Config
 	Log  *slog.Logger
 }
 
@@ -39,57 +55,100 @@ type Control struct {
 	store  *store.Store
 	audit  *audit.Recorder
 	log    *slog.Logger
+	dialer *dial.Dialer
+	keys   func(name string, generate func() ([]byte, error)) ([]byte, error)
+	onAsk  func()
+
+	cassetteDir string
+	// These are made when first needed, since most one-shot runs need none.
+	secrets   func() (*store.Store, error)
+	vault     func() (*secret.Vault, error)
+	authority func() (*authority.Authority, error)
+	mirrors   func() mirror.Set
 
 	node   *node.Node
 	nodeID string
 	epoch  int64
-	// tokenKey derives sandboxes' tokens, so that none need be stored.
+	// tokenKey derives sandboxes' tokens and handles, so that none need be stored.
 	tokenKey []byte
 
 	// live holds an *entry for each sandbox that is starting or running.
-	live sync.Map
+	live      sync.Map
+	approvals approvals
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
 
 // Open starts the node, and takes over the sandboxes of its last run.
-func Open(ctx context.Context, config Config) (*Control, error) {
-	c := &Control{policy: config.Policy, store: config.Store, audit: config.Audit, log: config.Log}
-	var err error
-	if c.nodeID, err = c.store.Setting(ctx, "node", randomHex(6)); err != nil {
+func Open(ctx context.Context, config Config) (_ *Control, err error) {
+	c := &Control{
+		policy: config.Policy, store: config.Store, secrets: config.Secrets, audit: config.Audit, log: config.Log,
+		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
+	}
+	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
+	if c.dialer, err = dial.New(c.policy.Outside); err != nil {
 		return nil, err
+	}
+	c.dialer.OwnPorts = config.OwnPorts
+	if c.policy.Approvals.Webhook != "" {
+		// Now, so that the receiver can be given it before the first call.
+		if _, err := c.webhookKey(); err != nil {
+			return nil, fmt.Errorf("reading keys/webhook: %w", err)
+		}
+	}
+	if config.Node == nil {
+		return c, nil
+	}
+	return c, c.openNode(ctx, *config.Node)
+}
+
+func (c *Control) openNode(ctx context.Context, config node.Config) (err error) {
+	if c.nodeID, err = c.store.Setting(ctx, "node", randomHex(6)); err != nil {
+		return err
 	}
 	tokenKey, err := c.store.Setting(ctx, "token_key", randomHex(32))
 	if err != nil {
-		return nil, err
+		return err
 	}
 	c.tokenKey = []byte(tokenKey)
 	if c.epoch, err = c.store.NextEpoch(ctx, c.nodeID); err != nil {
-		return nil, err
+		return err
 	}
 	inherited, err := c.store.ClaimSandboxes(ctx, c.nodeID, c.epoch)
 	if err != nil {
-		return nil, err
+		return err
 	}
 
-	config.Node.ID, config.Node.Log = c.nodeID, c.log
-	if c.node, err = node.Open(config.Node, c.ended); err != nil {
-		return nil, err
+	config.ID, config.Log = c.nodeID, c.log
+	config.World, config.Trust = egress.World{Dialer: c.dialer, Authority: c.authority}, Once(c.trust)
+	if c.node, err = node.Open(config, c.ended); err != nil {
+		return err
 	}
-	if config.Node.SuspendDir != "" {
+	if config.SuspendDir != "" {
 		c.takeOver(inherited)
 	}
-	return c, nil
+	return nil
 }
 
 // Close stops the node. Calls in flight fail.
-func (c *Control) Close() { c.node.Close() }
+func (c *Control) Close() {
+	if c.node != nil {
+		c.node.Close()
+	}
+	// Those that are left have been suspended.
+	for _, e := range c.live.Range {
+		c.closeTape(e.(*entry))
+	}
+}
 
 // Prewarm keeps a pool of each built-in template under the default profile.
 func (c *Control) Prewarm() error {
 	profile, err := c.policy.Resolve(policy.Request{})
 	if err != nil {
 		return err
+	}
+	if slices.ContainsFunc(c.policy.Profiles(), func(p policy.Profile) bool { return p.Egress.Packages }) {
+		go c.mirrors() // it takes a second, which the first caller should not wait for
 	}
 	for _, name := range template.Names() {
 		c.node.Prewarm(name, profile)
@@ -99,43 +158,6 @@ func (c *Control) Prewarm() error {
 
 // Stats returns the node's load.
 func (c *Control) Stats() node.Stats { return c.node.Stats() }
-
-func (c *Control) takeOver(inherited []store.Sandbox) {
-	var wanted []store.Sandbox
-	var ids []string
-	for _, record := range inherited {
-		c.live.Store(record.ID, &entry{record: record})
-		if !time.Now().Before(record.EndAt) {
-			c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
-		} else if isOneShot(record) {
-			c.ended(record.ID, node.End{Cause: node.Shutdown, At: time.Now()}) // the watchdog has ended it
-		} else if err := c.policy.Permits(record.Profile); err != nil {
-			c.log.Warn("a sandbox does not resume", "sandbox", record.ID, "reason", err)
-			c.ended(record.ID, node.End{Cause: node.PolicyChange, At: time.Now()})
-		} else {
-			wanted, ids = append(wanted, record), append(ids, record.ID)
-		}
-	}
-	c.node.Recover(ids)
-
-	var resuming sync.WaitGroup
-	slots := make(chan struct{}, runtime.NumCPU())
-	for _, record := range wanted {
-		slots <- struct{}{}
-		resuming.Go(func() {
-			defer func() { <-slots }()
-			err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch}))
-			if err == nil {
-				err = c.node.Resume(specOf(record), record.EndAt)
-			}
-			if err != nil {
-				c.log.Error("a sandbox was lost", "sandbox", record.ID, "error", err)
-				c.ended(record.ID, node.End{Cause: node.Lost, At: time.Now()})
-			}
-		})
-	}
-	resuming.Wait()
-}
 
 // record appends to the audit log. Its error refuses the action.
 func (c *Control) record(event audit.Event) error {

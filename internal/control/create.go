@@ -10,7 +10,6 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/template"
@@ -22,13 +21,16 @@ const (
 	ChoiceTier    = "caisson.tier"
 	ChoiceCPUs    = "caisson.cpus"
 	ChoiceMemory  = "caisson.memory"
+	ChoiceRecord  = "caisson.record"
+	ChoiceReplay  = "caisson.replay"
 	// ChoiceOneShot marks the sandbox of a caisson run.
 	ChoiceOneShot = "caisson.one-shot"
 )
 
 const (
-	maxMetadata = 64 * policy.KiB
-	maxEnv      = 512 * policy.KiB
+	choicePrefix = "caisson."
+	maxMetadata  = 64 * policy.KiB
+	maxEnv       = 512 * policy.KiB
 	// maxVariable is Linux's own limit on one name and value.
 	maxVariable = 128*policy.KiB - 2
 )
@@ -41,8 +43,9 @@ type CreateRequest struct {
 	Metadata map[string]string
 	Env      map[string]string
 	// CPUs and Memory yield to the metadata of the same meaning.
-	CPUs   float64
-	Memory policy.Size
+	CPUs    float64
+	Memory  policy.Size
+	Network policy.NetworkRequest
 }
 
 // Create gives the caller a new sandbox.
@@ -51,20 +54,21 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 		return Sandbox{}, err
 	}
 	request.Template = cmp.Or(request.Template, template.Base)
-	profile, err := c.admit(by, request)
+	e := &entry{record: store.Sandbox{
+		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
+		Template: request.Template, Metadata: request.Metadata, State: store.Running,
+	}}
+	network, err := c.prepare(ctx, by, e, request)
 	if err != nil {
+		c.closeTape(e)
 		c.note(by.event("sandbox.refused", audit.Details{"reason": outcomeOf(err)}))
 		return Sandbox{}, err
 	}
 
 	// The lock keeps the sandbox's end from being recorded before its start.
-	e := &entry{record: store.Sandbox{
-		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
-		Template: request.Template, Profile: profile, Metadata: request.Metadata, State: store.Running,
-	}}
 	e.mu.Lock()
 	c.live.Store(e.record.ID, e)
-	started, err := c.start(ctx, &e.record, request)
+	started, err := c.start(ctx, e, network, request)
 	record := e.record
 	e.mu.Unlock()
 	if err == nil && ctx.Err() != nil {
@@ -77,36 +81,59 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 		_ = c.node.Kill(record.ID) // it may have ended by itself
 	default:
 		c.live.Delete(record.ID)
+		c.closeTape(e)
 		c.note(eventOf(record, "sandbox.failed", audit.Details{"reason": outcomeOf(err)}))
 	}
 	return Sandbox{}, err
 }
 
-func (c *Control) start(ctx context.Context, record *store.Sandbox, request CreateRequest) (started bool, err error) {
+// prepare takes every decision on a request, and fills in the entry.
+func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request CreateRequest) (_ *policy.Network, err error) {
+	if e.record.Profile, err = c.admit(by, request); err != nil {
+		return nil, err
+	}
+	if e.asked.Network, err = forCaller(by, e.record.Profile, request.Network); err != nil {
+		return nil, err
+	}
+	if err := c.openTape(e, request.Env); err != nil {
+		return nil, err
+	}
+	network, err := c.resolveNetwork(e, e.asked.Network)
+	return network, cmp.Or(err, c.checkReferences(ctx, by.Team, e.asked.Network))
+}
+
+func (c *Control) start(ctx context.Context, e *entry, network *policy.Network, request CreateRequest) (started bool, err error) {
+	record := &e.record
 	lifetime := record.Profile.Limits.Lifetime
 	timeout := min(cmp.Or(request.Timeout, lifetime), lifetime)
 	err = c.record(eventOf(*record, "sandbox.create", audit.Details{
 		"template": record.Template, "profile": record.Profile, "timeout": timeout.Seconds(),
-		"metadata": request.Metadata, "env": envNames(request.Env),
+		"metadata": request.Metadata, "env": envNames(request.Env), "network": networkDetails(e.asked.Network),
 	}))
 	if err != nil {
 		return false, err
 	}
-	spec := specOf(*record)
+	spec := c.specOf(e, network)
 	spec.Env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.Template}
+	c.configureGuest(ctx, e, &spec)
+	header := c.headerFor(e, request, timeout, spec.Env)
 	maps.Copy(spec.Env, request.Env)
-	if record.StartedAt, err = c.node.Create(ctx, spec, timeout); err != nil {
+	handedOut, err := c.node.Create(ctx, spec, timeout)
+	if err != nil {
 		return false, err
 	}
-	record.EndAt = record.StartedAt.Add(timeout)
-	return true, c.store.AddSandbox(context.WithoutCancel(ctx), *record)
-}
-
-func specOf(record store.Sandbox) node.Spec {
-	return node.Spec{
-		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Template: record.Template, Profile: record.Profile,
-		OneShot: isOneShot(record),
+	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
+	if e.recorder != nil {
+		header.Image = e.image
+		if err := e.recorder.Begin(header); err != nil {
+			return true, err
+		}
+		e.asked.Scrub = e.recorder.Secrets()
 	}
+	if record.Network, err = c.sealAsked(record.ID, e.asked); err != nil {
+		return true, err
+	}
+	return true, c.store.AddSandbox(context.WithoutCancel(ctx), *record)
 }
 
 func isOneShot(record store.Sandbox) bool { return record.Metadata[ChoiceOneShot] == "true" }
@@ -142,13 +169,14 @@ func applyChoice(asked *policy.Request, name, value string) (err error) {
 		asked.CPUs, err = policy.ParseCPUs(value)
 	case ChoiceMemory:
 		asked.Memory, err = policy.ParseMemory(value)
+	case ChoiceRecord, ChoiceReplay: // see openTape
 	case ChoiceOneShot:
 		asked.OneShot = value == "true"
 	default:
 		// A choice that is mistyped or not supported must not pass for one that was made.
-		if strings.HasPrefix(name, "caisson.") {
+		if strings.HasPrefix(name, choicePrefix) {
 			return fault.New(fault.Invalid, "the metadata key %.128q is no choice that this server knows; it has %s",
-				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory}, ", "))
+				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoiceRecord, ChoiceReplay}, ", "))
 		}
 	}
 	if err != nil {

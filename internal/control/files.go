@@ -58,8 +58,10 @@ func (g *Guest) ReadFile(ctx context.Context, path wire.Path, open func(wire.Ent
 
 // WriteFile creates or replaces a file.
 func (g *Guest) WriteFile(ctx context.Context, file wire.WriteFile, content io.Reader) (entry wire.Entry, err error) {
-	err = g.onPath(ctx, "file.write", file.Path, audit.Details{"readOnly": file.ReadOnly},
-		wire.Call{Request: wire.Request{WriteFile: &file}, Upload: content, Reply: &entry})
+	err = g.entry.recorder.Upload(file, content, func(content io.Reader) error {
+		return g.onPath(ctx, "file.write", file.Path, audit.Details{"readOnly": file.ReadOnly},
+			wire.Call{Request: wire.Request{WriteFile: &file}, Upload: content, Reply: &entry})
+	})
 	return entry, err
 }
 

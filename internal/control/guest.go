@@ -4,10 +4,13 @@ import (
 	"context"
 	"crypto/hmac"
 	"errors"
+	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -18,7 +21,9 @@ var errGone = fault.New(fault.Gone, "The sandbox was not found")
 // does is recorded under the principal that created the sandbox.
 type Guest struct {
 	control *Control
+	entry   *entry
 	record  store.Sandbox
+	entered time.Time
 }
 
 // IsRunning is all that is told without a token.
@@ -35,7 +40,7 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 	found, live := c.live.Load(id)
 	switch {
 	case live && valid:
-		return &Guest{c, found.(*entry).read()}, nil
+		return &Guest{c, found.(*entry), found.(*entry).read(), time.Now()}, nil
 	case live:
 		return nil, fault.New(fault.Unauthenticated, "the sandbox's %s token is missing or wrong", kind)
 	case !valid:
@@ -55,6 +60,10 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 // Explain says in a clause which of the sandbox's limits was reached.
 func (g *Guest) Explain(limit wire.Limit) string { return node.ExplainLimit(limit, g.record.Profile) }
 
+// Denials returns the sandbox's latest refusals of egress since it was entered.
+// The gateway cannot tell which process caused each.
+func (g *Guest) Denials() []policy.Denial { return g.entry.denialsSince(g.entered) }
+
 func (g *Guest) audit(action string, details audit.Details) error {
 	return g.control.record(eventOf(g.record, action, details))
 }
@@ -64,7 +73,27 @@ func (g *Guest) do(ctx context.Context, action string, details audit.Details, ca
 	if err := g.audit(action, details); err != nil {
 		return err
 	}
-	return g.control.node.Do(ctx, g.record.ID, call)
+	if !changesSandbox(call.Request) {
+		return g.control.node.Do(ctx, g.record.ID, call)
+	}
+	transcript, err := g.entry.recorder.Step(call.Request)
+	if err != nil {
+		return err
+	}
+	err = g.control.node.Do(ctx, g.record.ID, call)
+	var result cassette.Result
+	if created, ok := call.Reply.(*wire.Context); ok {
+		result.Context = created.ID
+	}
+	transcript.End(resultOf(ctx, result, err))
+	return err
+}
+
+// changesSandbox says which calls a replay must make again. An upload is
+// recorded apart, with its content.
+func changesSandbox(r wire.Request) bool {
+	return r.Input != nil || r.Signal != nil || r.MakeDir != nil || r.Move != nil || r.Remove != nil ||
+		r.CreateContext != nil || r.RestartContext != nil || r.RemoveContext != nil
 }
 
 // noteEnd records how an action that was started has ended.

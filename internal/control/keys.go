@@ -79,20 +79,34 @@ type Key struct {
 	Secret string `json:"secret,omitempty"`
 }
 
-// InstallKey gives the built-in key of a role its secret, which replaces any
-// earlier one. It is for the process's own operator; no door offers it.
-func (c *Control) InstallKey(ctx context.Context, role Role, secret string) error {
+// The built-in keys, by name. Operator is that of caisson run, so that its user
+// can approve with the admin's what the code then asks.
+const (
+	AdminKey    = "admin"
+	AgentKey    = "agent"
+	OperatorKey = "operator"
+)
+
+// BuiltIn is whose each built-in key is.
+var BuiltIn = map[string]Principal{
+	AdminKey:    {DefaultTeam, AdminKey, Admin},
+	AgentKey:    {DefaultTeam, AgentKey, Agent},
+	OperatorKey: {DefaultTeam, OperatorKey, Admin},
+}
+
+// InstallKey gives a built-in key its secret, which replaces any earlier one.
+// It is for the process's own operator; no door offers it.
+func (c *Control) InstallKey(ctx context.Context, name, secret string) error {
 	existing, err := c.store.KeyByHash(ctx, hashOf(secret))
 	switch {
-	case err == nil && existing.ID == string(role):
+	case err == nil && existing.ID == name:
 		return nil
 	case err == nil:
 		return fmt.Errorf("that secret is already the key %q", existing.ID)
 	case !errors.Is(err, store.ErrNotFound):
 		return err
 	}
-	owner := Principal{DefaultTeam, string(role), role}
-	return c.putKey(ctx, owner, Key{string(role), owner, time.Now(), secret})
+	return c.putKey(ctx, BuiltIn[name], Key{name, BuiltIn[name], time.Now(), secret})
 }
 
 // CreateKey makes a key in the caller's team.
@@ -137,7 +151,7 @@ func (c *Control) RevokeKey(ctx context.Context, by Principal, id string) error 
 	if err := c.require(by, Admin, "revoking a key"); err != nil {
 		return err
 	}
-	if Role(id) == Admin || Role(id) == Agent {
+	if _, builtIn := BuiltIn[id]; builtIn {
 		return fault.New(fault.Invalid, "a built-in key is replaced, not revoked: delete keys/%s in the data directory, and restart the server", id)
 	}
 	c.note(by.event("key.revoke", audit.Details{"key": audit.Text(id)}))

@@ -6,12 +6,12 @@ import (
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
-	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
@@ -22,26 +22,16 @@ const (
 	forgetEvery = 256
 )
 
-// entry is a live sandbox. Its lock orders changes to the node and the store.
-type entry struct {
-	mu     sync.Mutex
-	record store.Sandbox
-}
-
-func (e *entry) read() store.Sandbox {
-	e.mu.Lock()
-	defer e.mu.Unlock()
-	return e.record
-}
-
 // Sandbox is a record, with the tokens that open the sandbox.
 type Sandbox struct {
 	store.Sandbox
 	AccessToken, TrafficToken string
+	// Asked is what its creator asked of the network. Only Get sets it.
+	Asked policy.NetworkRequest
 }
 
 func (c *Control) describe(record store.Sandbox) Sandbox {
-	return Sandbox{record, c.token(AccessToken, record.ID), c.token(TrafficToken, record.ID)}
+	return Sandbox{Sandbox: record, AccessToken: c.token(AccessToken, record.ID), TrafficToken: c.token(TrafficToken, record.ID)}
 }
 
 // TokenKind is one of a sandbox's two tokens.
@@ -82,7 +72,23 @@ func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, er
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))
 	}
+	if e, ok := c.live.Load(id); ok && err == nil && sandbox.Network != "" {
+		e := e.(*entry)
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		sandbox.Asked = e.asked.Network
+	}
 	return sandbox, err
+}
+
+func (c *Control) liveEntry(ctx context.Context, by Principal, id string) (*entry, error) {
+	if _, err := c.Get(ctx, by, id); err != nil {
+		return nil, err
+	}
+	if e, ok := c.live.Load(id); ok {
+		return e.(*entry), nil
+	}
+	return nil, errNoSandbox(id)
 }
 
 // List returns the running sandboxes of the caller's team, oldest first.
@@ -114,7 +120,7 @@ func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
 }
 
 func goneAsNotFound(err error, id string) error {
-	if fault.Is(err, fault.Gone) {
+	if fault.Is(err, fault.Gone) || errors.Is(err, store.ErrNotFound) {
 		return errNoSandbox(id)
 	}
 	return err
@@ -133,20 +139,15 @@ func (c *Control) Connect(ctx context.Context, by Principal, id string, timeout 
 }
 
 func (c *Control) moveDeadline(ctx context.Context, by Principal, id string, timeout time.Duration, action string, onlyLater bool) (Sandbox, error) {
-	sandbox, err := c.Get(ctx, by, id)
+	e, err := c.liveEntry(ctx, by, id)
 	if err != nil {
-		return sandbox, err
+		return Sandbox{}, err
 	}
-	if err := sandbox.Profile.CheckTimeout(timeout); err != nil {
-		return sandbox, err
-	}
-	found, ok := c.live.Load(id)
-	if !ok {
-		return sandbox, errNoSandbox(id)
-	}
-	e := found.(*entry)
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if err := e.record.Profile.CheckTimeout(timeout); err != nil {
+		return Sandbox{}, err
+	}
 
 	deadline := time.Now().Add(timeout)
 	if last := e.record.StartedAt.Add(e.record.Profile.Limits.Lifetime); deadline.After(last) {
@@ -158,11 +159,11 @@ func (c *Control) moveDeadline(ctx context.Context, by Principal, id string, tim
 	event := by.event(action, audit.Details{"deadline": deadline.UTC()})
 	event.Sandbox = id
 	if err := c.record(event); err != nil {
-		return sandbox, err
+		return Sandbox{}, err
 	}
 	if !deadline.Equal(e.record.EndAt) {
 		if err := c.node.SetDeadline(id, deadline); err != nil {
-			return sandbox, goneAsNotFound(err, id)
+			return Sandbox{}, goneAsNotFound(err, id)
 		}
 		e.record.EndAt = deadline
 		err = c.store.SetDeadline(context.WithoutCancel(ctx), id, c.epoch, deadline)
@@ -181,6 +182,7 @@ func (c *Control) ended(id string, end node.End) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 
+	c.closeTape(e)
 	ctx := context.Background()
 	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": end.Cause}))
 	if err := c.store.EndSandbox(ctx, id, c.epoch, end.At, string(end.Cause)); err != nil {

@@ -16,6 +16,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/server"
 	"github.com/caisson-sandbox/caisson/internal/shim"
@@ -185,7 +186,7 @@ func sandbox(ctx context.Context, options server.Options, templateName string) F
 	}
 
 	began := time.Now()
-	client := &apiclient.Client{URL: "http://embedded", Transport: embedded.Transport()}
+	client := embedded.Client(control.OperatorKey)
 	box, err := client.Create(ctx, e2b.CreateRequest{TemplateID: templateName})
 	var end *e2b.ProcessEnd
 	if err == nil {

@@ -48,7 +48,7 @@ func (f *flow) boundSecret(ctx context.Context, rule *policy.Rule) (*secret.Secr
 		problem = "cannot be read; the server's log says why"
 	case found.Binding == nil:
 		problem = "was made through the API, and a rule takes only an operator's"
-	case !found.Binding.Covers(f.to.Host):
+	case !found.Binding.Covers(f.to.Host, rule.Host):
 		problem = "is not bound to this host"
 	case (found.Binding.Place == secret.Postgres) != (f.route.Protocol == policy.Postgres):
 		problem = "is for another protocol than the rule's"

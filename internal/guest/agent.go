@@ -24,11 +24,12 @@ const controlFD = 3
 
 type agent struct {
 	// sudo says whether anything but the agent may run as root.
-	sudo      bool
-	reaper    *reaper
-	jobs      *jobs
-	processes processTable
-	contexts  contextTable
+	sudo         bool
+	settingsRoot *os.Root
+	reaper       *reaper
+	jobs         *jobs
+	processes    processTable
+	contexts     contextTable
 
 	mu  sync.Mutex // guards env
 	env map[string]string
@@ -51,11 +52,11 @@ func Run(args []string) error {
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
-	jobs, err := boot(options)
+	jobs, settingsRoot, err := boot(options)
 	if err != nil {
 		return err
 	}
-	a := &agent{sudo: options.sudo, jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{}}
+	a := &agent{sudo: options.sudo, settingsRoot: settingsRoot, jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{}}
 	a.contexts.addDefaults()
 
 	unix.CloseOnExec(controlFD)
@@ -147,9 +148,17 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 }
 
 func (a *agent) setup(setup wire.Setup) error {
-	a.addEnv(setup.Env)
-	a.contexts.setupKernels(setup.Env)
+	if err := a.configure(setup); err != nil || setup.MaxProcesses == 0 {
+		return err
+	}
+	a.setEnv(setup.Env)
 	return a.jobs.limitProcesses(setup.MaxProcesses)
+}
+
+// setEnv also reaches the kernels that are running, and has them reseed.
+func (a *agent) setEnv(env map[string]string) {
+	a.addEnv(env)
+	a.contexts.setupKernels(env)
 }
 
 func (a *agent) addEnv(env map[string]string) {

@@ -30,7 +30,7 @@ const (
 )
 
 // boot does all that needs privilege, and then gives that privilege up.
-func boot(options bootOptions) (*jobs, error) {
+func boot(options bootOptions) (*jobs, *os.Root, error) {
 	// Caught rather than ignored, since children inherit what is ignored.
 	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
 		unix.SIGILL, unix.SIGTRAP, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSYS, unix.SIGSTKFLT, unix.SIGPIPE)
@@ -38,15 +38,19 @@ func boot(options bootOptions) (*jobs, error) {
 
 	jobs, err := openJobs()
 	if err != nil {
-		return nil, fmt.Errorf("preparing cgroups: %w", err)
+		return nil, nil, fmt.Errorf("preparing cgroups: %w", err)
+	}
+	settingsRoot, err := openSettingsRoot(cgroupMount)
+	if err != nil {
+		return nil, nil, fmt.Errorf("opening the root: %w", err)
 	}
 	if err := arrangeMounts(options); err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	if err := dropPrivileges(options.sudo); err != nil {
-		return nil, fmt.Errorf("dropping privileges: %w", err)
+		return nil, nil, fmt.Errorf("dropping privileges: %w", err)
 	}
-	return jobs, nil
+	return jobs, settingsRoot, nil
 }
 
 func arrangeMounts(options bootOptions) error {

@@ -60,25 +60,11 @@ func (d Dirs) Audit() string { return filepath.Join(d.Data, "audit") }
 // Suspended is the folder of sandboxes that wait for the server's next start.
 func (d Dirs) Suspended() string { return filepath.Join(d.Data, "suspended") }
 
-// KeyFile holds the secret of a role's built-in key.
-func (d Dirs) KeyFile(role string) string { return filepath.Join(d.Data, "keys", role) }
+// Cassettes is the folder of recordings, with a folder for each team.
+func (d Dirs) Cassettes() string { return filepath.Join(d.Data, "cassettes") }
 
 func (d Dirs) lockFile() string    { return filepath.Join(d.Data, "server.lock") }
 func (d Dirs) addressFile() string { return filepath.Join(d.Data, "server.json") }
-
-// ReadKey returns the secret of a role's built-in key.
-func (d Dirs) ReadKey(role string) (string, error) {
-	secret, err := os.ReadFile(d.KeyFile(role))
-	return strings.TrimSpace(string(secret)), err
-}
-
-// WriteKey stores the secret of a role's built-in key.
-func (d Dirs) WriteKey(role, secret string) error {
-	if err := os.MkdirAll(filepath.Dir(d.KeyFile(role)), 0o700); err != nil {
-		return err
-	}
-	return renameio.WriteFile(d.KeyFile(role), []byte(secret+"\n"), 0o600)
-}
 
 // Lock makes this process the data directory's one server, until the file is closed.
 func (d Dirs) Lock() (*os.File, error) {

@@ -26,6 +26,8 @@ type machine struct {
 	place   *footprint.Footprint
 	guest   *isolation.Machine
 	session *wire.Session
+	// trusting is set once the guest has its certificates.
+	trusting bool
 	// gone is closed when the machine has been released.
 	gone chan struct{}
 
@@ -33,6 +35,7 @@ type machine struct {
 	state state
 	// spec is set once, as the machine is handed out.
 	spec     Spec
+	gateway  *egress.Gateway
 	deadline time.Time
 	timer    *time.Timer
 	end      End
@@ -70,11 +73,6 @@ func (n *Node) start(place *footprint.Footprint, shape isolation.Shape, snapshot
 		return nil, errors.Join(err, place.Destroy())
 	}
 	m := &machine{node: n, shape: shape, place: place, guest: guest, session: session, gone: make(chan struct{})}
-	go func() {
-		if err := egress.Refuse(guest.Link); err != nil {
-			n.config.Log.Error("a packet link failed", "machine", place.ID, "error", err)
-		}
-	}()
 	go m.awaitFailure()
 	return m, nil
 }
@@ -129,6 +127,9 @@ func (m *machine) release(handedOut bool, end *End) {
 	if err := m.place.Destroy(); err != nil {
 		n.config.Log.Error("could not release a machine", "machine", m.place.ID, "error", err)
 	}
+	if m.gateway != nil {
+		m.gateway.Close()
+	}
 	if !handedOut {
 		n.dropFromPools(m)
 		return
@@ -149,4 +150,18 @@ func (m *machine) call(timeout time.Duration, request wire.Request, reply any) e
 	ctx, cancel := context.WithTimeout(m.node.closing, timeout)
 	defer cancel()
 	return m.session.Do(ctx, wire.Call{Request: request, Reply: reply})
+}
+
+// setUp also gives the guest its certificates, if it is to have them and has none yet.
+func (m *machine) setUp(setup wire.Setup, trust bool) (err error) {
+	if trust && !m.trusting {
+		if setup.Trust, err = m.node.config.Trust(); err != nil {
+			return err
+		}
+		m.trusting = true
+	}
+	if err := m.call(agentTimeout, wire.Request{Setup: &setup}, nil); err != nil {
+		return fmt.Errorf("setting up the guest: %w", err)
+	}
+	return nil
 }

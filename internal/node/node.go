@@ -54,6 +54,10 @@ type Config struct {
 	// QueueTimeout bounds a caller's wait for a sandbox; zero does not.
 	QueueTimeout time.Duration
 
+	// World is the way out. Trust returns the certificates that guests are to accept.
+	World egress.World
+	Trust func() (string, error)
+
 	// Progress receives a line for each step of building a template.
 	Progress io.Writer
 	Log      *slog.Logger
@@ -112,6 +116,7 @@ func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
 	if config.MaxSandboxes == 0 {
 		config.MaxSandboxes = defaultMaxSandboxes()
 	}
+	config.World.SpoolDir, config.World.Log = config.ScratchDir(), config.Log
 	n := &Node{
 		config: config, dir: dir, shim: helper, onEnd: onEnd,
 		drivers: map[string]isolation.Driver{

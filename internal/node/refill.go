@@ -150,8 +150,9 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
+	err = m.setUp(wire.Setup{}, true)
 	// A restored guest maps its pages as it touches them. Do that before a caller waits for it.
-	if !r.isUrgent() {
+	if err == nil && !r.isUrgent() {
 		err = m.call(agentTimeout, wire.Request{Warm: &s.warm}, nil)
 	}
 	if err == nil {

@@ -5,9 +5,12 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"path/filepath"
+	"strings"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
@@ -23,13 +26,22 @@ type Spec struct {
 	Template string
 	Profile  policy.Profile
 	Env      map[string]string
+	// Files are settings for the guest, and Trust gives it the certificates that egress needs.
+	Files  map[string]string
+	Trust  bool
+	Egress egress.Spec
 	// OneShot ends with the server, since its caller does not come back.
 	OneShot bool
 }
 
-// Create hands out a machine that no caller has used. The timeout runs from
-// the time that it returns.
-func (n *Node) Create(ctx context.Context, spec Spec, timeout time.Duration) (started time.Time, err error) {
+// Started says when a sandbox was handed out, and the digest of its image.
+type Started struct {
+	At    time.Time
+	Image string
+}
+
+// Create hands out a machine that no caller has used. The timeout runs from then.
+func (n *Node) Create(ctx context.Context, spec Spec, timeout time.Duration) (started Started, err error) {
 	if err := n.begin(); err != nil {
 		return started, err
 	}
@@ -49,7 +61,8 @@ func (n *Node) Create(ctx context.Context, spec Spec, timeout time.Duration) (st
 		var m *machine
 		if m, err = n.take(ctx, spec); err == nil {
 			if err = n.limit(m.place, m.shape, spec.Profile); err == nil {
-				started, err = m.handOut(spec, func(now time.Time) time.Time { return now.Add(timeout) })
+				started.Image = strings.TrimSuffix(filepath.Base(m.shape.Image), ".erofs")
+				started.At, err = m.handOut(spec, func(now time.Time) time.Time { return now.Add(timeout) })
 			}
 			if err != nil {
 				m.finish(End{Cause: Crashed})
@@ -101,9 +114,8 @@ func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile 
 // which passes to the machine unless this fails.
 func (m *machine) handOut(spec Spec, deadlineFrom func(now time.Time) time.Time) (time.Time, error) {
 	n := m.node
-	setup := wire.Setup{Env: spec.Env, MaxProcesses: spec.Profile.Limits.Processes}
-	if err := m.call(agentTimeout, wire.Request{Setup: &setup}, nil); err != nil {
-		return time.Time{}, fmt.Errorf("setting up the guest: %w", err)
+	if err := m.setUp(wire.Setup{Env: spec.Env, Files: spec.Files, MaxProcesses: spec.Profile.Limits.Processes}, spec.Trust); err != nil {
+		return time.Time{}, err
 	}
 	now := time.Now()
 	deadline := deadlineFrom(now)
@@ -119,6 +131,7 @@ func (m *machine) handOut(spec Spec, deadlineFrom func(now time.Time) time.Time)
 		return now, errors.New("the machine ended as it was handed out")
 	}
 	m.spec, m.deadline = spec, deadline
+	m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
 	m.timer = time.AfterFunc(time.Until(deadline), m.expire)
 	n.running[spec.ID] = m
 	if m.place.Cgroup.Has(cgroup.Memory) {
@@ -168,6 +181,15 @@ func (n *Node) SetDeadline(id string, deadline time.Time) error {
 	m.deadline = deadline
 	m.timer.Reset(time.Until(deadline))
 	return nil
+}
+
+// SetNetwork changes what a sandbox may reach.
+func (n *Node) SetNetwork(id string, network *policy.Network) error {
+	m, err := n.find(id)
+	if err == nil {
+		m.gateway.Update(network)
+	}
+	return err
 }
 
 // Kill ends a sandbox, and returns when nothing of it is left.

@@ -10,6 +10,7 @@ import (
 	"runtime"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
@@ -81,6 +82,7 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 	if err != nil {
 		return err
 	}
+	defer n.config.World.Attach(m.guest.Link, egress.Spec{}).Close() // what start-up tries must fail, not hang
 	if err := m.call(warmTimeout, wire.Request{Warm: &s.warm}, nil); err != nil {
 		m.finish(End{Cause: Crashed})
 		return fmt.Errorf("warming up: %w", err)

@@ -11,6 +11,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 )
 
@@ -39,6 +40,7 @@ func (m *machine) suspend() bool {
 	}
 	// Ending the session first interrupts cells, whose callers are about to be cut off.
 	m.session.Close()
+	m.gateway.Update(new(policy.Network))
 	var end *End
 	if err := m.node.save(m.spec.ID, m.place, m.shape); err != nil {
 		m.node.config.Log.Error("could not suspend a sandbox", "sandbox", m.spec.ID, "error", err)

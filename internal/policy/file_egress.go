@@ -210,7 +210,7 @@ func parseSecretName(text string) (string, error) {
 	if !SecretName.MatchString(text) {
 		return "", fmt.Errorf("a secret is given by its name, of letters, digits and . _ -; \"caisson secret set\" stores its value")
 	}
-	return text, nil
+	return strings.ToLower(text), nil
 }
 
 // urlWith reads a URL. Its errors do not repeat it, since it may hold a password.

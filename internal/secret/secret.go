@@ -35,7 +35,8 @@ const (
 
 // Binding ties an operator's secret to its hosts and its place.
 type Binding struct {
-	Hosts []netaddr.Pattern `json:"hosts"`
+	// Hosts is empty for a secret that goes to the hosts of the rules that name it.
+	Hosts []netaddr.Pattern `json:"hosts,omitempty"`
 	Place Place             `json:"place"`
 	// Field names the header or the query parameter, and Prefix precedes the value in a header.
 	Field  string `json:"field,omitempty"`
@@ -59,8 +60,11 @@ type Secret struct {
 	Binding *Binding
 }
 
-// Covers reports whether the secret may go to a host.
-func (b *Binding) Covers(host netaddr.Host) bool {
+// Covers reports whether the secret may go to a host, under a rule that names it.
+func (b *Binding) Covers(host netaddr.Host, rule netaddr.Pattern) bool {
+	if len(b.Hosts) == 0 {
+		return !rule.IsBlanket()
+	}
 	return slices.ContainsFunc(b.Hosts, func(p netaddr.Pattern) bool { return p.Matches(host) })
 }
 
@@ -94,7 +98,7 @@ func (s Secret) Check() error {
 	}
 	b := s.Binding
 	switch {
-	case len(b.Hosts) == 0 || slices.ContainsFunc(b.Hosts, netaddr.Pattern.IsBlanket):
+	case slices.ContainsFunc(b.Hosts, netaddr.Pattern.IsBlanket):
 		return invalid("name the hosts that the secret is for; * is not allowed")
 	case b.Env != "" && !variableName.MatchString(b.Env):
 		return invalid("the variable's name must be letters, digits and underscores")
@@ -128,4 +132,4 @@ const HandlePrefix = "caisson_handle_"
 var HandlePattern = regexp.MustCompile(HandlePrefix + `[0-9a-f]{32}`)
 
 // References finds ${e2b.secrets.NAME} and its like in a caller's header.
-var References = regexp.MustCompile(`\$\{e2b\.([a-z.]+)\.([^}]*)\}`)
+var References = regexp.MustCompile(`\$\{e2b\.(secrets|identity\.tokens)\.([^}]*)\}`)

@@ -8,6 +8,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
@@ -36,28 +37,48 @@ type Options struct {
 
 type core struct {
 	options Options
-	store   *store.Store
 	audit   *audit.Recorder
 	control *control.Control
+
+	mu     sync.Mutex // guards stores
+	stores []*store.Store
 }
 
-func openCore(ctx context.Context, options Options, database string, nodeConfig node.Config) (_ *core, err error) {
+// openCore fills in the rest of config. Without a database of its own, it keeps
+// its records in memory, and opens the data directory's only for secrets.
+func openCore(ctx context.Context, options Options, database string, config control.Config) (_ *core, err error) {
 	c := &core{options: options}
 	if c.audit, err = audit.Open(options.Dirs.Audit()); err != nil {
 		return nil, err
 	}
-	if c.store, err = store.Open(ctx, database); err != nil {
-		return nil, errors.Join(err, c.audit.Close())
+	config.Policy, config.Audit, config.Log = options.Policy, c.audit, options.Log
+	config.Keys, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.Cassettes()
+	if n := config.Node; n != nil {
+		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress
 	}
-	nodeConfig.BinDir, nodeConfig.CacheDir = options.Dirs.Bin, options.Dirs.Cache
-	nodeConfig.Cgroups, nodeConfig.Waive, nodeConfig.Progress = options.Cgroups, options.Waive, options.Progress
-	c.control, err = control.Open(ctx, control.Config{
-		Policy: options.Policy, Store: c.store, Audit: c.audit, Node: nodeConfig, Log: options.Log,
+	config.Secrets = control.Once(func() (*store.Store, error) {
+		if database != "" {
+			return config.Store, nil
+		}
+		return c.openStore(context.Background(), options.Dirs.Database())
 	})
+	if config.Store, err = c.openStore(ctx, database); err == nil {
+		c.control, err = control.Open(ctx, config)
+	}
 	if err != nil {
-		return nil, errors.Join(err, c.store.Close(), c.audit.Close())
+		return nil, errors.Join(err, c.closeFiles())
 	}
 	return c, nil
+}
+
+func (c *core) openStore(ctx context.Context, path string) (*store.Store, error) {
+	opened, err := store.Open(ctx, path)
+	if err == nil {
+		c.mu.Lock()
+		defer c.mu.Unlock()
+		c.stores = append(c.stores, opened)
+	}
+	return opened, err
 }
 
 // close stops the node first, which ends the calls that the HTTP server would wait for.
@@ -68,7 +89,16 @@ func (c *core) close(doors *http.Server) error {
 	if doors != nil && doors.Shutdown(ctx) != nil {
 		doors.Close()
 	}
-	return errors.Join(c.store.Close(), c.audit.Close())
+	return c.closeFiles()
+}
+
+func (c *core) closeFiles() (err error) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, opened := range c.stores {
+		err = errors.Join(err, opened.Close())
+	}
+	return errors.Join(err, c.audit.Close())
 }
 
 func (c *core) doors(authenticate func(context.Context, string) (control.Principal, error)) *http.Server {

@@ -4,47 +4,98 @@ import (
 	"context"
 	"net"
 	"net/http"
+	"net/netip"
+	"strings"
 	"sync"
+	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/api/admin"
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
-// operator is whoever runs a command that embeds Caisson.
-var operator = control.Principal{Team: control.DefaultTeam, Name: "operator", Role: control.Admin}
-
-// Embedded is Caisson inside one command. It listens on nothing, keeps no pool,
-// and shares only the audit log and the cache, so any number can run at once.
-// Its sandboxes end with it.
+// Embedded is Caisson inside one command. It keeps no pool and no records on
+// disk, so any number can run at once. Its sandboxes end with it.
 type Embedded struct {
 	core  *core
 	doors *http.Server
 	pipes *pipeListener
+
+	// sharing opens a socket for caisson approvals when the first action waits.
+	sharing     sync.Once
+	stopSharing func()
 }
 
 // Embed starts one.
 func Embed(ctx context.Context, options Options) (*Embedded, error) {
-	c, err := openCore(ctx, options, "", node.Config{})
+	return embed(ctx, options, &node.Config{})
+}
+
+// EmbedWithoutNode starts one that has only the data directory: its secrets,
+// cassettes and audit log. It needs nothing of the host, and runs no sandbox.
+func EmbedWithoutNode(ctx context.Context, options Options) (*Embedded, error) {
+	return embed(ctx, options, nil)
+}
+
+func embed(ctx context.Context, options Options, nodeConfig *node.Config) (_ *Embedded, err error) {
+	e := &Embedded{pipes: &pipeListener{accepted: make(chan net.Conn), closed: make(chan struct{})}, stopSharing: func() {}}
+	e.core, err = openCore(ctx, options, "", control.Config{
+		Node: nodeConfig, OnAsk: func() { e.sharing.Do(e.shareApprovals) }, OwnPorts: e.serverPorts,
+	})
 	if err != nil {
 		return nil, err
 	}
-	e := &Embedded{
-		core:  c,
-		doors: c.doors(func(context.Context, string) (control.Principal, error) { return operator, nil }),
-		pipes: &pipeListener{accepted: make(chan net.Conn), closed: make(chan struct{})},
-	}
+	// Only this process reaches these doors, so a key's name is proof enough.
+	e.doors = e.core.doors(func(_ context.Context, name string) (control.Principal, error) { return control.BuiltIn[name], nil })
 	go func() { _ = e.doors.Serve(e.pipes) }() // it ends with Close
 	return e, nil
 }
 
-// Transport reaches the same doors that a server has.
-func (e *Embedded) Transport() http.RoundTripper {
-	return &http.Transport{DialContext: e.pipes.dial, DisableCompression: true}
+// serverPorts has that of a server on the same data directory.
+func (e *Embedded) serverPorts() []uint16 {
+	at, err := netip.ParseAddrPort(strings.TrimPrefix(e.core.options.Dirs.ServerURL(0), "http://"))
+	if err != nil {
+		return nil
+	}
+	return []uint16{at.Port()}
+}
+
+// shareApprovals lets in whoever can read the data directory, as its admin key does on a server.
+func (e *Embedded) shareApprovals() {
+	listener, remove, err := e.core.options.Dirs.ListenAsRun()
+	if err != nil {
+		e.core.options.Log.Error("caisson approvals will not see this run", "error", err)
+		return
+	}
+	mux := http.NewServeMux()
+	admin.RegisterApprovals(mux, httpio.Door{
+		Control: e.core.control, Log: e.core.options.Log,
+		Authenticate: func(context.Context, string) (control.Principal, error) {
+			return control.BuiltIn[control.AdminKey], nil
+		},
+	})
+	shared := &http.Server{Handler: mux, ReadHeaderTimeout: time.Minute}
+	go func() { _ = shared.Serve(listener) }() // it ends with Close
+	e.stopSharing = func() {
+		remove()
+		ctx, cancel := context.WithTimeout(context.Background(), time.Second)
+		defer cancel()
+		_ = shared.Shutdown(ctx) // so that whoever gave the last answer hears that it was taken
+	}
+}
+
+// Client reaches the same doors that a server has, with the built-in key of that name.
+func (e *Embedded) Client(key string) *apiclient.Client {
+	return &apiclient.Client{URL: "http://embedded", Key: key, Transport: &http.Transport{DialContext: e.pipes.dial, DisableCompression: true}}
 }
 
 // Close ends the sandboxes.
 func (e *Embedded) Close() error {
 	e.doors.Close()
+	e.sharing.Do(func() {})
+	e.stopSharing()
 	return e.core.close(nil)
 }
 

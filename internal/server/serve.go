@@ -44,9 +44,12 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	}
 	defer listener.Close()
 
-	c, err := openCore(ctx, options.Options, options.Dirs.Database(), node.Config{
-		SuspendDir: options.Dirs.Suspended(),
-		PoolSize:   options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
+	c, err := openCore(ctx, options.Options, options.Dirs.Database(), control.Config{
+		OwnPorts: func() []uint16 { return []uint16{listener.Addr().(*net.TCPAddr).AddrPort().Port()} },
+		Node: &node.Config{
+			SuspendDir: options.Dirs.Suspended(),
+			PoolSize:   options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
+		},
 	})
 	if err != nil {
 		return err
@@ -91,25 +94,25 @@ func (c *core) installKeys(ctx context.Context, agentKey string) error {
 	if agentKey != "" && !olderSDKKey.MatchString(agentKey) {
 		c.options.Log.Warn("older E2B SDKs refuse CAISSON_API_KEY, which is not e2b_ and hex digits")
 	}
-	for role, given := range map[control.Role]string{control.Admin: "", control.Agent: agentKey} {
-		stored, err := c.options.Dirs.ReadKey(string(role))
+	for name := range control.BuiltIn {
+		stored, err := c.options.Dirs.ReadKey(name)
 		if err != nil && !errors.Is(err, os.ErrNotExist) {
 			return err
 		}
 		secret := stored
-		if given != "" {
-			secret = given
+		if name == control.AgentKey && agentKey != "" {
+			secret = agentKey
 		} else if stored == "" {
 			secret = control.NewSecret()
 		}
-		if err := c.control.InstallKey(ctx, role, secret); err != nil {
-			return fmt.Errorf("setting the %s key: %w", role, err)
+		if err := c.control.InstallKey(ctx, name, secret); err != nil {
+			return fmt.Errorf("setting the %s key: %w", name, err)
 		}
 		if secret != stored {
-			if err := c.options.Dirs.WriteKey(string(role), secret); err != nil {
+			if err := c.options.Dirs.WriteKey(name, secret); err != nil {
 				return err
 			}
-			c.options.Log.Info("stored a new key", "role", role, "file", c.options.Dirs.KeyFile(string(role)))
+			c.options.Log.Info("stored a new key", "name", name, "file", c.options.Dirs.KeyFile(name))
 		}
 	}
 	return nil

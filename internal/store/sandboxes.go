@@ -31,6 +31,8 @@ type Sandbox struct {
 	Template string
 	Profile  policy.Profile
 	Metadata map[string]string
+	// Network is what was asked of it, sealed.
+	Network string
 
 	State     State
 	StartedAt time.Time
@@ -39,13 +41,13 @@ type Sandbox struct {
 	Cause string
 }
 
-const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause`
+const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network`
 
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 	var profile, metadata []byte
 	var started, end int64
 	err = rows.Scan(&b.ID, &b.Team, &b.Principal, &b.Node, &b.Epoch, &b.Template, &profile, &metadata,
-		&b.State, &started, &end, &b.Cause)
+		&b.State, &started, &end, &b.Cause, &b.Network)
 	if err != nil {
 		return b, err
 	}
@@ -63,9 +65,9 @@ func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
 	if err != nil {
 		return err
 	}
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12)`,
+	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
 		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, string(profile), string(metadata),
-		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause)
+		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network)
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -89,6 +91,11 @@ func (s *Store) ClaimSandboxes(ctx context.Context, node string, epoch int64) ([
 func (s *Store) SetDeadline(ctx context.Context, id string, epoch int64, deadline time.Time) error {
 	return s.changeOne(ctx, `UPDATE sandboxes SET end_at = $1 WHERE id = $2 AND epoch = $3 AND state = $4`,
 		deadline.UnixMilli(), id, epoch, Running)
+}
+
+// SetNetwork replaces what was asked of the network, for a sandbox that runs under that epoch.
+func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {
+	return s.changeOne(ctx, `UPDATE sandboxes SET network = $1 WHERE id = $2 AND epoch = $3 AND state = $4`, network, id, epoch, Running)
 }
 
 // EndSandbox records the end of a sandbox that runs under that epoch.

@@ -67,8 +67,13 @@ type Warm struct {
 
 // Setup is sent when a guest is handed out, and after each later restore.
 type Setup struct {
-	Env          map[string]string `json:"env,omitempty"`
-	MaxProcesses int               `json:"maxProcesses"`
+	Env map[string]string `json:"env,omitempty"`
+	// MaxProcesses is zero while the guest is in a pool, and Env is then ignored.
+	MaxProcesses int `json:"maxProcesses"`
+	// Trust is PEM certificates for every TLS client to accept.
+	Trust string `json:"trust,omitempty"`
+	// Files are settings, by path. They are written even to a read-only root.
+	Files map[string]string `json:"files,omitempty"`
 }
 
 // Victim is the process that FreeMemory killed; zero if there was none.

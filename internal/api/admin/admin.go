@@ -44,6 +44,8 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("GET "+Prefix+"/keys", d.Keyed(http.StatusOK, d.listKeys))
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
+	d.registerEgress(mux)
+	RegisterApprovals(mux, shared)
 }
 
 func (d door) ready(w http.ResponseWriter, _ *http.Request) {

@@ -17,6 +17,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -48,6 +49,8 @@ type ProcessData struct {
 	Stderr []byte `json:"stderr,omitempty"`
 	// Notice, which is Caisson's own, marks a line that the command did not write.
 	Notice bool `json:"notice,omitempty"`
+	// Denials are what a notice is about, if it is about the network.
+	Denials []policy.Denial `json:"denials,omitempty"`
 }
 
 // ProcessEnd is how a command ended. The fields from Signal on are Caisson's own.
@@ -141,7 +144,11 @@ func (d door) streamEvents(w http.ResponseWriter, r *http.Request, guest *contro
 	if !stream.stop() {
 		return cmp.Or(err, fault.New(fault.Guest, "the sandbox's guest agent ended a command that it had not started"))
 	}
-	_, _ = w.Write(d.closingFrames(r, guest, exit, err)) // the client has gone
+	var frames []byte
+	if denials := guest.Denials(); denials != nil {
+		frames = eventFrame(ProcessEvent{Data: &ProcessData{Stderr: []byte(denialNotice(denials)), Notice: true, Denials: denials}})
+	}
+	_, _ = w.Write(append(frames, d.closingFrames(r, guest, exit, err)...)) // the client has gone
 	return nil
 }
 

@@ -35,9 +35,7 @@ func (d door) download(w http.ResponseWriter, r *http.Request, guest *control.Gu
 	}
 	begun := false
 	err := guest.ReadFile(r.Context(), wire.Path{Path: name, User: userOf(r)}, func(wire.Entry) io.Writer {
-		// A guest's file must never be shown as a page of this origin.
-		w.Header().Set("Content-Type", "application/octet-stream")
-		w.Header().Set("Content-Disposition", "attachment")
+		httpio.MarkAsDownload(w)
 		begun = true
 		return w
 	})

@@ -125,6 +125,7 @@ func (d door) execute(w http.ResponseWriter, r *http.Request, guest *control.Gue
 	default:
 		output.raise("SandboxError", d.Public(r, err).Message)
 	}
+	output.notice += denialNotice(guest.Denials())
 	w.Header().Set("Content-Type", stream.contentType)
 	_, _ = w.Write(output.finish()) // the client has gone
 	return nil

@@ -40,7 +40,7 @@ func position(record store.Sandbox) string {
 }
 
 func parseListQuery(values url.Values) (q listQuery, err error) {
-	q = listQuery{template: values.Get("template"), after: values.Get("nextToken"), limit: maxPage}
+	q = listQuery{template: values.Get("template"), after: values.Get("nextToken")}
 	if q.metadata, err = parseMetadataFilter(values.Get("metadata")); err != nil {
 		return q, fault.New(fault.Invalid, "the metadata filter must be percent-encoded key=value pairs")
 	}
@@ -61,16 +61,21 @@ func parseListQuery(values url.Values) (q listQuery, err error) {
 	if q.ascending = order == "asc"; !q.ascending && order != "desc" {
 		return q, fault.New(fault.Invalid, "the order must be asc or desc")
 	}
-	if text := values.Get("limit"); text != "" {
-		if q.limit, err = strconv.Atoi(text); err != nil || q.limit < 1 {
-			return q, fault.New(fault.Invalid, "the limit must be a number from 1")
-		}
+	if q.limit, err = parseLimit(values); err != nil {
+		return q, err
 	}
-	q.limit = min(q.limit, maxPage)
 	if millis, _, ok := strings.Cut(q.after, "-"); q.after != "" && (!ok || len(millis) != 15) {
 		return q, fault.New(fault.Invalid, "the nextToken is not one that this server gave")
 	}
 	return q, nil
+}
+
+func parseLimit(values url.Values) (int, error) {
+	limit, err := strconv.Atoi(cmp.Or(values.Get("limit"), strconv.Itoa(maxPage)))
+	if err != nil || limit < 1 {
+		return 0, fault.New(fault.Invalid, "the limit must be a number from 1")
+	}
+	return min(limit, maxPage), nil
 }
 
 // parseMetadataFilter undoes the two encodings that are left after the query's own.

@@ -47,10 +47,12 @@ func Register(mux *http.ServeMux, shared httpio.Door) {
 	mux.Handle("DELETE /sandboxes/{id}", d.Keyed(http.StatusNoContent, d.kill))
 	mux.Handle("POST /sandboxes/{id}/timeout", d.Keyed(http.StatusNoContent, d.setTimeout))
 	mux.Handle("POST /sandboxes/{id}/refreshes", d.Keyed(http.StatusNoContent, d.refresh))
+	mux.Handle("PUT /sandboxes/{id}/network", d.Keyed(http.StatusNoContent, d.setNetwork))
+	d.registerSecrets(mux)
 	// A 404 here would read to a client as a sandbox that is gone.
 	for _, rest := range []string{
 		"/sandboxes/{id}/{operation...}", "/snapshots", "/templates", "/templates/", "/v2/templates/", "/v3/templates",
-		"/volumes", "/volumes/", "/volumecontent/", "/secrets", "/secrets/",
+		"/volumes", "/volumes/", "/volumecontent/",
 	} {
 		mux.Handle(rest, d.Keyed(0, unsupported))
 	}

@@ -38,6 +38,9 @@ type Sandbox struct {
 	PausedRetention *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt       *time.Time `json:"expiresAt"`
 
+	AllowInternet *bool    `json:"allowInternetAccess,omitempty"`
+	Network       *Network `json:"network,omitempty"`
+
 	AccessToken  string `json:"envdAccessToken,omitempty"`
 	TrafficToken string `json:"trafficAccessToken,omitempty"`
 }
@@ -58,6 +61,9 @@ func listed(record store.Sandbox) Sandbox {
 func withTokens(sandbox control.Sandbox, err error) (any, error) {
 	shown := listed(sandbox.Sandbox)
 	shown.AccessToken, shown.TrafficToken = sandbox.AccessToken, sandbox.TrafficToken
+	if shown.Network = networkOf(sandbox.Asked); sandbox.Asked.NoInternet {
+		shown.AllowInternet = new(false)
+	}
 	return shown, err
 }
 
@@ -69,6 +75,11 @@ type CreateRequest struct {
 	EnvVars    map[string]string `json:"envVars,omitempty"`
 	CPUCount   float64           `json:"cpuCount,omitempty"`
 	MemoryMB   int32             `json:"memoryMB,omitempty"`
+
+	AllowInternet *bool    `json:"allow_internet_access,omitempty"`
+	Network       *Network `json:"network,omitempty"`
+	// Grants is Caisson's own, for an admin.
+	Grants policy.OperatorGrants `json:"caissonGrants,omitzero"`
 }
 
 // unsupportedOptions are those of a create that would change what the caller
@@ -81,17 +92,12 @@ type unsupportedOptions struct {
 	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
 	MCP          map[string]json.RawMessage `json:"mcp"`
 	IAM          map[string]json.RawMessage `json:"iam"`
-	Network      struct {
-		AllowOut []string                   `json:"allowOut"`
-		Rules    map[string]json.RawMessage `json:"rules"`
-	} `json:"network"`
 }
 
 func (o unsupportedOptions) check() error {
 	for name, asked := range map[string]bool{
 		"autoPause": o.AutoPause, "autoResume": o.AutoResume.Enabled, "volumeMounts": len(o.VolumeMounts) > 0,
 		"mcp": o.MCP != nil, "iam": len(o.IAM) > 0,
-		"network.allowOut": len(o.Network.AllowOut) > 0, "network.rules": len(o.Network.Rules) > 0,
 	} {
 		if asked {
 			return fault.New(fault.Invalid, "Caisson does not support the option %s", name)
@@ -127,9 +133,11 @@ func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 		if err != nil {
 			return nil, err
 		}
+		network := body.Network.request(body.AllowInternet)
+		network.Operator = body.Grants
 		return withTokens(d.Control.Create(r.Context(), by, control.CreateRequest{
 			Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-			CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB,
+			CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB, Network: network,
 		}))
 	}
 }

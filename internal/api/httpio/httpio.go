@@ -81,7 +81,14 @@ func WriteJSON(w http.ResponseWriter, status int, value any) {
 	_ = json.NewEncoder(w).Encode(value) // the client has gone
 }
 
-// KeyedFunc answers a caller who has shown an API key. A nil answer is no content.
+// MarkAsDownload keeps a guest's bytes from being shown as a page of this origin.
+func MarkAsDownload(w http.ResponseWriter) {
+	w.Header().Set("Content-Type", "application/octet-stream")
+	w.Header().Set("Content-Disposition", "attachment")
+}
+
+// KeyedFunc answers a caller who has shown an API key. A nil answer is no
+// content, an io.Reader is bytes, and any other is JSON.
 type KeyedFunc func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error)
 
 // Keyed wraps a route that takes an API key, and answers success with status.
@@ -96,9 +103,14 @@ func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 		if err == nil {
 			answer, err = route(w, r, by)
 		}
-		switch {
+		switch download, isBytes := answer.(io.Reader); {
 		case err != nil:
 			d.WriteError(w, r, err)
+		case isBytes:
+			MarkAsDownload(w)
+			if _, err := io.Copy(w, download); err != nil {
+				panic(http.ErrAbortHandler) // a part must not pass for the whole
+			}
 		case answer == nil:
 			w.WriteHeader(status)
 		default:

@@ -113,8 +113,8 @@ class Kernel:
         vars(sys).update(stdin=stdin, __stdin__=stdin)
         if self._shell is not None:
             self._shell.retire()
-        randomness.reseed()
         _set_variables({**dict.fromkeys(os.environ), **env})
+        randomness.reseed()
         sys.path[:] = _python_path(env) + [p for p in self._plain_path if p not in self._inherited_path]
         try:
             os.chdir(cwd)

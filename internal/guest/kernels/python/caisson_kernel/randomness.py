@@ -16,10 +16,13 @@ def watch() -> None:
     """Starts noting calls that set a generator's state: the state itself does not tell who set it."""
     _watch_calls(random, "seed", "setstate")
     imports.when_imported("numpy.random", lambda module: _watch_calls(module, "seed", "set_state"))
+    reseed()
 
 
 def reseed() -> None:
-    entropy = os.urandom(64)
+    # A recording and its replays share a seed.
+    seed = os.environ.get("CAISSON_SEED")
+    entropy = random.Random(seed).randbytes(64) if seed else os.urandom(64)
     if "random" not in _seeded:
         random.seed(int.from_bytes(entropy[:32]))
         _seeded.discard("random")

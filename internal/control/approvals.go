@@ -1,0 +1,237 @@
+package control
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"io"
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+const (
+	// maxPending keeps one sandbox from burying the people who answer.
+	maxPending = 16
+	// maxStanding is the longest that an approval for a time can be.
+	maxStanding = 24 * time.Hour
+)
+
+// Approval is an action that waits for a person.
+type Approval struct {
+	ID      string `json:"id"`
+	Sandbox string `json:"sandbox"`
+	// Requester made the sandbox, and cannot approve.
+	Requester string          `json:"requester"`
+	Kind      policy.Protocol `json:"kind"`
+	Rule      string          `json:"rule"`
+	Summary   string          `json:"summary"`
+	// Head is the request's line and headers, or the statement, in bytes since
+	// they need not be text. The body is fetched apart.
+	Head       []byte    `json:"head"`
+	BodySize   int64     `json:"bodySize"`
+	BodySHA256 string    `json:"bodySHA256,omitempty"`
+	CreatedAt  time.Time `json:"createdAt"`
+	ExpiresAt  time.Time `json:"expiresAt"`
+}
+
+// Answer is a person's.
+type Answer struct {
+	Approve bool
+	// For also approves the same action again, in the same sandbox, for this long.
+	For time.Duration
+	// Reason is told to the sandbox with a no.
+	Reason string
+}
+
+type pending struct {
+	Approval
+	team, scope string
+	entry       *entry
+	body        *io.SectionReader
+	// verdict gets one value, from whoever takes this out of the table.
+	verdict chan error
+}
+
+// approvals wait in memory: the connection that each holds ends with this process too.
+type approvals struct {
+	mu      sync.Mutex
+	pending map[string]*pending
+}
+
+func (a *approvals) add(p *pending) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	count := 0
+	for _, other := range a.pending {
+		if other.entry == p.entry {
+			count++
+		}
+	}
+	if count < maxPending {
+		a.pending[p.ID] = p
+	}
+	return count < maxPending
+}
+
+// take reports whether the caller is the one to settle p.
+func (a *approvals) take(p *pending) bool {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	_, waiting := a.pending[p.ID]
+	delete(a.pending, p.ID)
+	return waiting
+}
+
+func (a *approvals) of(team string) []*pending {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	all := slices.SortedFunc(maps.Values(a.pending), func(a, b *pending) int { return a.CreatedAt.Compare(b.CreatedAt) })
+	return slices.DeleteFunc(all, func(p *pending) bool { return p.team != team })
+}
+
+func (e *entry) isApproved(scope string) bool {
+	e.notes.Lock()
+	defer e.notes.Unlock()
+	return time.Now().Before(e.approved[scope])
+}
+
+func (e *entry) approveUntil(scope string, until time.Time) {
+	e.notes.Lock()
+	defer e.notes.Unlock()
+	if e.approved == nil {
+		e.approved = map[string]time.Time{}
+	}
+	e.approved[scope] = until
+}
+
+// Ask implements egress.Supervisor.
+func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
+	c, timeout := s.control, s.control.policy.Approvals.Timeout
+	scope := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %s %s", action.Kind, action.Rule, action.Scope)))
+	if s.entry.isApproved(scope) {
+		return nil
+	}
+	now := time.Now().UTC()
+	p := &pending{team: s.record.Team, scope: scope, entry: s.entry, body: action.Body, verdict: make(chan error, 1), Approval: Approval{
+		ID: "a" + randomHex(5)[1:], Sandbox: s.record.ID, Requester: s.record.Principal, CreatedAt: now, ExpiresAt: now.Add(timeout),
+		Kind: action.Kind, Rule: action.Rule, Summary: action.Summary, Head: []byte(action.Head),
+	}}
+	if action.Body != nil && action.Body.Size() > 0 {
+		sum := sha256.New()
+		if _, err := io.Copy(sum, p.openBody()); err != nil {
+			return errors.New("its body could not be read back")
+		}
+		p.BodySize, p.BodySHA256 = action.Body.Size(), fmt.Sprintf("%x", sum.Sum(nil))
+	}
+	if !c.approvals.add(p) {
+		return fmt.Errorf("%d actions of this sandbox are waiting already", maxPending)
+	}
+	err := s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": p.BodySHA256})
+	if err != nil {
+		c.approvals.take(p)
+		return errors.New("the audit log cannot be written")
+	}
+	waiting, stop := context.WithTimeout(ctx, timeout)
+	defer stop()
+	go c.announce(waiting, p.Approval)
+
+	select {
+	case verdict := <-p.verdict:
+		return verdict
+	case <-waiting.Done():
+	}
+	if !c.approvals.take(p) {
+		return <-p.verdict // it was answered in the last moment
+	}
+	ending, err := "approval.expire", fmt.Errorf("none came within %s", policy.FormatDuration(timeout))
+	if ctx.Err() != nil {
+		ending, err = "approval.withdraw", errors.New("the client left before one came")
+	}
+	_ = s.Record(ending, audit.Details{"approval": p.ID}) // it is refused either way
+	return err
+}
+
+func (p *pending) openBody() io.Reader {
+	if p.body == nil {
+		return io.MultiReader()
+	}
+	return io.NewSectionReader(p.body, 0, p.body.Size())
+}
+
+// Approvals returns what waits in the caller's team, oldest first.
+func (c *Control) Approvals(by Principal) ([]Approval, error) {
+	if err := c.require(by, Approver, "seeing approvals"); err != nil {
+		return nil, err
+	}
+	all := []Approval{}
+	for _, p := range c.approvals.of(by.Team) {
+		all = append(all, p.Approval)
+	}
+	return all, nil
+}
+
+func errNotWaiting(id string) error {
+	return fault.New(fault.NotFound, "no approval %.64q is waiting: it was answered, it expired, or its client left", id)
+}
+
+func (c *Control) findPending(by Principal, id, action string) (*pending, error) {
+	if err := c.require(by, Approver, action); err != nil {
+		return nil, err
+	}
+	for _, p := range c.approvals.of(by.Team) {
+		if p.ID == id {
+			return p, nil
+		}
+	}
+	return nil, errNotWaiting(id)
+}
+
+// Approval returns one that waits, with its body. The body fails once it waits no more.
+func (c *Control) Approval(by Principal, id string) (Approval, io.Reader, error) {
+	p, err := c.findPending(by, id, "seeing approvals")
+	if err != nil {
+		return Approval{}, nil, err
+	}
+	return p.Approval, p.openBody(), nil
+}
+
+// Answer settles an approval.
+func (c *Control) Answer(by Principal, id string, answer Answer) error {
+	p, err := c.findPending(by, id, "answering an approval")
+	switch {
+	case err != nil:
+		return err
+	case answer.For < 0 || answer.For > maxStanding || answer.For > 0 && !answer.Approve:
+		return fault.New(fault.Invalid, "only a yes can be for a time, and for at most %s", policy.FormatDuration(maxStanding))
+	case answer.Approve && by.Name == p.Requester:
+		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
+		return fault.New(fault.Forbidden, "%q made this sandbox, and a principal never approves its own request; use another key", by.Name)
+	case !c.approvals.take(p):
+		return errNotWaiting(id)
+	}
+	answer.Reason = fmt.Sprintf("%.500s", answer.Reason)
+	event := by.event("approval.answer", audit.Details{"approval": id, "approve": answer.Approve, "seconds": answer.For.Seconds(), "reason": answer.Reason})
+	event.Sandbox = p.Sandbox
+	switch err = c.record(event); {
+	case err != nil:
+		p.verdict <- errors.New("the audit log cannot be written")
+	case !answer.Approve && answer.Reason != "":
+		p.verdict <- errors.New("the answer was no: " + answer.Reason)
+	case !answer.Approve:
+		p.verdict <- errors.New("the answer was no")
+	default:
+		if answer.For > 0 {
+			p.entry.approveUntil(p.scope, time.Now().Add(answer.For))
+		}
+		p.verdict <- nil
+	}
+	return err
+}

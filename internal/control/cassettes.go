@@ -1,0 +1,77 @@
+package control
+
+import (
+	"math/rand/v2"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cassette"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+)
+
+// seedVariable has the managed interpreters seed their generators alike.
+const seedVariable = "CAISSON_SEED"
+
+func (c *Control) library(team string) cassette.Library {
+	return cassette.Library{Dir: filepath.Join(c.cassetteDir, team)}
+}
+
+// openTape opens the cassette that a sandbox's metadata names, if any.
+func (c *Control) openTape(e *entry, env map[string]string) (err error) {
+	library := c.library(e.record.Team)
+	record, records := e.record.Metadata[ChoiceRecord]
+	replay, replays := e.record.Metadata[ChoiceReplay]
+	switch {
+	case records && replays:
+		err = fault.New(fault.Invalid, "a sandbox records or replays, not both")
+	case records:
+		e.recorder, err = library.Record(record)
+	case replays:
+		e.player, err = library.Play(replay, env)
+	}
+	return err
+}
+
+// headerFor returns the start of a recording, and sets the seed of a recording or a replay in env.
+func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Duration, env map[string]string) cassette.Header {
+	profile := e.record.Profile
+	header := cassette.Header{
+		Template: e.record.Template, Seed: rand.Uint32(), Env: request.Env, Timeout: timeout.Seconds(),
+		Packages: profile.UsesMirrors(request.Network), Choices: map[string]string{},
+	}
+	for name, value := range request.Metadata {
+		if strings.HasPrefix(name, choicePrefix) && name != ChoiceRecord {
+			header.Choices[name] = value
+		}
+	}
+	header.Choices[ChoiceProfile] = profile.Name
+	if e.player != nil {
+		header = e.player.Header
+	}
+	if e.tape() != nil {
+		env[seedVariable] = strconv.FormatUint(uint64(header.Seed), 10)
+	}
+	return header
+}
+
+// Cassettes lists those of the caller's team.
+func (c *Control) Cassettes(by Principal) ([]cassette.Summary, error) {
+	if err := c.require(by, Agent, "using cassettes"); err != nil {
+		return nil, err
+	}
+	return c.library(by.Team).List()
+}
+
+// RemoveCassette deletes one.
+func (c *Control) RemoveCassette(by Principal, name string) error {
+	if err := c.require(by, Agent, "using cassettes"); err != nil {
+		return err
+	}
+	if err := c.record(by.event("cassette.remove", audit.Details{"name": audit.Text(name)})); err != nil {
+		return err
+	}
+	return c.library(by.Team).Remove(name)
+}

@@ -1,0 +1,83 @@
+package control
+
+import (
+	"io"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/cassette"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+// keptDenials is how many different refusals a result can show.
+const keptDenials = 16
+
+// entry is a live sandbox.
+type entry struct {
+	// mu orders changes to the node and the store, and guards record and asked.
+	mu     sync.Mutex
+	record store.Sandbox
+	asked  asked
+
+	// image is the digest of the one that it started from.
+	image string
+	// At most one of these is set, before the sandbox starts.
+	recorder *cassette.Recorder
+	player   *cassette.Player
+
+	// notes guards the fields below. The gateway takes it, so it is never held for long.
+	notes   sync.Mutex
+	denials []timedDenial
+	// approved holds when each approval for a time ends, by its scope.
+	approved map[string]time.Time
+}
+
+type timedDenial struct {
+	policy.Denial
+	at time.Time
+}
+
+func (e *entry) read() store.Sandbox {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	return e.record
+}
+
+func (e *entry) tape() egress.Tape {
+	switch {
+	case e.recorder != nil:
+		return e.recorder
+	case e.player != nil:
+		return e.player
+	}
+	return nil
+}
+
+func (c *Control) closeTape(e *entry) {
+	if closer, ok := e.tape().(io.Closer); ok {
+		if err := closer.Close(); err != nil {
+			c.log.Error("could not close a cassette", "error", err)
+		}
+	}
+}
+
+func (e *entry) addDenial(denial policy.Denial) {
+	e.notes.Lock()
+	defer e.notes.Unlock()
+	e.denials = slices.DeleteFunc(e.denials, func(other timedDenial) bool { return other.Denial == denial })
+	e.denials = append(slices.Delete(e.denials, 0, max(0, len(e.denials)-keptDenials+1)), timedDenial{denial, time.Now()})
+}
+
+func (e *entry) denialsSince(since time.Time) (denials []policy.Denial) {
+	e.notes.Lock()
+	defer e.notes.Unlock()
+	for _, denial := range e.denials {
+		if !denial.at.Before(since) {
+			denials = append(denials, denial.Denial)
+		}
+	}
+	return denials
+}

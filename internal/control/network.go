@@ -1,0 +1,254 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/mirror"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/secret"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+// maxAttempts bounds what is read back to draft rules from.
+const maxAttempts = 100_000
+
+// asked is what must be known again to give a resumed sandbox its network.
+type asked struct {
+	Network policy.NetworkRequest `json:"network,omitzero"`
+	// Scrub lists the credentials to keep out of its cassette.
+	Scrub []string `json:"scrub,omitempty"`
+}
+
+func (c *Control) sealAsked(id string, a asked) (string, error) {
+	encoded, err := json.Marshal(a)
+	if err != nil || string(encoded) == "{}" {
+		return "", err
+	}
+	return c.seal(encoded, "sandbox "+id)
+}
+
+func (c *Control) openAsked(record store.Sandbox) (a asked, err error) {
+	if record.Network == "" {
+		return a, nil
+	}
+	encoded, err := c.unseal(record.Network, "sandbox "+record.ID)
+	if err == nil {
+		err = json.Unmarshal(encoded, &a)
+	}
+	return a, err
+}
+
+func (c *Control) seal(value []byte, context string) (string, error) {
+	vault, err := c.vault()
+	if err != nil {
+		return "", err
+	}
+	return base64.StdEncoding.EncodeToString(vault.Seal(value, context)), nil
+}
+
+func (c *Control) unseal(sealed, context string) ([]byte, error) {
+	vault, err := c.vault()
+	if err != nil {
+		return nil, err
+	}
+	decoded, _ := base64.StdEncoding.DecodeString(sealed) // Open refuses what is left
+	return vault.Open(decoded, context)
+}
+
+// forCaller keeps the operator's grants from one who is no operator. Their hosts
+// are still asked for, within the ceiling.
+func forCaller(by Principal, profile policy.Profile, request policy.NetworkRequest) (policy.NetworkRequest, error) {
+	grants := request.Operator
+	if by.Role == Admin {
+		return request, nil
+	}
+	if len(grants.AllowPrivate) > 0 || grants.Packages && !profile.Egress.Packages {
+		return request, fault.New(fault.Forbidden,
+			"private hosts and package mirrors take an admin key, or a setting in profiles.%s.egress of the policy", profile.Name)
+	}
+	request.AllowOut, request.Operator = append(slices.Clip(request.AllowOut), grants.Allow...), policy.OperatorGrants{}
+	return request, nil
+}
+
+func (c *Control) mirrorsFor(profile policy.Profile, request policy.NetworkRequest) mirror.Set {
+	if !profile.UsesMirrors(request) {
+		return mirror.Set{}
+	}
+	return c.mirrors()
+}
+
+func (c *Control) resolveNetwork(e *entry, request policy.NetworkRequest) (*policy.Network, error) {
+	profile := c.policy.Current(e.record.Profile)
+	network, err := profile.Network(request, c.mirrorsFor(profile, request).Rules)
+	if err == nil {
+		network.ReadHTTP = e.recorder != nil
+	}
+	return network, err
+}
+
+// checkReferences refuses a caller's header that names a secret which it may not use.
+func (c *Control) checkReferences(ctx context.Context, team string, request policy.NetworkRequest) error {
+	for _, headers := range request.Headers {
+		for _, value := range headers {
+			for _, reference := range secret.References.FindAllStringSubmatch(value, -1) {
+				if reference[1] != "secrets" {
+					return fault.New(fault.Invalid, "network.rules: Caisson issues no identity tokens")
+				}
+				switch found, err := c.openSecret(ctx, team, reference[2]); {
+				case fault.Is(err, fault.NotFound):
+					return fault.New(fault.Invalid, "network.rules: there is no secret %.128q", reference[2])
+				case err != nil:
+					return err
+				case found.Binding != nil:
+					return fault.New(fault.Invalid, "network.rules: %q is an operator's secret, which only the policy's rules can use", found.Name)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// specOf returns a sandbox as its node needs it.
+func (c *Control) specOf(e *entry, network *policy.Network) node.Spec {
+	record := e.record
+	return node.Spec{
+		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Template: record.Template, Profile: record.Profile,
+		OneShot: isOneShot(record),
+		Egress:  egress.Spec{Network: network, Supervisor: &supervisor{c, e, record}, Tape: e.tape()},
+	}
+}
+
+// configureGuest tells a new guest of its handles and its mirrors.
+func (c *Control) configureGuest(ctx context.Context, e *entry, spec *node.Spec) {
+	rules := spec.Egress.Network.Rules()
+	// One that can never have a network is spared the certificates.
+	spec.Trust = !spec.OneShot || len(rules) > 0 || e.player != nil
+	for _, rule := range rules {
+		if rule.Secret != "" {
+			found, _ := c.openSecret(ctx, e.record.Team, rule.Secret) // its first use says what is wrong
+			for _, name := range cmp.Or(found.Binding, new(secret.Binding)).Variables(rule.Secret) {
+				spec.Env[name] = spec.Egress.Supervisor.Handle(rule.Secret)
+			}
+		}
+	}
+	mirrors := c.mirrorsFor(c.policy.Current(e.record.Profile), e.asked.Network)
+	if e.player != nil && e.player.Header.Packages {
+		mirrors = c.mirrors()
+	}
+	if maps.Copy(spec.Env, mirrors.Env); mirrors.Env == nil {
+		spec.Env["PIP_RETRIES"] = "1" // else it takes eight seconds to report a denial
+	}
+	spec.Files = mirrors.Files
+}
+
+// networkDetails is what is recorded of a request: no header's value and no password.
+func networkDetails(request policy.NetworkRequest) audit.Details {
+	details := audit.Details{
+		"allowOut": request.AllowOut, "denyOut": request.DenyOut, "noInternet": request.NoInternet, "operator": request.Operator,
+		"headersFor": slices.Sorted(maps.Keys(request.Headers)),
+	}
+	if request.Proxy != nil {
+		details["proxy"] = request.Proxy.Address
+	}
+	return details
+}
+
+// SetNetwork replaces what a sandbox's creator asked of the network, at once.
+func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, request policy.NetworkRequest) error {
+	e, err := c.liveEntry(ctx, by, id)
+	if err != nil {
+		return err
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	request.Operator = e.asked.Network.Operator
+	network, err := c.resolveNetwork(e, request)
+	if err = cmp.Or(err, c.checkReferences(ctx, by.Team, request)); err != nil {
+		return err
+	}
+	next := asked{request, e.asked.Scrub}
+	sealed, err := c.sealAsked(id, next)
+	if err != nil {
+		return err
+	}
+	event := by.event("sandbox.network", networkDetails(request))
+	event.Sandbox = id
+	if err := c.record(event); err != nil {
+		return err
+	}
+	// Stored first, so that a restart cannot bring back rules that were withdrawn.
+	if err := c.store.SetNetwork(context.WithoutCancel(ctx), id, c.epoch, sealed); err != nil {
+		return goneAsNotFound(err, id)
+	}
+	e.asked, e.record.Network = next, sealed
+	return goneAsNotFound(c.node.SetNetwork(id, network), id)
+}
+
+// Attempts is what a sandbox asked of the network, from the audit log.
+type Attempts struct {
+	Profile  string           `json:"profile"`
+	Attempts []policy.Attempt `json:"attempts"`
+}
+
+// Attempts reads them back for a sandbox of the caller's team, running or not.
+func (c *Control) Attempts(by Principal, id string) (Attempts, error) {
+	all := Attempts{Attempts: []policy.Attempt{}}
+	if err := c.require(by, Agent, "using a sandbox"); err != nil {
+		return all, err
+	}
+	seen := map[policy.Attempt]bool{}
+	err := c.audit.Scan(id, func(event audit.Stored) {
+		var details struct {
+			policy.Attempt
+			Profile struct{ Name string }
+		}
+		if event.Team != by.Team || json.Unmarshal(event.Details, &details) != nil {
+			return
+		}
+		if event.Action == "sandbox.create" {
+			all.Profile = details.Profile.Name
+		}
+		if a := details.Attempt; strings.HasPrefix(event.Action, "egress.") && a.Host != "" && !seen[a] && len(seen) < maxAttempts {
+			seen[a], all.Attempts = true, append(all.Attempts, a)
+		}
+	})
+	if err == nil && all.Profile == "" {
+		err = errNoSandbox(id)
+	}
+	return all, err
+}
+
+// supervisor is control as one sandbox's gateway sees it.
+type supervisor struct {
+	control *Control
+	entry   *entry
+	// record is for what never changes, since the entry's lock may be held by one who waits for the gateway.
+	record store.Sandbox
+}
+
+func (s *supervisor) Record(action string, details map[string]any) error {
+	if sql, ok := details["sql"].(string); ok {
+		details["sql"] = audit.Text(sql)
+	}
+	return s.control.record(eventOf(s.record, action, details))
+}
+
+func (s *supervisor) Denied(denial policy.Denial) { s.entry.addDenial(denial) }
+
+func (s *supervisor) Secret(ctx context.Context, name string) (secret.Secret, error) {
+	return s.control.openSecret(ctx, s.record.Team, name)
+}
+
+func (s *supervisor) Handle(name string) string {
+	return secret.HandlePrefix + s.control.token(TokenKind("handle "+name), s.record.ID)[:32]
+}
