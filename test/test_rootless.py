@@ -138,7 +138,7 @@ def user(home, delegated):
             cgroup.mkdir(0o755 if delegated else 0o555)
             made.callback(remove_cgroup, cgroup)
             if delegated:
-                give(cgroup, cgroup / "tasks", cgroup / "cgroup.procs")
+                give(cgroup)
         yield Launched(folder / "data", script)
 
 
