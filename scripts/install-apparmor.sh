@@ -1,43 +1,60 @@
 #!/usr/bin/env bash
-# Lets this checkout's programs make user namespaces where AppArmor restricts them, as it does from
-# Ubuntu 24.04 on. Elsewhere it does nothing. With --print it only shows the profile.
+# Installs this checkout's AppArmor profiles, where the host has AppArmor. With --print it only shows them.
 #
-# The grant goes by path, so whoever can write to bin/ can give it to any program.
+# One confines gVisor's kernel. The other lets Caisson make user namespaces, which Ubuntu restricts
+# from 24.04 on. That grant goes by path, so whoever can write to bin/ can give it to any program.
 set -euo pipefail
 scripts=$(dirname "$0")
 checkout=$(cd "$scripts/.." && pwd -P)
+PATH=$PATH:/usr/sbin:/sbin
 
 name=caisson-$(printf %s "$checkout" | sha256sum | cut -c 1-12)
 file=/etc/apparmor.d/$name
 
-profile() {
+profiles() {
 	if [[ $checkout == *[][{}*?^,@\"\\]* || $checkout == *[[:cntrl:]]* ]]; then
 		echo "AppArmor would read part of the path $checkout as a pattern. Move the checkout." >&2
 		return 1
 	fi
+	# AppArmor 3 knows nothing of user namespaces, and restricts none.
+	local abi=3.0
+	[[ ! -e /etc/apparmor.d/abi/4.0 ]] || abi=4.0
 	cat <<-EOF
-		# Lets the Caisson in $checkout make user namespaces. It confines nothing.
-		abi <abi/4.0>,
+		# For the Caisson in $checkout.
+		abi <abi/$abi>,
 		include <tunables/global>
 
-		profile $name "$checkout/bin/{caisson,caisson-shim,runsc,gvisor-bin/*}" flags=(unconfined) {
+		# The prewarmer becomes the kernel, by a descriptor that AppArmor cannot attach a profile to.
+		profile $name-kernel "$checkout/bin/gvisor-bin/gvisor-sentry-prewarmer" flags=(attach_disconnected, mediate_deleted) {
+		  "$checkout/bin/gvisor-bin/*" mrix,
+		  signal peer=$name-kernel,
+		  ptrace peer=$name-kernel,
+
+		$(sed 's/^./  &/' "$scripts/gvisor-kernel.apparmor")
+		}
+	EOF
+	[[ $abi == 3.0 ]] || cat <<-EOF
+
+		# This confines nothing.
+		profile $name "$checkout/bin/{caisson,caisson-shim,runsc}" flags=(unconfined) {
 		  userns,
 		}
 	EOF
 }
 
 if [[ ${1:-} == --print ]]; then
-	profile
+	profiles
 	exit
 fi
-[[ $(cat /proc/sys/kernel/apparmor_restrict_unprivileged_userns 2>/dev/null) == 1 ]] || exit 0
+# A container may see that its host has AppArmor, and have no way to load a profile.
+[[ -d /sys/kernel/security/apparmor && -e /etc/apparmor.d/abi/3.0 ]] && command -v apparmor_parser >/dev/null || exit 0
 
 staged=$(mktemp)
 trap 'rm -f "$staged"' EXIT
-profile >"$staged"
+profiles >"$staged"
 cmp -s "$staged" "$file" && exit 0
 
-echo "Installing the AppArmor profile $file, which lets $checkout/bin make user namespaces"
+echo "Installing $file, the AppArmor profiles of $checkout/bin"
 # Loaded first, so that a profile that the parser refuses is not left for the next boot.
 "$scripts/as-root.sh" apparmor_parser --replace --skip-cache "$staged"
 "$scripts/as-root.sh" install -m 644 "$staged" "$file"

@@ -26,5 +26,6 @@ ensure_subordinate_ids() {
 if ((EUID != 0)); then
 	ensure_subordinate_ids /etc/subuid --add-subuids
 	ensure_subordinate_ids /etc/subgid --add-subgids
-	"$scripts/install-apparmor.sh"
 fi
+"$scripts/install-apparmor.sh" ||
+	echo "Going on without the AppArmor profiles; caisson doctor says what this host then allows" >&2

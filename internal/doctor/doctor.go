@@ -47,7 +47,7 @@ const lowDisk = 5 << 30
 func Examine(ctx context.Context, options server.Options) []Finding {
 	findings := []Finding{kernel(), installation(options.Dirs.Bin)}
 	findings = append(findings, limits(options)...)
-	findings = append(findings, watchdog(options.Cgroups), appArmor(), data(options.Dirs.Data), cache(options.Dirs.Cache))
+	findings = append(findings, watchdog(options.Cgroups), appArmor(options.Dirs.Bin), data(options.Dirs.Data), cache(options.Dirs.Cache))
 	images := template.Cache{Dir: options.Dirs.Cache}
 	var bootable string
 	for _, name := range template.Names() {
@@ -125,13 +125,6 @@ func watchdog(parent *cgroup.Parent) Finding {
 func readSetting(path string) string {
 	value, _ := os.ReadFile(path) // one that the kernel lacks is empty
 	return strings.TrimSpace(string(value))
-}
-
-func appArmor() Finding {
-	if readSetting("/sys/module/apparmor/parameters/enabled") != "Y" {
-		return Finding{"AppArmor", OK, "not in use on this host; seccomp and namespaces confine the runtime", ""}
-	}
-	return Finding{"AppArmor", OK, "this program's profile is " + readSetting("/proc/self/attr/current"), ""}
 }
 
 // nearestExisting returns the folder that a directory would be made in.
