@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whichever system packages are missing from the named groups: install-packages.sh build|test...
+# Installs whichever system packages are missing from the named groups: install-packages.sh build|test|lab...
 set -euo pipefail
 
 missing=()
@@ -31,6 +31,10 @@ for group; do
 		need bubblewrap command -v bwrap
 		need ripgrep command -v rg
 		need socat command -v socat
+		;;
+	lab)
+		need e2fsprogs test -x /sbin/mkfs.ext4
+		need qemu-system-x86 command -v qemu-system-x86_64
 		;;
 	*)
 		echo "unknown group of packages: $group" >&2
