@@ -90,11 +90,93 @@ paths:
       responses:
         "204": {description: It no longer works.}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/attempts:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: What a sandbox asked of the network, from the audit log
+      responses:
+        "200":
+          description: Each different attempt.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Attempts"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/secrets/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    put:
+      summary: Store an operator's secret (admin); E2B's /secrets lists and deletes it
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/SecretRequest"}}}
+      responses:
+        "200":
+          description: The secret, without its value.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/approvals:
+    get:
+      summary: List the actions that wait for a person (approver)
+      responses:
+        "200":
+          description: Oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Approval"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/approvals/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: One action that waits (approver)
+      responses:
+        "200":
+          description: The action.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Approval"}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Answer it (approver, and not its requester)
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}
+      responses:
+        "204":
+          description: It is settled.
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/approvals/{id}/body:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: The body that would be sent (approver)
+      responses:
+        "200":
+          description: Its bytes.
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/cassettes:
+    get:
+      summary: List the recordings
+      responses:
+        "200":
+          description: By name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Cassette"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/cassettes/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    delete:
+      summary: Remove a recording
+      responses:
+        "204":
+          description: It is gone.
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/cassettes/{name}/replay:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    post:
+      summary: Run a recording's history again in a new sandbox
+      responses:
+        "200":
+          description: What differed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
+    name: {name: name, in: path, required: true, schema: {type: string}}
   responses:
     Error:
       description: A refusal or a failure.
@@ -176,3 +258,102 @@ components:
       properties:
         memoryBytes: {type: integer, description: "All that the cgroup is charged for, its page cache included."}
         cpuNanoseconds: {type: integer}
+    Attempts:
+      type: object
+      required: [profile, attempts]
+      properties:
+        profile: {type: string}
+        attempts:
+          type: array
+          items:
+            type: object
+            required: [host]
+            properties:
+              host: {type: string}
+              port: {type: integer}
+              method: {type: string}
+              path: {type: string}
+              rule: {type: string}
+              denied: {type: boolean}
+    Binding:
+      type: object
+      properties:
+        hosts: {type: array, items: {type: string}, description: "If absent, those of the rules that name the secret."}
+        place: {type: string, enum: [bearer, header, basic, query, sigv4, oauth, postgres], default: bearer}
+        field: {type: string, description: The header or the query parameter.}
+        prefix: {type: string}
+        user: {type: string, description: "The user name, access key ID or client ID."}
+        region: {type: string}
+        service: {type: string}
+        tokenURL: {type: string}
+        scopes: {type: array, items: {type: string}}
+        env: {type: string, description: The guest's variable for the handle.}
+    SecretRequest:
+      allOf:
+        - $ref: "#/components/schemas/Binding"
+        - {type: object, required: [value], properties: {value: {type: string, writeOnly: true}}}
+    Secret:
+      type: object
+      required: [secretID, name, currentVersion, metadata, createdAt, updatedAt]
+      properties:
+        secretID: {type: string}
+        name: {type: string}
+        currentVersion: {type: integer}
+        metadata: {type: object, additionalProperties: {type: string}}
+        binding: {$ref: "#/components/schemas/Binding"}
+        createdAt: {type: string, format: date-time}
+        updatedAt: {type: string, format: date-time}
+    Approval:
+      type: object
+      required: [id, sandbox, requester, kind, rule, summary, head, bodySize, createdAt, expiresAt]
+      properties:
+        id: {type: string}
+        sandbox: {type: string}
+        requester: {type: string}
+        kind: {type: string, enum: [http, postgres, tcp]}
+        rule: {type: string}
+        summary: {type: string, description: One line. It holds the guest's words.}
+        head: {type: string, contentEncoding: base64, description: "The request's line and headers, or the statement."}
+        bodySize: {type: integer}
+        bodySHA256: {type: string}
+        createdAt: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time}
+    Answer:
+      type: object
+      required: [approve]
+      properties:
+        approve: {type: boolean}
+        forSeconds: {type: number, maximum: 86400, description: Also allow the same action in that sandbox for this long.}
+        reason: {type: string, description: Told to the sandbox with a no.}
+    Cassette:
+      type: object
+      required: [name, template, recordedAt]
+      properties:
+        name: {type: string}
+        template: {type: string}
+        recordedAt: {type: string, format: date-time}
+    Replay:
+      type: object
+      required: [sandbox, imageChanged, steps, misses, same]
+      properties:
+        sandbox: {type: string}
+        imageChanged: {type: boolean}
+        same: {type: boolean}
+        steps:
+          type: array
+          items:
+            type: object
+            required: [summary, compared]
+            properties:
+              summary: {type: string}
+              compared: {type: boolean}
+              difference: {type: string, description: A unified diff.}
+        misses:
+          type: array
+          items:
+            type: object
+            required: [target, rule, reason]
+            properties:
+              target: {type: string}
+              rule: {type: string}
+              reason: {type: string}
