@@ -19,6 +19,8 @@ GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 WITH_NODE := PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH"
 
 GO_BUILD := CGO_ENABLED=0 go build -buildvcs=false
+# The linter runs vet. Here it would go through all of gVisor's netstack and SQLite again.
+GO_TEST := go test -race -vet=off
 GVISOR_LDFLAGS := -s -w -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
 FREESTANDING := -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie
 
@@ -31,11 +33,11 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/guest.erofs
 
-.PHONY: build setup run test test-tools lint bench fuzz clean help FORCE
+.PHONY: build setup run test test-lab test-programs test-tools lint bench fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
-setup: ## Install missing system packages, and let this user make user namespaces
+setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 	@scripts/setup.sh
 
 run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
@@ -43,8 +45,16 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 
 test: build test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
-	go test -race ./...
+	$(GO_TEST) ./...
 	$(WITH_NODE) $(VENV)/bin/pytest test
+
+test-lab: build ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
+	@scripts/install-packages.sh lab
+	bin/caisson template build base
+	test/lab/run.sh
+
+test-programs: | $(STAMPS)/setup ## Compile the Go tests, and run none
+	@$(GO_TEST) -exec true ./... >/dev/null
 
 test-tools: $(STAMPS)/venv $(STAMPS)/sdk-v1 $(STAMPS)/node-modules ## Install the SDKs and test runners
 
@@ -68,7 +78,7 @@ clean: ## Remove what was built or installed in this checkout; built templates s
 	rm -rf bin out .tools test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-11s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
 
 # Each of these holds a value, and is rewritten only when the value changes.
 $(STAMPS)/version: VALUE = $(VERSION)
@@ -78,7 +88,7 @@ $(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/checkout: FORCE
 	@mkdir -p $(@D)
 	@echo '$(VALUE)' | cmp -s - $@ || echo '$(VALUE)' >$@
 
-$(STAMPS)/setup: scripts/setup.sh scripts/install-packages.sh scripts/install-apparmor.sh $(STAMPS)/checkout
+$(STAMPS)/setup: scripts/setup.sh scripts/install-packages.sh $(wildcard scripts/*apparmor*) $(STAMPS)/checkout
 	@scripts/setup.sh
 	@touch $@
 
@@ -140,8 +150,9 @@ $(STAMPS)/node-modules: test/js/package.json test/js/package-lock.json | $(STAMP
 	@$(WITH_NODE) npm ci --prefix test/js --ignore-scripts --no-audit --no-fund --loglevel=error
 	@touch $@
 
-# From source, because it must be built by a Go at least as new as the one that it checks.
+# From source, because it must be built by a Go at least as new as the one that it checks, and the
+# packaged ones are not. Most of it is linters that are switched off, which need not be optimised.
 $(GOLANGCI_LINT):
 	@echo "Building golangci-lint $(GOLANGCI_LINT_VERSION); this is done once"
-	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=0 go install -ldflags '-s -w' \
+	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=0 go install -ldflags '-s -w' -gcflags 'github.com/...=-N -l -dwarf=false' \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
