@@ -45,8 +45,8 @@ func (p *Parent) EnterScope() {
 }
 
 // keptBySystemd reports whether dir is the cgroup of a unit that systemd has not
-// delegated. Its owner can make cgroups there all the same, but systemd may take
-// the controllers back from them at any reload, and the limits go with them.
+// delegated. Its owner can make cgroups there all the same, but systemd does not
+// promise to leave them their controllers, and the limits would go with those.
 func keptBySystemd(dir string) bool {
 	unit := filepath.Base(dir)
 	if os.Getenv(inScope) != "" || !strings.HasSuffix(unit, ".service") && !strings.HasSuffix(unit, ".scope") {
