@@ -29,7 +29,8 @@ sources = $(shell find $(1) \( -name __pycache__ -o -name testdata -o -name '*_t
 GO_SOURCES := go.mod go.sum $(call sources,$(wildcard client cmd internal))
 KERNEL_SOURCES := $(call sources,internal/guest/kernels)
 
-GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter runsc-fd-parking)
+# Without the optional runsc-fd-parking, which would run with runsc's privileges beside each sandbox.
+GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter)
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/guest.erofs
 
@@ -106,7 +107,6 @@ bin/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor | bin/runsc
 
 bin/gvisor-bin/gvisor-sentry-prewarmer: SOURCE = prewarmer/prewarmer.c
 bin/gvisor-bin/gvisor-proc-umounter: SOURCE = procumounter/procumounter.c
-bin/gvisor-bin/runsc-fd-parking: SOURCE = fdparking/fdparking.c
 $(GVISOR_C): $(STAMPS)/gvisor | bin/runsc
 	@mkdir -p $(@D)
 	@gcc $(FREESTANDING) -o $@ "$$(go list -f '{{.Dir}}' gvisor.dev/gvisor/runsc)/$(SOURCE)"

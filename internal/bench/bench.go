@@ -111,7 +111,8 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 		}
 	}
 	status, err := r.pooled.Status(ctx)
-	if err = errors.Join(err, r.measureIdle(ctx)); err != nil {
+	dirs.Data = filepath.Join(work, "egress")
+	if err = errors.Join(err, r.measureIdle(ctx), r.measureEgress(ctx, dirs, env, rounds)); err != nil {
 		return nil, err
 	}
 	return r.report(fmt.Sprintf("%d of %d creates hit the pool", status.Node.PoolHits, status.Node.PoolHits+status.Node.PoolMisses)), nil
@@ -232,13 +233,18 @@ func (r *run) report(poolNote string) (report Report) {
 		{Name: cold, Unit: "ms", Note: "runsc run of /bin/true"},
 		{Name: bareRestore, Unit: "ms", Note: "runsc restore, to the first pandas cell's answer"},
 		{Name: srt, Unit: "ms"},
-		{Name: poolWarm, Unit: "ms", Baseline: cold, Target: 0.25, Note: poolNote},
-		{Name: poolEmpty, Unit: "ms", Baseline: bareRestore, Target: 1.5},
-		{Name: furtherCell, Unit: "ms", Baseline: cold, Target: 0.05},
-		{Name: command, Unit: "ms", Baseline: cold, Target: 0.25},
-		{Name: oneShot, Unit: "ms", Baseline: srt, Target: 0.5},
-		{Name: idleMemory, Unit: "MiB", Target: 25},
+		Measure{Name: poolWarm, Unit: "ms", Note: poolNote}.atMostTimes(0.25, cold),
+		Measure{Name: poolEmpty, Unit: "ms"}.atMostTimes(1.5, bareRestore),
+		Measure{Name: furtherCell, Unit: "ms"}.atMostTimes(0.05, cold),
+		Measure{Name: command, Unit: "ms"}.atMostTimes(0.25, cold),
+		Measure{Name: oneShot, Unit: "ms"}.atMostTimes(0.5, srt),
+		Measure{Name: idleMemory, Unit: "MiB"}.atMost(25),
 		{Name: idleCPU, Unit: "%", Note: "of one core; the target is none"},
+		{Name: directDownload, Unit: "MB/s", Note: "curl on the host, HTTPS to loopback"},
+		{Name: directRequest, Unit: "ms"},
+		Measure{Name: passedDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
+		Measure{Name: brokeredDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
+		Measure{Name: brokeredRequest, Unit: "ms"}.addsAtMost(2, directRequest),
 	} {
 		if len(r.samples[m.Name]) == 0 {
 			m.Note = "not measured: this host has no cgroups for it"

@@ -33,7 +33,7 @@ func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...st
 	}
 	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{}}, cmd}
 	var err error
-	if s.Key, err = dirs.ReadKey(string(control.Agent)); err == nil {
+	if s.Key, err = dirs.ReadKey(control.AgentKey); err == nil {
 		err = s.awaitWarm(ctx)
 	}
 	if err != nil {

@@ -121,6 +121,7 @@ func (d door) execute(w http.ResponseWriter, r *http.Request, guest *control.Gue
 	case !begun:
 		return err
 	case ended != nil && (ended.Cause == node.Killed || ended.Cause == node.OutOfTime):
+		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler) // the client then asks /health, and reports the end
 	default:
 		output.raise("SandboxError", d.Public(r, err).Message)

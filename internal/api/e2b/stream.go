@@ -6,6 +6,10 @@ import (
 	"time"
 )
 
+// flushDelay lets pieces that come together go out together, which saves both
+// ends a wake-up for each. The last piece never waits.
+const flushDelay = 2 * time.Millisecond
+
 // responseStream is an answer that is written piece by piece. Its status goes
 // out with the first piece, so that a refusal before that can have its own.
 type responseStream struct {
@@ -16,8 +20,10 @@ type responseStream struct {
 	// keepalive writes a piece that means nothing, after each interval of silence.
 	keepalive *time.Timer
 	interval  time.Duration
-	begun     bool
-	stopped   bool
+	// flush is set while pieces wait.
+	flush   *time.Timer
+	begun   bool
+	stopped bool
 }
 
 func newResponseStream(w http.ResponseWriter, contentType string, interval time.Duration, filler func() []byte) *responseStream {
@@ -43,10 +49,19 @@ func (s *responseStream) write(piece []byte) error {
 		s.w.Header().Set("Content-Type", s.contentType)
 		s.w.Header().Set("X-Accel-Buffering", "no")
 	}
-	if _, err := s.w.Write(piece); err != nil {
-		return err
+	if s.flush == nil {
+		s.flush = time.AfterFunc(flushDelay, s.flushNow)
 	}
-	return http.NewResponseController(s.w).Flush()
+	_, err := s.w.Write(piece)
+	return err
+}
+
+func (s *responseStream) flushNow() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.flush = nil; !s.stopped {
+		_ = http.NewResponseController(s.w).Flush() // the next write fails too
+	}
 }
 
 // stop ends the keepalives, and reports whether anything was written. From

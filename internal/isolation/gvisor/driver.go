@@ -9,13 +9,11 @@ import (
 	"net"
 	"os"
 	"path/filepath"
-	"strconv"
 	"strings"
 	"time"
 
 	"golang.org/x/sys/unix"
 
-	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/shim"
@@ -88,7 +86,6 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, snapsh
 	if err := d.runsc(place, shape, command, args...); err != nil {
 		return nil, err
 	}
-	endParking(place)
 	if snapshot != "" {
 		endGofer(place)
 	}
@@ -114,24 +111,6 @@ func endGofer(place *footprint.Footprint) {
 	if gofer, err := place.OpenProcess(state.GoferPID); err == nil {
 		gofer.Kill()
 		gofer.Close()
-	}
-}
-
-// endParking ends the sidecar that holds descriptors which are slow to close.
-// This tier has none of those, and the sidecar keeps all of runsc's privileges.
-func endParking(place *footprint.Footprint) {
-	const name = "runsc-fd-parkin\n" // as the kernel cuts it
-	if !place.Cgroup.Has(cgroup.PIDs) {
-		return
-	}
-	members, _ := os.ReadFile(filepath.Join(place.Cgroup.Dirs[cgroup.PIDs], "cgroup.procs"))
-	for member := range strings.FieldsSeq(string(members)) {
-		// It lives as long as the machine, so its number cannot have passed to another.
-		if comm, _ := os.ReadFile("/proc/" + member + "/comm"); string(comm) == name {
-			if pid, err := strconv.Atoi(member); err == nil && pid > 0 {
-				_ = unix.Kill(pid, unix.SIGKILL)
-			}
-		}
 	}
 }
 

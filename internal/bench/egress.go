@@ -1,0 +1,180 @@
+package bench
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"io"
+	"log"
+	"net"
+	"net/http"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"slices"
+	"strconv"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/api/admin"
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/authority"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
+	"github.com/caisson-sandbox/caisson/internal/secret"
+	"github.com/caisson-sandbox/caisson/internal/template"
+)
+
+const (
+	downloadSize = 256 << 20
+	// requestsPerRound go over one connection, and the first is left out.
+	requestsPerRound = 100
+	// egressShare is how many of the other rounds make one of these, which take longer.
+	egressShare = 8
+
+	passedHost, brokeredHost = "passed.test", "brokered.test"
+	benchToken               = "a-token-for-the-benchmark"
+)
+
+const (
+	directDownload   = "direct download"
+	directRequest    = "direct request"
+	passedDownload   = "download, TLS unopened"
+	brokeredDownload = "download, through the broker"
+	brokeredRequest  = "brokered request, open connection"
+)
+
+const egressPolicy = `version: 1
+network: {proxy: none, ca_file: ca.pem, hosts: {%[1]s: 127.0.0.1, %[2]s: 127.0.0.1}}
+profiles:
+  standard:
+    egress:
+      allow:
+        - {host: %[1]s, ports: [%[3]d], private: true}
+        - {host: %[2]s, ports: [%[3]d], private: true, secret: token}
+`
+
+// serveOrigin answers HTTPS on loopback. It refuses a brokered request that lacks its secret.
+func serveOrigin(dir string) (origin *http.Server, port int, err error) {
+	encoded, err := authority.Generate()
+	if err != nil {
+		return nil, 0, err
+	}
+	issuer, err := authority.Parse(encoded)
+	if err != nil {
+		return nil, 0, err
+	}
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, 0, err
+	}
+	piece := bytes.Repeat([]byte("0123456789abcdef"), 1<<16)
+	origin = &http.Server{
+		ErrorLog: log.New(io.Discard, "", 0),
+		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+			host, _ := netaddr.ParseHost(hello.ServerName)
+			return issuer.Issue(host)
+		}},
+		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+			if strings.HasPrefix(r.Host, brokeredHost) && r.Header.Get("Authorization") != "Bearer "+benchToken {
+				w.WriteHeader(http.StatusUnauthorized)
+			} else if r.URL.Path != "/download" {
+				_, _ = io.WriteString(w, "ok")
+			} else {
+				w.Header().Set("Content-Length", strconv.Itoa(downloadSize))
+				for range downloadSize / len(piece) {
+					_, _ = w.Write(piece) // the client reports a short body
+				}
+			}
+		}),
+	}
+	go func() { _ = origin.ServeTLS(listener, "", "") }() // until it is closed
+	return origin, listener.Addr().(*net.TCPAddr).Port, os.WriteFile(filepath.Join(dir, "ca.pem"), issuer.Certificate(), 0o600)
+}
+
+// measureEgress has curl fetch from one loopback server, on the host and in a sandbox by turns.
+func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, rounds int) error {
+	work := filepath.Dir(dirs.Data)
+	origin, port, err := serveOrigin(work)
+	if err != nil {
+		return err
+	}
+	defer origin.Close()
+	policyFile := filepath.Join(work, "policy.yaml")
+	if err := os.WriteFile(policyFile, fmt.Appendf(nil, egressPolicy, passedHost, brokeredHost, port), 0o600); err != nil {
+		return err
+	}
+	server, err := startSubject(ctx, dirs, env, "--pool=0", "--policy="+policyFile)
+	if err != nil {
+		return err
+	}
+	defer server.stop()
+	operator := *server.Client
+	if operator.Key, err = dirs.ReadKey(control.AdminKey); err == nil {
+		_, err = operator.SetSecret(ctx, "token", admin.SecretRequest{Value: benchToken, Binding: secret.Binding{Place: secret.Bearer}})
+	}
+	if err != nil {
+		return err
+	}
+	sandbox, err := server.Create(ctx, e2b.CreateRequest{TemplateID: template.Base, Timeout: new(3600.0)})
+	if err != nil {
+		return err
+	}
+
+	onHost := func(argv []string) ([]byte, error) {
+		return exec.CommandContext(ctx, argv[0], slices.Concat([]string{"--disable"}, argv[1:], []string{
+			"--noproxy", "*", "--cacert", filepath.Join(work, "ca.pem"), "--resolve", fmt.Sprintf("%s:%d:127.0.0.1", passedHost, port),
+		})...).Output()
+	}
+	inSandbox := func(argv []string) (output []byte, err error) {
+		end, err := sandbox.Run(ctx, apiclient.Command{Argv: argv}, func(event e2b.ProcessEvent) error {
+			if event.Data != nil {
+				output = append(output, event.Data.Stdout...)
+			}
+			return nil
+		})
+		if err == nil && end.ExitCode != 0 {
+			err = errors.New("curl ended with " + end.Status)
+		}
+		return output, err
+	}
+	requests := fmt.Sprintf("/[0-%d]", requestsPerRound)
+	for range max(rounds/egressShare, 1) {
+		for _, fetch := range []struct {
+			name, host, path string
+			curl             func([]string) ([]byte, error)
+		}{
+			{directDownload, passedHost, "/download", onHost}, {passedDownload, passedHost, "/download", inSandbox},
+			{brokeredDownload, brokeredHost, "/download", inSandbox},
+			{directRequest, passedHost, requests, onHost}, {brokeredRequest, brokeredHost, requests, inSandbox},
+		} {
+			output, err := fetch.curl([]string{
+				"curl", "--http1.1", "--silent", "--output", os.DevNull, "--write-out", `%{http_code} %{size_download} %{time_total}\n`,
+				fmt.Sprintf("https://%s:%d%s", fetch.host, port, fetch.path),
+			})
+			if err = errors.Join(err, r.recordFetches(fetch.name, string(output))); err != nil {
+				return fmt.Errorf("%s: %w", fetch.name, err)
+			}
+		}
+	}
+	return nil
+}
+
+func (r *run) recordFetches(name, output string) error {
+	for i, line := range slices.Collect(strings.Lines(output)) {
+		var status, size int
+		var seconds float64
+		if _, err := fmt.Sscan(line, &status, &size, &seconds); err != nil || status != http.StatusOK {
+			return fmt.Errorf("curl reported %q", line)
+		}
+		if size == downloadSize {
+			r.samples[name] = append(r.samples[name], downloadSize/1e6/seconds)
+		} else if i > 0 {
+			r.samples[name] = append(r.samples[name], 1000*seconds)
+		}
+	}
+	return nil
+}
