@@ -27,13 +27,16 @@ func TestVerdicts(t *testing.T) {
 		samples []float64
 		want    string // the row after its name
 	}{
-		{Measure{Unit: "ms", Baseline: "cold", Target: 0.25}, []float64{1, 20, 900}, "20.00 ms|900.00 ms|3|0.250|0.25 x cold|met|"},
-		{Measure{Unit: "ms", Baseline: "cold", Target: 0.25}, []float64{20.4}, "20.40 ms|20.40 ms|1|0.255|0.25 x cold|MISSED|"},
-		{Measure{Unit: "MiB", Target: 25}, []float64{25}, "25.00 MiB|25.00 MiB|1||25 MiB|met|"},
-		{Measure{Unit: "MiB", Target: 25}, []float64{26}, "26.00 MiB|26.00 MiB|1||25 MiB|MISSED|"},
+		{Measure{Unit: "ms"}.atMostTimes(0.25, "cold"), []float64{1, 20, 900}, "20.00 ms|900.00 ms|3|0.250|0.25 x cold|met|"},
+		{Measure{Unit: "ms"}.atMostTimes(0.25, "cold"), []float64{20.4}, "20.40 ms|20.40 ms|1|0.255|0.25 x cold|MISSED|"},
+		{Measure{Unit: "MiB"}.atMost(25), []float64{25}, "25.00 MiB|25.00 MiB|1||25 MiB|met|"},
+		{Measure{Unit: "MiB"}.atMost(25), []float64{26}, "26.00 MiB|26.00 MiB|1||25 MiB|MISSED|"},
+		{Measure{Unit: "ms"}.addsAtMost(2, "cold"), []float64{82.4}, "82.40 ms|82.40 ms|1|1.030|cold + 2 ms|MISSED|"},
+		{Measure{Unit: "MB/s"}.atLeast(200, 0.25, "cold"), []float64{20}, "20.00 MB/s|20.00 MB/s|1|0.250|200 MB/s or 0.25 x cold|met|"},
+		{Measure{Unit: "MB/s"}.atLeast(30, 0.5, "cold"), []float64{28}, "28.00 MB/s|28.00 MB/s|1|0.350|30 MB/s or 0.5 x cold|MISSED|"},
 		// What was not measured has no verdict.
-		{Measure{Unit: "ms", Baseline: "absent", Target: 0.5}, []float64{0.1}, "0.10 ms|0.10 ms|1||0.5 x absent||"},
-		{Measure{Unit: "ms", Baseline: "cold", Target: 0.5, Note: "why"}, nil, "-|-|0||0.5 x cold||why"},
+		{Measure{Unit: "ms"}.atMostTimes(0.5, "absent"), []float64{0.1}, "0.10 ms|0.10 ms|1||0.5 x absent||"},
+		{Measure{Unit: "ms", Note: "why"}.atMostTimes(0.5, "cold"), nil, "-|-|0||0.5 x cold||why"},
 	} {
 		var r Report
 		r.add(Measure{Name: "cold"}, []float64{70, 80, 500})
