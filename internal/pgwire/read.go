@@ -44,7 +44,7 @@ var (
 	// One token. Whatever this does not match, such as a backslash in a string,
 	// whose meaning depends on a setting, makes the statement no plain read.
 	token = regexp.MustCompile(`^(?:[ \t\r\n\f]+|--[^\r\n]*|/\*(?:[^*/]|\*+[^*/]|/+[^*/])*\*+/|'[^'\\]*'|"[^"]*"|` +
-		`[A-Za-z_\x{80}-\x{10FFFF}][A-Za-z0-9_$\x{80}-\x{10FFFF}]*|\$?[0-9]+|[-+*/<>=~!@#%^&|?(),.;:\[\]])`)
+		`[A-Za-z_\x{80}-\x{10FFFF}][A-Za-z0-9_$\x{80}-\x{10FFFF}]*|\$[0-9]+|[0-9]+\.?[0-9]*(?:[eE][-+]?[0-9]+)?|[-+*/<>=~!@#%^&|?(),.;:\[\]])`)
 )
 
 // IsRead reports whether SQL is plainly a read: every statement in it is, and
@@ -58,7 +58,7 @@ func IsRead(sql string) bool {
 			return false
 		}
 		switch sql = sql[len(next):]; {
-		case strings.TrimSpace(next) == "" || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "/*"):
+		case strings.Trim(next, " \t\r\n\f") == "" || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "/*"):
 		case next != ";":
 			statement = append(statement, lowerASCII(next))
 		case !isReadStatement(statement):
@@ -93,6 +93,10 @@ func isReadStatement(tokens []string) bool {
 	}
 	for i, word := range tokens {
 		if writeWords[word] || word == "(" && i > 0 && !mayPrecedeParenthesis(tokens[:i]) {
+			return false
+		}
+		// (x).f is another way to write f(x).
+		if i >= 2 && tokens[i-1] == "." && strings.ContainsAny(tokens[i-2][:1], ")]$") && word != "*" && !beforeParenthesis[word] {
 			return false
 		}
 	}
