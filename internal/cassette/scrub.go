@@ -26,7 +26,8 @@ var (
 	secretName = regexp.MustCompile(`(?i)(^|[-_])(authorization|auth|cookie|token|secret|password|passwd|key|apikey|credentials?|signature|sig)($|[-_])|PGPASSWORD`)
 	// secretField matches a credential in JSON, as a token endpoint returns one.
 	secretField = regexp.MustCompile(`("(?:access_token|refresh_token|id_token|client_secret|api_key|password)"\s*:\s*")((?:[^"\\]|\\.)*)`)
-	anyHandle   = secret.HandlePrefix + strings.Repeat("0", 32)
+	// AnyHandle stands for every handle in a cassette, and opens nothing.
+	AnyHandle = secret.HandlePrefix + strings.Repeat("0", 32)
 )
 
 // scrubber keeps credentials out of a cassette. The broker's never come near
@@ -57,12 +58,13 @@ func (s *scrubber) current() secret.Masker {
 
 // text keeps every length, so that a Content-Length stays true.
 func (s *scrubber) text(text string) string {
-	text = secret.HandlePattern.ReplaceAllLiteralString(s.current().String(text), anyHandle)
-	return secretField.ReplaceAllStringFunc(text, func(field string) string {
+	text = secret.HandlePattern.ReplaceAllLiteralString(s.current().String(text), AnyHandle)
+	text = secretField.ReplaceAllStringFunc(text, func(field string) string {
 		parts := secretField.FindStringSubmatch(field)
 		s.learn(parts[2])
 		return parts[1] + strings.Repeat("*", len(parts[2]))
 	})
+	return s.current().String(text) // what has just been learned may stand elsewhere in it too
 }
 
 func (s *scrubber) env(env map[string]string) map[string]string {
