@@ -25,7 +25,7 @@ func ParsePath(escaped string) (Path, error) {
 	}
 	// Some servers decode twice.
 	again := strings.NewReplacer("%2e", ".", "%2f", "/", "%5c", `\`, "%25", `\`).Replace(strings.ToLower(text))
-	ambiguous := strings.ContainsFunc(text, unicode.IsControl) || strings.ContainsAny(again, `\`) || strings.Contains(text, "//")
+	ambiguous := strings.ContainsFunc(text, unicode.IsControl) || strings.ContainsAny(again, `\`) || strings.Contains(again, "//")
 	for segment := range strings.SplitSeq(again, "/") {
 		// Java's servers drop what follows a semicolon, and Windows' a trailing space.
 		segment, _, _ = strings.Cut(segment, ";")

@@ -107,6 +107,7 @@ func (e *Egress) reader() reader {
 func (r *Rule) read(v value) error {
 	r.Name = v.path
 	hasHost, useTLS := false, true
+	var hostPort uint16
 	readHost := func(v value) error {
 		hasHost = true
 		return scalar(&r.Host, func(text string) (netaddr.Pattern, error) {
@@ -114,10 +115,7 @@ func (r *Rule) read(v value) error {
 			if err != nil || port == 0 {
 				return netaddr.ParsePattern(text)
 			}
-			if r.Ports != nil {
-				return netaddr.Pattern{}, fmt.Errorf("%q has a port, and so has the rule", text)
-			}
-			r.Ports = []uint16{port}
+			hostPort = port
 			return netaddr.ParsePattern(host)
 		})(v)
 	}
@@ -137,6 +135,12 @@ func (r *Rule) read(v value) error {
 	}
 	if err := read(v); err != nil {
 		return err
+	}
+	if hostPort != 0 {
+		if r.Ports != nil {
+			return v.errorf("the host has a port, and the rule has ports too; keep one of them")
+		}
+		r.Ports = []uint16{hostPort}
 	}
 	if r.NoTLS = !useTLS; r.Ports == nil {
 		r.Ports = defaultPorts

@@ -21,6 +21,19 @@ profiles:
     tier: gvisor
     limits: {cpus: 2, memory: 1GiB, disk: 10GiB, processes: 1024, lifetime: 24h}
     max: {cpus: 8, memory: 8GiB} # what a caller may ask for; paused time is not lifetime
+    egress:
+      open: false                # true: allow_internet_access opens the public internet
+      packages: true             # read-only access to this host's package mirrors
+      callers_may_allow: ["*.example.com"]   # public hosts that a caller's allowOut may name
+      allow:
+        - host: api.example.com
+          methods: [GET, POST]
+          paths: [/v1/*]
+          ask: [POST]            # held until a person approves
+          secret: example-token  # added by the broker; never inside the sandbox
+        - host: mirror.corp.example
+          ports: [8080]          # default: 80 and 443
+          private: true          # may resolve to a private or loopback address
 `
 
 const everyKey = `version: 1
@@ -80,10 +93,12 @@ func withProfile(lines ...string) string {
 	return "version: 1\nprofiles:\n  p:\n    " + strings.Join(lines, "\n    ") + "\n"
 }
 
-func TestTheExampleRestatesTheStandardProfile(t *testing.T) {
+func TestTheExampleAddsOnlyEgressToTheStandardProfile(t *testing.T) {
 	want := Default().profiles[Standard]
 	want.inFile = true
-	if got := resolve(t, parse(t, example), Request{OneShot: true}); !reflect.DeepEqual(got, want) {
+	got := resolve(t, parse(t, example), Request{OneShot: true})
+	want.Egress.Packages, want.Egress.CallersMayAllow, want.Egress.Allow = true, got.Egress.CallersMayAllow, got.Egress.Allow
+	if !reflect.DeepEqual(got, want) {
 		t.Errorf("got %+v, want %+v", got, want)
 	}
 }
@@ -152,7 +167,7 @@ var mistakes = []struct{ source, want string }{
 	{"profiles: {}\n", `line 1: the file needs the line "version: 1"`},
 	{"\nversion: 2\n", `line 2: version: this Caisson reads version 1, not "2"`},
 	{"version: 1\n---\nversion: 1\n", "line 2: a second document"},
-	{"version: 1\nprofile: {}\n", `line 2: unknown key "profile" (the keys here are default_profile, profiles, `},
+	{"version: 1\nprofile: {}\n", `line 2: unknown key "profile" (the keys here are approvals, default_profile, network, profiles, `},
 	{"version: 1\nprofiles:\n\tp: {}\n", "(line 3 is indented with a tab: use spaces)"},
 	{"version: 1\ndefault_profile:\u00a0strict\nprofiles: {}\n", "(line 2 has a no-break space: use a plain one)"},
 	{"```yaml\nversion: 1\n```\n", "(line 1 is a Markdown fence: remove it)"},

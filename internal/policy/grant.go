@@ -121,7 +121,8 @@ func parseTarget(text, source string) (Rule, error) {
 // rangeClass is the class of a range that lies within one, and else Public.
 func rangeClass(pattern netaddr.Pattern) netaddr.Class {
 	prefix, isRange := pattern.Prefix()
-	if !isRange || prefix.Bits() < 8 {
+	// A wider one than fc00::/7 can have public addresses between two ends that are not.
+	if !isRange || prefix.Bits() < 7 {
 		return netaddr.Public
 	}
 	last := prefix.Addr().AsSlice()
