@@ -42,8 +42,10 @@ func formsOf(value string) []string {
 	quoted, _ := json.Marshal(value) // a string always encodes
 	inJSON := string(quoted[1 : len(quoted)-1])
 	plainJSON := strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(inJSON)
+	// Python's quote writes a space as %20, and by default leaves slashes alone.
+	inURL, inHex := strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), hex.EncodeToString([]byte(value))
 	forms := []string{
-		value, url.QueryEscape(value), url.PathEscape(value), hex.EncodeToString([]byte(value)),
+		value, url.QueryEscape(value), url.PathEscape(value), inURL, strings.ReplaceAll(inURL, "%2F", "/"), inHex, strings.ToUpper(inHex),
 		inJSON, plainJSON, strings.ReplaceAll(plainJSON, "/", `\/`),
 	}
 	// Within longer base64, a value reads one of three ways. The characters that
