@@ -19,8 +19,8 @@ import (
 const (
 	formatVersion = 1
 	syncDelay     = time.Second
-	// maxText is how much of a command or a cell is kept beside its digest.
-	maxText = 16 << 10
+	// MaxText is how much of a command or a cell is kept beside its digest.
+	MaxText = 16 << 10
 )
 
 // Details are what is particular to an action.
@@ -38,11 +38,11 @@ type Event struct {
 // Text returns a caller's text as it is recorded: whole if it is short, else
 // its start with the size and digest of it all.
 func Text(text string) any {
-	if len(text) <= maxText {
+	if len(text) <= MaxText {
 		return text
 	}
 	return Details{
-		"start":  strings.ToValidUTF8(text[:maxText], ""),
+		"start":  strings.ToValidUTF8(text[:MaxText], ""),
 		"bytes":  len(text),
 		"sha256": fmt.Sprintf("%x", sha256.Sum256([]byte(text))),
 	}

@@ -162,7 +162,7 @@ func TestConcurrentWritersDoNotMixTheirLines(t *testing.T) {
 }
 
 func TestLongTextIsKeptAsItsStartAndDigest(t *testing.T) {
-	fits := strings.Repeat("x", maxText)
+	fits := strings.Repeat("x", MaxText)
 	if Text(fits) != any(fits) {
 		t.Error("text at the limit was cut")
 	}

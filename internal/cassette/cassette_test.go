@@ -146,7 +146,7 @@ func FuzzCassette(f *testing.F) {
 		if err != nil {
 			return
 		}
-		player := &Player{dir: dir, reading: make(chan struct{}, 1), hosts: map[netaddr.Host]bool{}, byCanonical: map[string][]*take{}}
+		player := &Player{dir: dir, reading: make(chan struct{}, 1), hosts: map[netaddr.Host]bool{}, byCanonical: map[[32]byte][]*take{}, keepable: maxAllKept}
 		for _, entry := range entries {
 			if entry.Exchange != nil {
 				player.add(entry.Exchange)

@@ -31,6 +31,8 @@ const (
 	// maxEntries bounds the file, which a replay holds in memory, and maxBlobs the rest.
 	maxEntries = 256 * policy.MiB
 	maxBlobs   = 4 * policy.GiB
+	// maxLibrary is where a team can start no further recording.
+	maxLibrary = 20 * policy.GiB
 )
 
 var (

@@ -3,12 +3,9 @@ package cassette
 import (
 	"crypto/rand"
 	"crypto/sha256"
-	"encoding/json"
 	"fmt"
 	"hash"
 	"io"
-	"maps"
-	"slices"
 	"strings"
 	"time"
 
@@ -130,14 +127,11 @@ func (t *Transcript) Observe(message wire.Message) {
 		_ = message.Decode(&raised) // the door reports it
 		t.values.add([]byte(raised.Name + ": " + raised.Value + "\n"))
 	case wire.KindResult:
-		var formats map[string]json.RawMessage
+		var formats struct{ Text, PNG, JPEG, SVG, PDF string }
 		_ = message.Decode(&formats)
-		var text string
-		_ = json.Unmarshal(formats["text"], &text)
-		for _, name := range slices.Sorted(maps.Keys(formats)) {
-			if slices.Contains([]string{"png", "jpeg", "svg", "pdf"}, name) {
-				text += fmt.Sprintf(" [%s %.8x]", name, sha256.Sum256(formats[name]))
-			}
+		text := formats.Text
+		if image := formats.PNG + formats.JPEG + formats.SVG + formats.PDF; image != "" {
+			text += fmt.Sprintf(" [an image with the digest %.8x]", sha256.Sum256([]byte(image)))
 		}
 		t.values.add([]byte(text + "\n"))
 	}

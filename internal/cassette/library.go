@@ -50,6 +50,18 @@ func (l Library) lock(name string, how int) (*os.File, error) {
 	return lock, nil
 }
 
+func (l Library) size() (total policy.Size) {
+	_ = filepath.WalkDir(l.Dir, func(_ string, file os.DirEntry, err error) error {
+		if err == nil {
+			if info, err := file.Info(); err == nil {
+				total += policy.Size(info.Size())
+			}
+		}
+		return nil // what cannot be read counts for nothing
+	})
+	return total
+}
+
 // Summary describes a cassette.
 type Summary struct {
 	Name       string    `json:"name"`

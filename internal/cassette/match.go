@@ -79,7 +79,7 @@ func (r Request) canonicalBody() string {
 	}
 	if r.Header.Get("Content-Encoding") == "gzip" {
 		if unzipped, err := gzip.NewReader(bytes.NewReader(body)); err == nil {
-			body, _ = io.ReadAll(io.LimitReader(unzipped, int64(maxNormalised)))
+			body, _ = io.ReadAll(io.LimitReader(unzipped, min(100*int64(len(body)), int64(maxNormalised))))
 		}
 	}
 	kind, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type"))

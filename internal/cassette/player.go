@@ -21,6 +21,9 @@ import (
 // maxNormalised is the largest request whose volatile parts are ignored. A larger one must match exactly.
 const maxNormalised = 16 * policy.MiB
 
+// These bound the text that is kept of one request, and of all.
+const maxKept, maxAllKept = 1 << 20, 64 << 20
+
 // Player answers a guest's requests from a cassette.
 type Player struct {
 	Header Header
@@ -33,15 +36,18 @@ type Player struct {
 	hosts    map[netaddr.Host]bool
 	all      []*take
 	// byCanonical lists the takes that a request can stand for, oldest first.
-	byCanonical map[string][]*take
+	byCanonical map[[sha256.Size]byte][]*take
 
-	reading chan struct{}
+	// keepable is what is left of maxAllKept.
+	keepable int
+	reading  chan struct{}
 
 	mu sync.Mutex // guards each take's used
 }
 
 type take struct {
 	*Exchange
+	// canonical is only its start, to show a near miss by.
 	canonical string
 	exact     [sha256.Size]byte
 	used      bool
@@ -59,8 +65,8 @@ func (l Library) Play(name string, env map[string]string) (*Player, error) {
 		return nil, err
 	}
 	p := &Player{
-		Header: *entries[0].Header, dir: lock.Name(), lock: lock, reading: make(chan struct{}, 4),
-		hosts: map[netaddr.Host]bool{}, byCanonical: map[string][]*take{},
+		Header: *entries[0].Header, dir: lock.Name(), lock: lock, reading: make(chan struct{}, 4), keepable: maxAllKept,
+		hosts: map[netaddr.Host]bool{}, byCanonical: map[[sha256.Size]byte][]*take{},
 	}
 	p.scrubber.env(env)
 	for _, entry := range entries {
@@ -82,8 +88,10 @@ func (p *Player) add(exchange *Exchange) {
 		}
 		blob.Close()
 	}
-	t := &take{Exchange: exchange, canonical: request.canonical(), exact: sha256.Sum256([]byte(request.exact()))}
-	p.all, p.byCanonical[t.canonical] = append(p.all, t), append(p.byCanonical[t.canonical], t)
+	canonical := request.canonical()
+	key, kept := sha256.Sum256([]byte(canonical)), min(len(canonical), maxKept, max(p.keepable, 256))
+	t := &take{Exchange: exchange, canonical: strings.Clone(canonical[:kept]), exact: sha256.Sum256([]byte(request.exact()))}
+	p.all, p.byCanonical[key], p.keepable = append(p.all, t), append(p.byCanonical[key], t), p.keepable-kept
 	if at, err := url.Parse(request.URL); err == nil {
 		to, _ := netaddr.ParseEndpoint(at.Host, 1)
 		p.hosts[to.Host] = true
@@ -160,7 +168,7 @@ func (cutShort) Read([]byte) (int, error) { return 0, io.ErrUnexpectedEOF }
 // A read may then be repeated, since how often a client polls depends on timing.
 func (p *Player) find(asked Request) (*take, error) {
 	canonical, exact := asked.canonical(), sha256.Sum256([]byte(asked.exact()))
-	takes := p.byCanonical[canonical]
+	takes := p.byCanonical[sha256.Sum256([]byte(canonical))]
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	var unused, same, last *take
@@ -184,7 +192,7 @@ func (p *Player) find(asked Request) (*take, error) {
 	case takes != nil:
 		return nil, fmt.Errorf("the recording has this request %d times, and all have been played", len(takes))
 	}
-	return nil, errors.New("the recording has no such request. The nearest differs like this:\n" + p.nearest(canonical))
+	return nil, errors.New("the recording has no such request. The nearest differs like this:\n" + p.nearest(canonical[:min(len(canonical), maxKept)]))
 }
 
 func (p *Player) nearest(canonical string) string {

@@ -37,6 +37,9 @@ func (l Library) Record(name string) (*Recorder, error) {
 	if err != nil {
 		return nil, err
 	}
+	if l.size() > maxLibrary {
+		return nil, fault.New(fault.NoSpace, "the team's cassettes take more than %v; remove some with \"caisson cassette rm\"", maxLibrary)
+	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
 	}

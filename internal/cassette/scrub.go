@@ -8,6 +8,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -17,8 +18,9 @@ const (
 	redacted = "[redacted]"
 	// minSecret is the length below which a variable is taken for a setting, whatever its name.
 	minSecret = 8
-	// maxLearned bounds the work that a guest's own credentials can cause.
-	maxLearned = 64
+	// These bound the work that credentials cause. A guest's have a count of their
+	// own, so that it cannot crowd out the caller's.
+	maxLearned, maxFromGuest, longestFromGuest = 128, 32, 2048
 )
 
 var (
@@ -33,12 +35,19 @@ var (
 // scrubber keeps credentials out of a cassette. The broker's never come near
 // one. These are the ones that the caller gave the guest, or the guest came by.
 type scrubber struct {
-	mu      sync.Mutex
-	masker  secret.Masker
-	learned map[string]bool
+	mu        sync.Mutex
+	masker    secret.Masker
+	learned   map[string]bool
+	fromGuest atomic.Int32
 }
 
-func (s *scrubber) learn(value string) {
+func (s *scrubber) learnFromGuest(value string) {
+	if len(value) <= longestFromGuest && s.fromGuest.Load() < maxFromGuest && s.learn(value) {
+		s.fromGuest.Add(1)
+	}
+}
+
+func (s *scrubber) learn(value string) (isNew bool) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if len(value) >= minSecret && len(value) <= secret.MaxValue && !s.learned[value] && len(s.learned) < maxLearned &&
@@ -47,7 +56,9 @@ func (s *scrubber) learn(value string) {
 			s.learned = map[string]bool{}
 		}
 		s.learned[value], s.masker = true, s.masker.With(value)
+		return true
 	}
+	return false
 }
 
 func (s *scrubber) current() secret.Masker {
@@ -61,7 +72,7 @@ func (s *scrubber) text(text string) string {
 	text = secret.HandlePattern.ReplaceAllLiteralString(s.current().String(text), AnyHandle)
 	text = secretField.ReplaceAllStringFunc(text, func(field string) string {
 		parts := secretField.FindStringSubmatch(field)
-		s.learn(parts[2])
+		s.learnFromGuest(parts[2])
 		return parts[1] + strings.Repeat("*", len(parts[2]))
 	})
 	return s.current().String(text) // what has just been learned may stand elsewhere in it too
@@ -70,7 +81,7 @@ func (s *scrubber) text(text string) string {
 func (s *scrubber) env(env map[string]string) map[string]string {
 	env = maps.Clone(env)
 	for name, value := range env {
-		if secretName.MatchString(name) {
+		if secretName.MatchString(name) && !harmlessName.MatchString(name) {
 			s.learn(value)
 		}
 		if parsed, err := url.Parse(value); err == nil {
@@ -88,9 +99,9 @@ func (s *scrubber) header(header http.Header) http.Header {
 	header = header.Clone()
 	// A server may echo what it was sent.
 	if _, token, ok := strings.Cut(header.Get("Authorization"), " "); ok {
-		s.learn(token)
+		s.learnFromGuest(token)
 	}
-	s.learn(header.Get("X-Api-Key"))
+	s.learnFromGuest(header.Get("X-Api-Key"))
 	for name, values := range header {
 		for i, value := range values {
 			switch cookie, _, _ := strings.Cut(value, "="); {
@@ -109,8 +120,7 @@ func (s *scrubber) header(header http.Header) http.Header {
 func (s *scrubber) url(at *url.URL) string {
 	pairs := strings.Split(at.RawQuery, "&")
 	for i, pair := range pairs {
-		// A page's token tells requests apart, and opens nothing.
-		if name, value, _ := strings.Cut(pair, "="); secretName.MatchString(name) && !pagingName.MatchString(name) && len(value) >= minSecret {
+		if name, value, _ := strings.Cut(pair, "="); secretName.MatchString(name) && !harmlessName.MatchString(name) && len(value) >= minSecret {
 			pairs[i] = name + "=redacted"
 		}
 	}
@@ -119,7 +129,8 @@ func (s *scrubber) url(at *url.URL) string {
 	return s.text(scrubbed.String())
 }
 
-var pagingName = regexp.MustCompile(`(?i)page|next|continu|cursor|start|sort`)
+// harmlessName matches the keys and tokens that only say which data is meant.
+var harmlessName = regexp.MustCompile(`(?i)page|next|continu|cursor|start|sort|partition|primary|foreign|cache|public|join|group`)
 
 func (s *scrubber) call(request wire.Request) *wire.Request {
 	if request.Start != nil {

@@ -11,6 +11,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -19,7 +21,8 @@ import (
 
 const (
 	// maxPending keeps one sandbox from burying the people who answer.
-	maxPending = 16
+	maxPending              = 16
+	asksPerSecond, askBurst = 2, 100
 	// maxStanding is the longest that an approval for a time can be.
 	maxStanding = 24 * time.Hour
 )
@@ -103,6 +106,16 @@ func (e *entry) isApproved(scope string) bool {
 	return time.Now().Before(e.approved[scope])
 }
 
+// mayAsk bounds a guest that asks and leaves, and so never has many waiting.
+func (e *entry) mayAsk() bool {
+	e.notes.Lock()
+	defer e.notes.Unlock()
+	if e.asks == nil {
+		e.asks = rate.NewLimiter(asksPerSecond, askBurst)
+	}
+	return e.asks.Allow()
+}
+
 func (e *entry) approveUntil(scope string, until time.Time) {
 	e.notes.Lock()
 	defer e.notes.Unlock()
@@ -119,11 +132,17 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	if s.entry.isApproved(scope) {
 		return nil
 	}
+	if !s.entry.mayAsk() {
+		return fmt.Errorf("a sandbox may ask %d times a second", asksPerSecond)
+	}
 	now := time.Now().UTC()
 	p := &pending{team: s.record.Team, scope: scope, entry: s.entry, body: action.Body, verdict: make(chan error, 1), Approval: Approval{
 		ID: "a" + randomHex(5)[1:], Sandbox: s.record.ID, Requester: s.record.Principal, CreatedAt: now, ExpiresAt: now.Add(timeout),
 		Kind: action.Kind, Rule: action.Rule, Summary: action.Summary, Head: []byte(action.Head),
 	}}
+	if deadline := s.entry.read().EndAt; deadline.Before(p.ExpiresAt) {
+		p.ExpiresAt = deadline.UTC() // unless the sandbox is given more time
+	}
 	if action.Body != nil && action.Body.Size() > 0 {
 		sum := sha256.New()
 		if _, err := io.Copy(sum, p.openBody()); err != nil {

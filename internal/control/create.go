@@ -95,6 +95,7 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	if e.asked.Network, err = forCaller(by, e.record.Profile, request.Network); err != nil {
 		return nil, err
 	}
+	e.record.Profile.ByOperator = by.Role == Admin && (isOneShot(e.record) || !request.Network.Operator.IsZero())
 	if err := c.openTape(e, request.Env); err != nil {
 		return nil, err
 	}

@@ -4,7 +4,10 @@ import (
 	"io"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
+
+	"golang.org/x/time/rate"
 
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/egress"
@@ -28,11 +31,15 @@ type entry struct {
 	recorder *cassette.Recorder
 	player   *cassette.Player
 
+	// logged is about how much its traffic has added to the audit log.
+	logged atomic.Int64
+
 	// notes guards the fields below. The gateway takes it, so it is never held for long.
 	notes   sync.Mutex
 	denials []timedDenial
 	// approved holds when each approval for a time ends, by its scope.
 	approved map[string]time.Time
+	asks     *rate.Limiter
 }
 
 type timedDenial struct {

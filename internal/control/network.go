@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/base64"
 	"encoding/json"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -19,8 +20,13 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-// maxAttempts bounds what is read back to draft rules from.
-const maxAttempts = 100_000
+const (
+	// maxAttempts bounds what is read back to draft rules from.
+	maxAttempts = 100_000
+	// maxLogged is about how much of the audit log one sandbox's traffic may take.
+	maxLogged      = 256 * policy.MiB
+	recordOverhead = 200
+)
 
 // asked is what must be known again to give a resumed sandbox its network.
 type asked struct {
@@ -88,7 +94,7 @@ func (c *Control) mirrorsFor(profile policy.Profile, request policy.NetworkReque
 }
 
 func (c *Control) resolveNetwork(e *entry, request policy.NetworkRequest) (*policy.Network, error) {
-	profile := c.policy.Current(e.record.Profile)
+	profile := e.record.Profile
 	network, err := profile.Network(request, c.mirrorsFor(profile, request).Rules)
 	if err == nil {
 		network.ReadHTTP = e.recorder != nil
@@ -141,7 +147,7 @@ func (c *Control) configureGuest(ctx context.Context, e *entry, spec *node.Spec)
 			}
 		}
 	}
-	mirrors := c.mirrorsFor(c.policy.Current(e.record.Profile), e.asked.Network)
+	mirrors := c.mirrorsFor(e.record.Profile, e.asked.Network)
 	if e.player != nil && e.player.Header.Packages {
 		mirrors = c.mirrors()
 	}
@@ -239,6 +245,21 @@ type supervisor struct {
 func (s *supervisor) Record(action string, details map[string]any) error {
 	if sql, ok := details["sql"].(string); ok {
 		details["sql"] = audit.Text(sql)
+	}
+	// The disk is everyone's: past its share, a sandbox loses its network and not the others their log.
+	size := int64(recordOverhead)
+	for _, value := range details {
+		if text, ok := value.(string); ok {
+			size += int64(len(text))
+		} else if _, ok := value.(audit.Details); ok {
+			size += audit.MaxText
+		}
+	}
+	if spent := s.entry.logged.Add(size); spent > int64(maxLogged) && action != "egress.close" {
+		if spent-size <= int64(maxLogged) {
+			s.control.note(eventOf(s.record, "egress.exhausted", nil))
+		}
+		return errors.New("the sandbox has used its share of the audit log")
 	}
 	return s.control.record(eventOf(s.record, action, details))
 }

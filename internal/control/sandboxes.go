@@ -72,6 +72,9 @@ func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, er
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))
 	}
+	if err == nil && sandbox.Profile.ByOperator && by.Role != Admin {
+		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key can use it", id)
+	}
 	if e, ok := c.live.Load(id); ok && err == nil && sandbox.Network != "" {
 		e := e.(*entry)
 		e.mu.Lock()

@@ -15,6 +15,10 @@ func (c *Control) takeOver(inherited []store.Sandbox) {
 	var wanted []*entry
 	var ids []string
 	for _, record := range inherited {
+		record.Profile = c.policy.Current(record.Profile)
+		if last := record.StartedAt.Add(record.Profile.Limits.Lifetime); record.EndAt.After(last) {
+			record.EndAt = last
+		}
 		e := &entry{record: record}
 		c.live.Store(record.ID, e)
 		if !time.Now().Before(record.EndAt) {

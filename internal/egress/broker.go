@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 )
@@ -60,9 +61,9 @@ func (f *flow) boundSecret(ctx context.Context, rule *policy.Rule) (*secret.Secr
 
 func (x *exchange) credentialsFor(request *http.Request, rule *policy.Rule) (c *credentials, err error) {
 	ctx, network := request.Context(), x.gateway.network.Load()
-	c = &credentials{login: rule.Login, callerSecrets: map[string]string{}}
+	c = &credentials{login: x.loginFor(request), callerSecrets: map[string]string{}}
 	if rule.Secret != "" {
-		if request.URL.Scheme != "https" && !rule.Private {
+		if request.URL.Scheme != "https" && (!rule.Private || x.to.Port == 443) {
 			return nil, &policy.Denial{Target: x.summary(request), Rule: rule.Name, Reason: "its secret is only sent over TLS; use https://"}
 		}
 		if c.bound, err = x.boundSecret(ctx, rule); err != nil {
@@ -95,6 +96,19 @@ func (x *exchange) credentialsFor(request *http.Request, rule *policy.Rule) (c *
 		request.Header.Del("Sec-Websocket-Extensions")
 	}
 	return c, nil
+}
+
+// loginFor returns a mirror's login only for the mirror itself: not in the
+// clear if that is HTTPS, and not for the account pages of the same host.
+func (x *exchange) loginFor(request *http.Request) string {
+	path, _ := netaddr.ParsePath(request.URL.EscapedPath()) // decide has checked it
+	for _, rule := range x.gateway.network.Load().RulesOnHost(x.to.Host) {
+		isRead := request.Method == http.MethodGet || request.Method == http.MethodHead
+		if rule.Login != "" && isRead && !path.Ambiguous() && strings.HasPrefix(request.URL.Scheme+"://"+x.to.String()+path.String(), rule.LoginBelow) {
+			return rule.Login
+		}
+	}
+	return ""
 }
 
 // valuesOf also lists the lines of a value, as an AWS key and its session token are.

@@ -60,7 +60,7 @@ func (g *Gateway) accept(request *tcp.ForwarderRequest) {
 	record := details(attemptOn(f.to, f.route.Rule.Name))
 	record["protocol"] = f.route.Protocol
 	if err := g.supervisor.Record("egress.connect", record); err != nil {
-		g.supervisor.Denied(*byCaisson(f.to.String(), "the audit log cannot be written"))
+		g.supervisor.Denied(*byCaisson(f.to.String(), unrecordable))
 		return
 	}
 

@@ -41,6 +41,8 @@ const (
 	denialsPerSecond, denialBurst = 20, 500
 )
 
+const unrecordable = "it cannot be recorded: the audit log cannot be written, or this sandbox has used its share of it"
+
 // World is what a node's gateways share.
 type World struct {
 	Dialer    *dial.Dialer
@@ -110,6 +112,7 @@ type Gateway struct {
 	unlogged         atomic.Int64
 	spooled          atomic.Int64
 	requests         atomic.Int64
+	sessions         atomic.Int64
 	tokens           tokenCache
 
 	mu    sync.Mutex // guards the fields below

@@ -12,8 +12,15 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
+// maxSessions is below the cap on connections, since each may hold whole messages in memory.
+const maxSessions = 32
+
 // carryPostgres logs in for the guest, records its statements, and holds its writes.
 func (f *flow) carryPostgres() error {
+	defer f.gateway.sessions.Add(-1)
+	if f.gateway.sessions.Add(1) > maxSessions {
+		return byCaisson(f.to.String(), fmt.Sprintf("a sandbox has at most %d PostgreSQL sessions; close some", maxSessions))
+	}
 	if err := f.open(); err != nil {
 		return err
 	}
@@ -69,7 +76,7 @@ func (f *flow) reviewStatement(ctx context.Context, statement pgwire.Statement) 
 	record["user"], record["database"], record["read"] = statement.User, statement.Database, statement.IsRead
 	record["sql"], record["parameters"] = statement.SQL, len(statement.Parameters)
 	if f.gateway.supervisor.Record("egress.statement", record) != nil {
-		return byCaisson(where, "the audit log cannot be written")
+		return byCaisson(where, unrecordable)
 	}
 	return nil
 }

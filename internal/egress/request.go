@@ -17,9 +17,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-// overrideHeaders make many servers take a request for one of another method.
-var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
-
 // exchange is one HTTP request of the guest's.
 type exchange struct {
 	*flow
@@ -91,6 +88,9 @@ func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	// HTTP/2 could otherwise turn one connection into hundreds.
 	open, most := g.requests.Add(1), g.network.Load().Caps().Connections
 	x.cleanup = append(x.cleanup, func() { g.requests.Add(-1) })
+	if open > 2*int64(most) {
+		panic(http.ErrAbortHandler) // even refusals take memory, while a guest does not read them
+	}
 	if open > int64(most) {
 		return x.refuse(request, &policy.Denial{
 			Target: x.summary(request), Rule: g.network.Load().Key("limits.connections"), Reason: fmt.Sprintf("%d requests are open already", most),
@@ -144,10 +144,8 @@ func (x *exchange) decide(request *http.Request) (*policy.Rule, bool, error) {
 		HasBody: request.Body != nil, Upgrade: request.Header.Get("Upgrade") != "",
 	}
 	for name, values := range request.Header {
-		for _, override := range overrideHeaders {
-			if strings.EqualFold(strings.ReplaceAll(name, "_", "-"), override) {
-				asked.Overrides = append(asked.Overrides, values...)
-			}
+		if policy.IsMethodOverride(name) {
+			asked.Overrides = append(asked.Overrides, values...)
 		}
 	}
 	for i, method := range asked.Overrides {
@@ -185,6 +183,13 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 		if err := x.hold(request, rule, credentials); err != nil {
 			return nil, err
 		}
+		// The secret may have been changed or removed during the wait.
+		if credentials.bound != nil {
+			if credentials.bound, err = x.boundSecret(request.Context(), rule); err != nil {
+				return nil, err
+			}
+			credentials.masker = credentials.masker.With(valuesOf(credentials.bound)...)
+		}
 	}
 	if err := x.addCredentials(request, credentials); err != nil {
 		return nil, err
@@ -195,7 +200,7 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 		record["secrets"] = names
 	}
 	if x.gateway.supervisor.Record("egress.request", record) != nil {
-		return nil, byCaisson(x.summary(request), "the audit log cannot be written")
+		return nil, byCaisson(x.summary(request), unrecordable)
 	}
 
 	_ = x.controller.EnableFullDuplex() // HTTP/2 is already

@@ -70,15 +70,23 @@ func (f *flow) checkStart() ([]byte, error) {
 	if n, _ := f.guest.Read(first); n == 0 || first[0] != tlsHandshakeRecord || !f.to.Host.IsName() {
 		return first[:n], nil // the copy meets the same error
 	}
-	seen := bytes.NewBuffer(bytes.Clone(first))
-	// The library bounds a hello's size, and joins one that is split across records.
-	verdict := error(byCaisson(f.to.String(), "it starts like TLS, but has no ClientHello that can be read"))
-	hello := readOnlyConn{f.guest, io.MultiReader(bytes.NewReader(first), io.TeeReader(f.guest, seen))}
-	_ = tls.Server(hello, &tls.Config{GetConfigForClient: func(hello *tls.ClientHelloInfo) (*tls.Config, error) {
-		verdict = f.checkServerName(hello.ServerName)
+	hello, read := f.readHello(first)
+	if hello == nil {
+		return nil, byCaisson(f.to.String(), "it starts like TLS, but has no ClientHello that can be read")
+	}
+	return read, f.checkServerName(hello.ServerName)
+}
+
+// readHello returns the ClientHello that begins with start, if it is one, and all that was read.
+// The library bounds its size, and joins one that is split across records.
+func (f *flow) readHello(start []byte) (hello *tls.ClientHelloInfo, read []byte) {
+	seen := bytes.NewBuffer(bytes.Clone(start))
+	conn := readOnlyConn{f.guest, io.MultiReader(bytes.NewReader(start), io.TeeReader(f.guest, seen))}
+	_ = tls.Server(conn, &tls.Config{GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
+		hello = info
 		return nil, io.EOF // that is all that was wanted
 	}}).Handshake()
-	return seen.Bytes(), verdict
+	return hello, seen.Bytes()
 }
 
 // checkServerName refuses one that asks a shared server for another of its sites.

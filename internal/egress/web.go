@@ -9,6 +9,8 @@ import (
 	"net/http"
 	"net/url"
 	"regexp"
+	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -34,6 +36,8 @@ type web struct {
 	server *http.Server
 	conns  chan net.Conn
 	ctx    context.Context
+	// most also bounds the handshakes that outlive their requests.
+	most int
 
 	mu        sync.Mutex
 	upstreams map[upstreamKind]*http.Transport
@@ -58,6 +62,9 @@ func (f *flow) carryHTTP() error {
 	var conn net.Conn = f.guest
 	switch first := f.guest.peek(patience); {
 	case len(first) > 0 && first[0] == tlsHandshakeRecord:
+		if f.route.MaybeOther && !f.offersHTTP() {
+			return f.tunnel()
+		}
 		var err error
 		if conn, err = f.serverTLS("h2", "http/1.1"); err != nil {
 			return err
@@ -80,16 +87,24 @@ func (f *flow) carryHTTP() error {
 	return nil
 }
 
+// offersHTTP looks at the guest's ClientHello, and leaves it to be read again.
+func (f *flow) offersHTTP() bool {
+	hello, read := f.readHello(nil)
+	f.guest.unread = append(read, f.guest.unread...)
+	return hello != nil && slices.ContainsFunc(hello.SupportedProtos, func(p string) bool { return p == "h2" || strings.HasPrefix(p, "http/") })
+}
+
 func (g *Gateway) openWeb() *web {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.web != nil {
 		return g.web
 	}
-	w := &web{conns: make(chan net.Conn), ctx: g.ctx, upstreams: map[upstreamKind]*http.Transport{}}
+	w := &web{conns: make(chan net.Conn), ctx: g.ctx, most: g.network.Load().Caps().Connections, upstreams: map[upstreamKind]*http.Transport{}}
 	w.server = &http.Server{
 		Handler: http.HandlerFunc(g.serveHTTP), Protocols: new(http.Protocols), ErrorLog: silent,
 		IdleTimeout: idleTimeout, MaxHeaderBytes: maxHeaderBytes, DisableGeneralOptionsHandler: true,
+		HTTP2: &http.HTTP2Config{MaxConcurrentStreams: 100, MaxReceiveBufferPerConnection: socketBuffer, MaxReadFrameSize: 64 << 10},
 		ConnContext: func(ctx context.Context, conn net.Conn) context.Context {
 			if opened, ok := conn.(*tls.Conn); ok {
 				conn = opened.NetConn()
@@ -137,7 +152,7 @@ func (w *web) dropUpstreams() {
 // side's values, through which an interim response would pass unmasked.
 type dialContext struct {
 	context.Context
-	dial func(context.Context) (net.Conn, error)
+	dial func() (net.Conn, error)
 }
 
 type dialKey struct{}
@@ -153,7 +168,8 @@ func (c dialContext) Value(key any) any {
 func (f *flow) send(request *http.Request, rule *policy.Rule) (*http.Response, error) {
 	dialer := f.gateway.world.Dialer
 	kind := upstreamKind{private: rule.Private, byCaller: rule.ByCaller}
-	ctx := dialContext{request.Context(), func(ctx context.Context) (net.Conn, error) { return f.dial(ctx, rule) }}
+	// The transport would let a dial outlive its request, and so the cap on requests.
+	ctx := dialContext{request.Context(), func() (net.Conn, error) { return f.dial(request.Context(), rule) }}
 	var proxy *url.URL
 	if request.URL.Scheme == "http" {
 		kind.cleartextHTTP2 = request.ProtoMajor == 2
@@ -181,12 +197,12 @@ func (w *web) upstream(kind upstreamKind, dialer *dial.Dialer, proxy *url.URL) *
 			if proxy != nil {
 				return dialer.Connect(ctx, address)
 			}
-			return ctx.Value(dialKey{}).(func(context.Context) (net.Conn, error))(ctx)
+			return ctx.Value(dialKey{}).(func() (net.Conn, error))()
 		},
 		Proxy: http.ProxyURL(proxy), Protocols: new(http.Protocols),
 		TLSClientConfig: dialer.TLSConfig(""), TLSHandshakeTimeout: dial.Timeout,
 		DisableCompression: true, MaxResponseHeaderBytes: 1 << 20,
-		MaxIdleConns: 32, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second,
+		MaxConnsPerHost: w.most, MaxIdleConns: 32, MaxIdleConnsPerHost: 16, IdleConnTimeout: 30 * time.Second,
 	}
 	transport.Protocols.SetHTTP1(!kind.cleartextHTTP2)
 	transport.Protocols.SetHTTP2(true)

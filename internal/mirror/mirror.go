@@ -9,6 +9,7 @@ import (
 	"maps"
 	"net/http"
 	"net/url"
+	"regexp"
 	"strings"
 	"sync"
 
@@ -38,6 +39,8 @@ type source struct {
 	// linked is a host that the tool is sent to, and is not told of.
 	linked bool
 }
+
+var indexPages = regexp.MustCompile(`/\+?simple/?$`)
 
 var finders = map[string]func(context.Context) []source{"pip": findPip, "npm": findNpm, "apt": findApt, "go": findGo}
 
@@ -95,6 +98,8 @@ func (set *Set) allow(tool string, s source) *url.URL {
 	set.Rules = append(set.Rules, policy.Rule{
 		Name: fmt.Sprintf("%s (%s)", policy.PackagesRule, tool), Host: netaddr.Exactly(to.Host), Ports: []uint16{to.Port},
 		Methods: []string{http.MethodGet, http.MethodHead}, ReadOnly: true, Private: true, Login: s.login,
+		// An index keeps its files beside its pages.
+		LoginBelow: at.Scheme + "://" + to.String() + strings.TrimSuffix(indexPages.ReplaceAllString(at.Path, ""), "/") + "/",
 	})
 	return at
 }

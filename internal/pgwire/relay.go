@@ -10,21 +10,25 @@ import (
 	"fmt"
 	"io"
 	"net"
+	"regexp"
 	"slices"
 	"strings"
 	"sync"
+	"unicode/utf8"
 
 	"github.com/jackc/pgx/v5/pgproto3"
 )
 
 const (
 	// These bound the prepared statements of one session, and of one name.
-	maxRemembered, entryCost = 16 << 20, 200
+	maxRemembered, entryCost = 8 << 20, 200
 	maxTexts                 = 10_000
 	// readAhead is as long as the usual batch after a Bind.
 	readAhead    = 4
 	keptRefusals = 100
 )
+
+var prepareWord = regexp.MustCompile(`(?i)\bprepare\b`)
 
 // session is a connection after its login.
 type session struct {
@@ -42,6 +46,9 @@ type session struct {
 	midBatch bool
 	// justParsed holds the names whose Parse is in this batch.
 	justParsed map[string]string
+
+	// preparedInSQL is set once a statement has run that may have given a name another text.
+	preparedInSQL bool
 
 	// refusals holds the words for each refused statement, by its marker.
 	refusals     sync.Map
@@ -157,6 +164,10 @@ func (s *session) inspect(ctx context.Context, encoded []byte) ([]byte, error) {
 func key(name string) string { return name[:min(len(name), 63)] }
 
 func (s *session) remember(parse *pgproto3.Parse, midBatch bool) error {
+	// The server would refuse such a message before it drops the statement of that name.
+	if !utf8.ValidString(parse.Name) || !utf8.ValidString(parse.Query) {
+		return errors.New("a statement is not UTF-8")
+	}
 	name := key(parse.Name)
 	// The first message of a batch is never skipped, and replaces the unnamed statement even if it fails.
 	if name == "" && !midBatch {
@@ -181,10 +192,10 @@ func (s *session) textsOf(name string) []string {
 	if text, ok := s.justParsed[key(name)]; ok {
 		return []string{text}
 	}
-	if texts := s.prepared[key(name)]; texts != nil {
+	if texts := s.prepared[key(name)]; texts != nil && (name == "" || !s.preparedInSQL) {
 		return texts
 	}
-	return []string{fmt.Sprintf("EXECUTE %q", name)}
+	return append([]string{fmt.Sprintf("EXECUTE %q", name)}, s.prepared[key(name)]...)
 }
 
 // review returns a marker if the statement is refused.
@@ -195,6 +206,7 @@ func (s *session) review(ctx context.Context, texts, parameters []string) (marke
 	}
 	err := s.broker.Review(ctx, statement)
 	if err == nil {
+		s.preparedInSQL = s.preparedInSQL || !statement.IsRead && prepareWord.MatchString(statement.SQL)
 		return ""
 	}
 	// A marker that the server skips is never seen again, so only the latest few are kept.

@@ -167,6 +167,8 @@ func (n *Network) grantCaller(targets []string) error {
 		case rule.Host.IsBlanket() && !n.egress.Open:
 			return fault.New(fault.Invalid, "%s: %s is the whole internet, which takes %s: true in the policy; name the hosts instead",
 				source, rule.Host, n.Key("open"))
+		case slices.ContainsFunc(n.egress.Allow, func(r Rule) bool { return r.Host.Covers(rule.Host) && !r.Host.IsBlanket() }):
+			// The profile's rules govern that host, on its other ports too.
 		case rangeClass(rule.Host) == netaddr.Public && n.callersMayAllow(rule.Host):
 			n.granted = append(n.granted, rule)
 		case alreadyAllowed: // it narrows, and adds nothing
@@ -195,7 +197,7 @@ func (n *Network) deny(ranges []string) error {
 
 // CheckHeader says whether a header may be set on a guest's behalf.
 func CheckHeader(name, value string) error {
-	if !httpguts.ValidHeaderFieldName(name) || slices.Contains(unsettable, http.CanonicalHeaderKey(name)) {
+	if !httpguts.ValidHeaderFieldName(name) || slices.Contains(unsettable, http.CanonicalHeaderKey(name)) || IsMethodOverride(name) {
 		return fault.New(fault.Invalid, "the header %.100q cannot be set", name)
 	}
 	if !httpguts.ValidHeaderFieldValue(value) {

@@ -201,18 +201,28 @@ func (n *Network) Request(r HTTPRequest) (rule *Rule, ask bool, _ *Denial) {
 	if r.Path.Ambiguous() && slices.ContainsFunc(rules, func(rule *Rule) bool { return rule.Paths != nil }) {
 		return nil, false, &Denial{target, rules[0].Name, "the rules for this host name paths, and this path has dot segments, doubled slashes or backslashes"}
 	}
-	for _, rule := range rules {
-		forbids := func(method string) bool { return !rule.permits(method, r.Path) }
-		if slices.ContainsFunc(methods, forbids) || rule.ReadOnly && (r.HasBody || r.Upgrade) {
-			continue
-		}
-		ask = rule.AskAll || r.Upgrade && (n.egress.AskWrites || rule.AskMethods != nil) || r.HasBody && n.egress.AskWrites
-		for _, method := range methods {
-			ask = ask || slices.Contains(rule.AskMethods, method) || n.egress.AskWrites && !slices.Contains(readMethods, method)
-		}
-		return rule, ask, nil
+	first := func(method string) int {
+		return slices.IndexFunc(rules, func(rule *Rule) bool {
+			return rule.permits(method, r.Path) && (!rule.ReadOnly || !r.HasBody && !r.Upgrade)
+		})
 	}
-	return nil, false, &Denial{target, rules[0].Name, rules[0].describeLimits()}
+	// A server may or may not heed an override, so one rule must govern it either way.
+	i := first(r.Method)
+	if i < 0 || slices.ContainsFunc(r.Overrides, func(method string) bool { return first(method) != i }) {
+		rule = rules[max(i, 0)]
+		return nil, false, &Denial{target, rule.Name, rule.describeLimits()}
+	}
+	rule = rules[i]
+	ask = rule.AskAll || r.Upgrade && (n.egress.AskWrites || rule.AskMethods != nil) || r.HasBody && n.egress.AskWrites
+	for _, method := range methods {
+		ask = ask || slices.Contains(rule.AskMethods, method) || n.egress.AskWrites && !slices.Contains(readMethods, method)
+	}
+	return rule, ask, nil
+}
+
+// IsMethodOverride reports whether a header makes many servers take a request for one of another method.
+func IsMethodOverride(name string) bool {
+	return slices.Contains([]string{"x-http-method-override", "x-http-method", "x-method-override"}, strings.ReplaceAll(strings.ToLower(name), "_", "-"))
 }
 
 func (r *Rule) describeLimits() string {

@@ -52,6 +52,8 @@ type Profile struct {
 	// OOMKillsSandbox ends the sandbox, not its largest process, when memory runs out.
 	OOMKillsSandbox bool `json:"oomKillsSandbox"`
 
+	// ByOperator marks a sandbox that may have more than a caller could ask for.
+	ByOperator bool `json:"byOperator,omitempty"`
 	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
 	Egress Egress `json:"-"`
 
@@ -203,8 +205,15 @@ func (p *Policy) Permits(given Profile) error {
 	return fault.New(fault.Forbidden, "profile %q no longer allows %s", given.Name, lost)
 }
 
-// Current returns a stored profile with the egress that this policy gives its name.
+// Current returns a stored profile under this policy: with the egress that its
+// name has now, and its limits lowered to today's ceiling.
 func (p *Policy) Current(stored Profile) Profile {
-	stored.Egress = p.profiles[stored.Name].Egress
+	now := p.profiles[stored.Name]
+	if stored.Egress = now.Egress; now.inFile {
+		limits := &stored.Limits
+		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))
+		limits.Processes, limits.Output = min(limits.Processes, now.Limits.Processes), min(limits.Output, now.Limits.Output)
+		limits.Lifetime = min(limits.Lifetime, now.Limits.Lifetime)
+	}
 	return stored
 }

@@ -53,6 +53,8 @@ type Rule struct {
 	ReadOnly bool
 	// Login is a package mirror's Authorization header, from the host's settings.
 	Login string
+	// LoginBelow is the URL that a request must start with to be given it.
+	LoginBelow string
 	// ByCaller is set on the rules that an API caller asked for.
 	ByCaller bool
 }

@@ -150,6 +150,8 @@ func (l *launcher) run(command Command, fds []int) error {
 		var err error
 		if pid, err = command.Cgroup.ForkExec(command.Argv[0], command.Argv, attr); err == nil {
 			l.waiting[pid] = exited
+			// If the host itself runs out of memory, a sandbox must go before the server does.
+			_ = os.WriteFile(fmt.Sprintf("/proc/%d/oom_score_adj", pid), []byte("1000"), 0)
 		}
 		started <- err
 	}()

@@ -8,6 +8,9 @@ import (
 // dataChunk is how much of a file fits in one frame.
 const dataChunk = maxFrame - messageHeaderSize
 
+// maxPlain bounds what is decoded into values, which take many times its size.
+const maxPlain = 2 << 20
+
 // Call is the host's side of one operation.
 type Call struct {
 	Request Request
@@ -84,6 +87,8 @@ func (s *Stream) awaitReply(call Call) error {
 			return violation("a call ended without a reply")
 		case err != nil:
 			return err
+		case len(message.Payload) > maxPlain && message.Kind != KindResult && message.Kind != KindRaised:
+			return violation("a message of kind %d has %d bytes", message.Kind, len(message.Payload))
 		case message.Kind == KindReply && call.Reply == nil:
 			return nil
 		case message.Kind == KindReply:

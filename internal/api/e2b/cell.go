@@ -24,6 +24,29 @@ func line(kind string, fields map[string]any) []byte {
 	event := map[string]any{}
 	maps.Copy(event, fields)
 	event["type"] = kind
+	return encodeLine(event)
+}
+
+// resultFormats are named, so that a guest cannot have millions of others decoded.
+type resultFormats struct {
+	Type         string          `json:"type"`
+	IsMainResult json.RawMessage `json:"is_main_result,omitempty"`
+	Text         json.RawMessage `json:"text,omitempty"`
+	HTML         json.RawMessage `json:"html,omitempty"`
+	Markdown     json.RawMessage `json:"markdown,omitempty"`
+	SVG          json.RawMessage `json:"svg,omitempty"`
+	PNG          json.RawMessage `json:"png,omitempty"`
+	JPEG         json.RawMessage `json:"jpeg,omitempty"`
+	PDF          json.RawMessage `json:"pdf,omitempty"`
+	LaTeX        json.RawMessage `json:"latex,omitempty"`
+	JSON         json.RawMessage `json:"json,omitempty"`
+	JavaScript   json.RawMessage `json:"javascript,omitempty"`
+	Data         json.RawMessage `json:"data,omitempty"`
+	Chart        json.RawMessage `json:"chart,omitempty"`
+	Extra        json.RawMessage `json:"extra,omitempty"`
+}
+
+func encodeLine(event any) []byte {
 	encoded, _ := json.Marshal(event) // all of it has been decoded from JSON, or is ours
 	encoded = bytes.ReplaceAll(bytes.ToValidUTF8(encoded, []byte("\uFFFD")), []byte("\u0085"), []byte(`\u0085`))
 	return append(encoded, '\n')
@@ -51,13 +74,10 @@ func (o *cellOutput) translate(message wire.Message) ([]byte, error) {
 		o.partial[i] = bytes.Clone(rest)
 		return textLine(i, whole), nil
 	case wire.KindResult:
-		var formats map[string]json.RawMessage
+		var formats resultFormats
 		err := message.Decode(&formats)
-		fields := map[string]any{}
-		for name, value := range formats {
-			fields[name] = value
-		}
-		return line("result", fields), err
+		formats.Type = "result"
+		return encodeLine(formats), err
 	case wire.KindRaised:
 		o.raised = new(wire.Raised)
 		return nil, message.Decode(o.raised)
