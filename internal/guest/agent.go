@@ -95,9 +95,9 @@ func (a *agent) handle(stream *wire.Stream) {
 	}
 	// If these fail the host has stopped listening, and there is none to tell.
 	if err != nil {
-		_ = stream.SendJSON(wire.KindError, refusal(err))
+		_ = stream.Finish(wire.KindError, refusal(err))
 	} else {
-		_ = stream.SendJSON(wire.KindReply, reply)
+		_ = stream.Finish(wire.KindReply, reply)
 	}
 }
 

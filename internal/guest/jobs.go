@@ -24,7 +24,7 @@ const (
 // root's included, and its children let a command be killed with every
 // descendant, whatever session they have moved to.
 type jobs struct {
-	dir int
+	dir, events int
 
 	mu        sync.Mutex // guards the fields below and each job's limit
 	lastID    int
@@ -54,7 +54,11 @@ func openJobs() (*jobs, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &jobs{dir: dir, byName: map[string]*job{}}, unix.Unmount(cgroupMount, unix.MNT_DETACH)
+	events, err := unix.Openat(dir, "pids.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
+	if err != nil {
+		return nil, err
+	}
+	return &jobs{dir: dir, events: events, byName: map[string]*job{}}, unix.Unmount(cgroupMount, unix.MNT_DETACH)
 }
 
 func (js *jobs) limitProcesses(count int) error {
@@ -72,13 +76,8 @@ func (js *jobs) write(name, value string) error {
 }
 
 func (js *jobs) refusedForks() []byte {
-	fd, err := unix.Openat(js.dir, "pids.events", unix.O_RDONLY|unix.O_CLOEXEC, 0)
-	if err != nil {
-		return nil
-	}
-	defer unix.Close(fd)
 	events := make([]byte, 64)
-	n, _ := unix.Read(fd, events)
+	n, _ := unix.Pread(js.events, events, 0)
 	return events[:max(n, 0)]
 }
 

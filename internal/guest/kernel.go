@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"os"
 	"sync"
-	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -18,8 +17,6 @@ const (
 	kernelsDir = wire.AgentDir + "/kernels"
 	// maxStartupOutput is how much is kept to explain a kernel that does not start.
 	maxStartupOutput = 2048
-	// sendTimeout is how long a kernel that is busy may keep others from the agent.
-	sendTimeout = 30 * time.Second
 )
 
 var kernelCommands = map[string][]string{
@@ -124,7 +121,6 @@ func (k *kernel) send(kind string, body any) error {
 	if err != nil {
 		return err
 	}
-	_ = k.control.SetWriteDeadline(time.Now().Add(sendTimeout)) // Write reports a closed file
 	_, err = k.control.Write(append(append([]byte(kind+" "), encoded...), '\n'))
 	return err
 }

@@ -62,7 +62,9 @@ func (s *Stream) Close() {
 }
 
 // Send sends one message, waiting while the peer's window is full.
-func (s *Stream) Send(kind Kind, payload []byte) error {
+func (s *Stream) Send(kind Kind, payload []byte) error { return s.send(kind, payload, false) }
+
+func (s *Stream) send(kind Kind, payload []byte, last bool) error {
 	if len(payload) > MaxMessage {
 		return fmt.Errorf("a message of %d bytes is over the limit of %d", len(payload), MaxMessage)
 	}
@@ -76,7 +78,11 @@ func (s *Stream) Send(kind Kind, payload []byte) error {
 		}
 		ofHead := min(size, len(head))
 		h := header{s.nextFrame, s.id, uint32(size)}
-		if err := s.session.writeFrame(h, head[:ofHead], payload[:size-ofHead]); err != nil {
+		var closing []byte
+		if last && size == len(head)+len(payload) && s.session.forget(s) {
+			closing = header{kind: frameClose, stream: s.id}.appendTo(nil)
+		}
+		if err := s.session.writeFrame(h, head[:ofHead], payload[:size-ofHead], closing); err != nil {
 			return err
 		}
 		s.nextFrame, head, payload = frameData, head[ofHead:], payload[size-ofHead:]
@@ -85,14 +91,22 @@ func (s *Stream) Send(kind Kind, payload []byte) error {
 }
 
 // SendJSON sends value as one message.
-func (s *Stream) SendJSON(kind Kind, value any) error {
+func (s *Stream) SendJSON(kind Kind, value any) error { return s.sendJSON(kind, value, false) }
+
+// Finish is SendJSON and Close in one write, which spares both ends a wake-up.
+func (s *Stream) Finish(kind Kind, value any) error {
+	defer s.Close()
+	return s.sendJSON(kind, value, true)
+}
+
+func (s *Stream) sendJSON(kind Kind, value any, last bool) error {
 	var payload bytes.Buffer
 	encoder := json.NewEncoder(&payload)
 	encoder.SetEscapeHTML(false)
 	if err := encoder.Encode(value); err != nil {
 		return err
 	}
-	return s.Send(kind, payload.Bytes())
+	return s.send(kind, payload.Bytes(), last)
 }
 
 // Receive returns the next message, or io.EOF when the peer has closed.

@@ -155,3 +155,11 @@ def test_sandboxes_do_not_share_random_numbers(new_sandbox):
 
 def test_a_template_without_ipython_says_what_to_use(new_sandbox):
     assert "code-interpreter-v1" in new_sandbox(template="base").run_code("1").error.value
+
+
+def test_a_printer_that_a_cell_registers_applies_to_scalars(sandbox):
+    assert sandbox.run_code("7").results[0].html is None
+    sandbox.run_code(
+        "get_ipython().display_formatter.formatters['text/html'].for_type(int, '<b>{}</b>'.format)"
+    )
+    assert sandbox.run_code("7").results[0].html == "<b>7</b>"

@@ -30,6 +30,7 @@ from . import awaiting, figures, formats, libraries, results, tracebacks
 Publish = Callable[[Mapping[str, Any], bool], None]
 
 _CELL_PREFIX = "<cell-"
+_SCALARS = (int, float, bool, str)
 _HIDDEN_FOLDERS = (tracebacks.KERNEL_FOLDER, os.path.dirname(IPython.__file__) + os.sep)
 
 
@@ -74,11 +75,25 @@ class _Compiler(CachingCompiler):
 
 class _Formatter(DisplayFormatter):
     def format(self, obj: object, include: Any = None, exclude: Any = None) -> tuple[Any, Any]:
+        if type(obj) in _SCALARS and not include and not exclude and self._is_only_text(type(obj)):
+            # Asking every formatter takes a third of a small cell's time.
+            return {"text/plain": self.formatters["text/plain"](obj)}, {}
         bundle, metadata = super().format(obj, include, exclude)
         # An empty bundle means that the object has displayed itself.
         if bundle and not include and not exclude:
             formats.extend(bundle, obj)
         return bundle, metadata
+
+    def _is_only_text(self, kind: type) -> bool:
+        """A scalar has no rich form of its own, so only a printer that a cell registered can give it one."""
+        formatters: Any = self.formatters
+        others = [formatter for mime, formatter in formatters.items() if mime != "text/plain"]
+        for formatter in (*others, self.ipython_display_formatter, self.mimebundle_formatter):
+            if formatter.singleton_printers or not formatter.type_printers.keys().isdisjoint(kind.__mro__):
+                return False
+            if any(module == "builtins" for module, _ in formatter.deferred_printers):
+                return False
+        return bool(formatters["text/plain"].enabled)
 
 
 class _MainResult(DisplayHook):
