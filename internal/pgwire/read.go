@@ -39,7 +39,8 @@ var (
 		json_array_elements jsonb_array_elements jsonb_array_elements_text json_each jsonb_each jsonb_typeof
 		version current_database current_schema current_schemas current_setting pg_backend_pid pg_typeof to_regtype to_regclass
 		format_type obj_description col_description pg_get_expr pg_get_userbyid pg_get_indexdef pg_get_constraintdef pg_get_viewdef
-		pg_table_is_visible pg_type_is_visible pg_function_is_visible pg_size_pretty pg_relation_size pg_total_relation_size`)
+		pg_table_is_visible pg_type_is_visible pg_function_is_visible pg_size_pretty pg_relation_size pg_total_relation_size
+		pg_table_size pg_get_statisticsobjdef_columns pg_relation_is_publishable pg_partition_ancestors array_lower array_upper`)
 
 	// One token. Whatever this does not match, such as a backslash in a string,
 	// whose meaning depends on a setting, makes the statement no plain read.
