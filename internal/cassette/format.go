@@ -50,6 +50,8 @@ type Header struct {
 	// Choices are the caisson.* metadata, with the profile that was given.
 	Choices map[string]string `json:"choices"`
 	Env     map[string]string `json:"env,omitempty"`
+	// Handles are the variables that held a secret's handle. A replay sets them with no policy or secret.
+	Handles []string `json:"handles,omitempty"`
 	// Packages says whether the guest was told of the host's mirrors.
 	Packages bool    `json:"packages,omitempty"`
 	Timeout  float64 `json:"timeoutSeconds"`

@@ -19,9 +19,17 @@ import (
 // Library is a folder of cassettes.
 type Library struct{ Dir string }
 
-func (l Library) dirOf(name string) (string, error) {
+// CheckName says what is wrong with a cassette's name.
+func CheckName(name string) error {
 	if !validName.MatchString(name) {
-		return "", fault.New(fault.Invalid, "%.100q is not a cassette's name: use up to 100 letters, digits and any of . _ -", name)
+		return fault.New(fault.Invalid, "%.100q is not a cassette's name: use up to 100 letters, digits and any of . _ -, starting with a letter or a digit", name)
+	}
+	return nil
+}
+
+func (l Library) dirOf(name string) (string, error) {
+	if err := CheckName(name); err != nil {
+		return "", err
 	}
 	return filepath.Join(l.Dir, name), nil
 }

@@ -34,8 +34,8 @@ var (
 	volatileValue = regexp.MustCompile(`\b(?:call|toolu|srvtoolu|tooluse|fc|msg|chatcmpl|resp)[-_][A-Za-z0-9_-]*[0-9][A-Za-z0-9_-]*|` +
 		`(?i:\b[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}\b)|` +
 		`\b\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(?:\.\d+)?(?:Z|[+-]\d\d:?\d\d)?`)
-	// A credential's length is no part of a request.
-	masked = regexp.MustCompile(`\*{8,}`)
+	// A credential's length is no part of a request. A form's asterisks are escaped.
+	masked = regexp.MustCompile(`\*{8,}|(?:%2A){8,}`)
 )
 
 // exact is the same only for requests that are.

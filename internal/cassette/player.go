@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"os"
@@ -201,6 +202,28 @@ func (p *Player) nearest(canonical string) string {
 		}
 	}
 	return Difference("recorded", "asked", best, canonical)
+}
+
+// Learn takes the variables of a command or a cell, whose credentials the recording left out too.
+// A nil Player learns nothing.
+func (p *Player) Learn(env map[string]string) {
+	if p != nil {
+		p.scrubber.env(env)
+	}
+}
+
+// StandIns returns recorded variables with a made-up value for each credential.
+// A shell would take the asterisks that mask one for a pattern of file names.
+func (p *Player) StandIns(env map[string]string) map[string]string {
+	env = maps.Clone(env)
+	for name, value := range env {
+		if secretName.MatchString(name) && len(value) >= minSecret && strings.Trim(value, "*") == "" {
+			madeUp := fmt.Sprintf("%x", sha256.Sum256([]byte(value)))
+			env[name] = strings.Repeat(madeUp, 1+len(value)/len(madeUp))[:len(value)]
+		}
+	}
+	p.Learn(env)
+	return env
 }
 
 // Upload opens the content of a step that has one.

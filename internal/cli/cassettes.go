@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/control"
 )
 
@@ -24,6 +25,9 @@ func (a *app) cassetteCommand() *cobra.Command {
 		return printTable(rows)
 	})
 	remove := a.dataCommand("rm NAME", "Remove a recording", 1, func(ctx context.Context, client *apiclient.Client, args []string) error {
+		if err := cassette.CheckName(args[0]); err != nil {
+			return err
+		}
 		return client.RemoveCassette(ctx, args[0])
 	})
 	return group("cassette", "Manage recordings", list, remove)
@@ -36,9 +40,13 @@ func (a *app) replayCommand() *cobra.Command {
 		Use:   "replay NAME",
 		Short: "Run a recording's commands, cells and uploads again, and show what differs",
 		Long: `Run a recording's commands, cells and uploads again, in a new sandbox whose requests are
-answered from the recording, and show where the output differs. The exit status is then 1.`,
+answered from the recording, and show where the output differs. The exit status is then 1,
+and 125 when Caisson fails or refuses.`,
 		Args: cobra.ExactArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := cassette.CheckName(args[0]); err != nil {
+				return err
+			}
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
 			reached, err := a.serverOrEmbedded(ctx, host)

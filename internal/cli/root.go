@@ -55,9 +55,9 @@ func Main() int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	run, exec := a.runCommand(), a.execCommand()
+	run, exec, replay := a.runCommand(), a.execCommand(), a.replayCommand()
 	root.AddCommand(run, exec, a.serveCommand(), a.envCommand(), a.lsCommand(), a.killCommand(), a.keyCommand(),
-		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), a.replayCommand(), a.cassetteCommand(),
+		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
 		a.templateCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	root.SetArgs(cgroup.Args())
 
@@ -69,7 +69,7 @@ func Main() int {
 		return int(status)
 	}
 	warn("%v", err)
-	if cmd == run || cmd == exec {
+	if cmd == run || cmd == exec || cmd == replay {
 		return statusRefused
 	}
 	return 1

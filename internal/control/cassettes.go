@@ -10,6 +10,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/secret"
 )
 
 // seedVariable has the managed interpreters seed their generators alike.
@@ -35,7 +36,7 @@ func (c *Control) openTape(e *entry, env map[string]string) (err error) {
 	return err
 }
 
-// headerFor returns the start of a recording, and sets the seed of a recording or a replay in env.
+// headerFor returns the start of a recording, and sets in env the seed, and a replay's handles.
 func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Duration, env map[string]string) cassette.Header {
 	profile := e.record.Profile
 	header := cassette.Header{
@@ -48,8 +49,16 @@ func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Durati
 		}
 	}
 	header.Choices[ChoiceProfile] = profile.Name
+	for _, name := range envNames(env) {
+		if secret.HandlePattern.MatchString(env[name]) {
+			header.Handles = append(header.Handles, name)
+		}
+	}
 	if e.player != nil {
 		header = e.player.Header
+		for _, name := range header.Handles {
+			env[name] = cassette.AnyHandle
+		}
 	}
 	if e.tape() != nil {
 		env[seedVariable] = strconv.FormatUint(uint64(header.Seed), 10)

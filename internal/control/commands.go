@@ -33,6 +33,7 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 		return wire.Exit{}, err
 	}
 	request := wire.Request{Start: &command}
+	g.entry.player.Learn(command.Env)
 	transcript, err := g.entry.recorder.Step(request)
 	if err != nil {
 		return wire.Exit{}, err

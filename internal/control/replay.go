@@ -65,7 +65,7 @@ func (c *Control) Replay(ctx context.Context, by Principal, name string) (Replay
 	maps.Copy(choices, header.Choices)
 	choices[ChoiceReplay] = name
 	delete(choices, ChoiceOneShot) // it would end with the first step that is abandoned
-	request := CreateRequest{Template: header.Template, Metadata: choices, Env: header.Env}
+	request := CreateRequest{Template: header.Template, Metadata: choices, Env: player.StandIns(header.Env)}
 	if isOneShot := header.Choices[ChoiceOneShot] == "true"; isOneShot {
 		request.Timeout = time.Duration(header.Timeout * float64(time.Second))
 	}
@@ -182,6 +182,7 @@ func (r *replay) run(ctx context.Context, entry cassette.Entry, step *rerun) cas
 	switch {
 	case call.Start != nil:
 		var exit wire.Exit
+		call.Start.Env = r.player.StandIns(call.Start.Env)
 		exit, err = g.Start(ctx, *call.Start, node.Watcher{Output: observe, Started: func(pid int) error {
 			step.pid = pid
 			close(step.started)
@@ -190,6 +191,7 @@ func (r *replay) run(ctx context.Context, entry cassette.Entry, step *rerun) cas
 		result.Status = statusOfCommand(exit)
 	case call.Execute != nil:
 		var end wire.CellEnd
+		call.Execute.Env = r.player.StandIns(call.Execute.Env)
 		end, err = g.Execute(ctx, *call.Execute, observe)
 		result.Status = statusOfCell(end)
 	case call.CreateContext != nil:
