@@ -24,7 +24,10 @@ for group; do
 		;;
 	test)
 		need git command -v git
+		need iproute2 command -v ip
 		need npm command -v npm
+		need openssl command -v openssl
+		need postgresql compgen -G '/usr/lib/postgresql/*/bin/initdb'
 		need python3-venv python3 -c 'import ensurepip'
 		need shellcheck command -v shellcheck
 		# For srt, which the benchmark measures as a baseline.

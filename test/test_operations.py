@@ -2,7 +2,7 @@
 
 import pytest
 import yaml
-from openapi_schema_validator import OAS31Validator, oas31_format_checker
+from harness.openapi import Described
 from openapi_spec_validator import validate
 
 
@@ -37,20 +37,7 @@ def test_the_openapi_file_is_valid(description):
 
 
 def test_real_responses_match_the_openapi_file(server, description, base):
-    called = set()
-
-    def call(method, route, status, id=None, **request):
-        answer = server.admin(method.upper(), route.format(id=id), **request)
-        assert answer.status_code == status, answer.text
-        called.add((method, route))
-        responses = description["paths"][route][method]["responses"]
-        response = responses[str(status)] if status < 400 else description["components"]["responses"]["Error"]
-        if "content" not in response:
-            return None
-        schema = response["content"]["application/json"]["schema"] | {"components": description["components"]}
-        OAS31Validator(schema, format_checker=oas31_format_checker).validate(answer.json())
-        return answer.json()
-
+    call = Described(server)
     for route in ("/healthz", "/readyz", "/metrics", "/caisson/v1/openapi.yaml", "/caisson/v1/status"):
         call("get", route, 200)
     key = call("post", "/caisson/v1/keys", 201, json={"name": "described", "role": "approver"})
@@ -59,11 +46,17 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     call("delete", "/caisson/v1/keys/{id}", 204, key["id"])
     call("get", "/caisson/v1/sandboxes/{id}/usage", 200, base.sandbox_id)
     call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
+    base.commands.run("getent hosts denied.test || true")
+    assert call("get", "/caisson/v1/sandboxes/{id}/attempts", 200, base.sandbox_id)["attempts"]
+    call("put", "/caisson/v1/secrets/{name}", 200, "described", json={"value": "a-described-value"})
+    server.cli("secret", "rm", "described", check=True)
     base.set_timeout(0)
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
     assert ended.keys() == description["components"]["schemas"]["Sandbox"]["properties"].keys()
     call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
 
-    paths = description["paths"].items()
-    assert called == {(method, route) for route, item in paths for method in item if method != "parameters"}
+    # The tests of approvals and of cassettes check their own routes.
+    assert call.uncalled("/") == call.uncalled("/caisson/v1/approvals") | call.uncalled(
+        "/caisson/v1/cassettes"
+    )
