@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"net/http"
@@ -80,8 +81,7 @@ func (x *exchange) credentialsFor(request *http.Request, rule *policy.Rule) (c *
 				c.masker = c.masker.With(valuesOf(&found)...)
 			}
 		}
-		_, login, _ := strings.Cut(other.Login, " ")
-		c.masker = c.masker.With(login, x.gateway.tokens.current(other.Secret))
+		c.masker = c.masker.With(append(valuesOfLogin(other.Login), x.gateway.tokens.current(other.Secret))...)
 	}
 	if request.URL.Scheme == "https" {
 		c.headers = network.HeadersFor(x.to.Host)
@@ -99,6 +99,18 @@ func (x *exchange) credentialsFor(request *http.Request, rule *policy.Rule) (c *
 
 // valuesOf also lists the lines of a value, as an AWS key and its session token are.
 func valuesOf(s *secret.Secret) []string { return append(strings.Split(s.Value, "\n"), s.Value) }
+
+// valuesOfLogin lists what is secret in a mirror's Authorization header. A short
+// password is left out, since masking a common word would corrupt packages.
+func valuesOfLogin(header string) []string {
+	const minPassword = 12
+	_, login, _ := strings.Cut(header, " ")
+	user, password, _ := (&http.Request{Header: http.Header{"Authorization": {header}}}).BasicAuth()
+	if password = cmp.Or(password, user); len(password) < minPassword {
+		return []string{login}
+	}
+	return []string{login, password}
+}
 
 func hasOtherHandle(request *http.Request, own string) bool {
 	user, password, _ := request.BasicAuth()

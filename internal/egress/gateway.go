@@ -13,6 +13,7 @@ import (
 	"net"
 	"net/http"
 	"net/netip"
+	"reflect"
 	"sync"
 	"sync/atomic"
 
@@ -138,9 +139,9 @@ func (w *World) Attach(link net.Conn, spec Spec) *Gateway {
 func (g *Gateway) Update(network *policy.Network) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.network.Store(network)
+	rerouted := !reflect.DeepEqual(g.network.Swap(network).Proxy, network.Proxy)
 	for f := range g.flows {
-		if !f.stillAllowed(network) {
+		if !f.stillAllowed(network) || rerouted && f.route.Rule.ByCaller {
 			f.cancel()
 		}
 	}

@@ -16,7 +16,7 @@ func (x *exchange) mask(response *http.Response, masker secret.Masker) error {
 	}
 	maskHeader(response.Header, masker)
 	if socket, upgraded := response.Body.(io.ReadWriteCloser); upgraded && response.StatusCode == http.StatusSwitchingProtocols {
-		response.Body = maskedSocket{socket, masker.Reader(socket)}
+		response.Body = maskSocket(socket, masker)
 		return nil
 	}
 	var body io.Reader = response.Body
@@ -58,12 +58,3 @@ func (b *maskedBody) Close() error {
 	defer b.maskTrailer()
 	return b.body.Close()
 }
-
-// maskedSocket works because a server's WebSocket frames are not scrambled, and
-// a mask changes no length.
-type maskedSocket struct {
-	io.ReadWriteCloser
-	masked io.Reader
-}
-
-func (s maskedSocket) Read(p []byte) (int, error) { return s.masked.Read(p) }

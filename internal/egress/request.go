@@ -10,12 +10,16 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/dial"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
+
+// halfClosedPatience is how long a server may be silent to a client that has closed its half.
+const halfClosedPatience = 10 * time.Second
 
 // overrideHeaders make many servers take a request for one of another method.
 var overrideHeaders = []string{"X-Http-Method-Override", "X-Http-Method", "X-Method-Override"}
@@ -29,6 +33,9 @@ type exchange struct {
 	methods []string
 	// body is set once the request's has been read whole.
 	body *io.SectionReader
+	// hungUp is done once the client has stopped sending, and abandon ends the exchange.
+	hungUp  context.Context
+	abandon context.CancelFunc
 	// cleanup runs when the answer has been passed on.
 	cleanup []func()
 }
@@ -44,14 +51,34 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 			undo()
 		}
 	}()
-	ctx, cancel := context.WithCancel(r.Context())
+	ctx, cancel := context.WithCancel(context.WithoutCancel(r.Context()))
 	defer cancel()
+	x.hungUp, x.abandon = r.Context(), cancel
 	defer context.AfterFunc(x.ctx, cancel)()
+	defer context.AfterFunc(x.hungUp, func() {
+		if r.ProtoMajor == 1 {
+			x.awaitSilence(ctx)
+		}
+		cancel()
+	})()
 
 	w.Header()["Content-Type"] = nil // never guessed
 	(&httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, FlushInterval: -1, BufferPool: bufferPool{}, ErrorLog: silent,
 	}).ServeHTTP(w, r.WithContext(ctx))
+}
+
+// awaitSilence lets an answer reach a client that has only closed its half. One
+// that has gone looks the same, until it is written to.
+func (x *exchange) awaitSilence(ctx context.Context) {
+	for before := int64(-1); x.guest.received.Load() != before; {
+		before = x.guest.received.Load()
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(halfClosedPatience):
+		}
+	}
 }
 
 type bufferPool struct{}
@@ -182,7 +209,10 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 		return nil, err
 	}
 	if ask {
-		if err := x.hold(request, rule, credentials); err != nil {
+		// Nobody should be asked on behalf of a client that may have given up.
+		stop := context.AfterFunc(x.hungUp, x.abandon)
+		err := x.hold(request, rule, credentials)
+		if stop(); err != nil {
 			return nil, err
 		}
 	}

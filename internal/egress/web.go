@@ -3,16 +3,22 @@ package egress
 import (
 	"context"
 	"crypto/tls"
+	"errors"
 	"io"
 	"log"
+	"maps"
 	"net"
 	"net/http"
+	"net/http/httptrace"
+	"net/netip"
 	"net/url"
 	"regexp"
+	"slices"
 	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/dial"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -153,7 +159,7 @@ func (c dialContext) Value(key any) any {
 func (f *flow) send(request *http.Request, rule *policy.Rule) (*http.Response, error) {
 	dialer := f.gateway.world.Dialer
 	kind := upstreamKind{private: rule.Private, byCaller: rule.ByCaller}
-	ctx := dialContext{request.Context(), func(ctx context.Context) (net.Conn, error) { return f.dial(ctx, rule) }}
+	ctx := dialContext{request.Context(), func(ctx context.Context) (net.Conn, error) { return f.dialShared(ctx, rule) }}
 	var proxy *url.URL
 	if request.URL.Scheme == "http" {
 		kind.cleartextHTTP2 = request.ProtoMajor == 2
@@ -167,7 +173,47 @@ func (f *flow) send(request *http.Request, rule *policy.Rule) (*http.Response, e
 		}
 		kind.forwardProxy = proxy.String()
 	}
-	return f.gateway.openWeb().upstream(kind, dialer, proxy).RoundTrip(request.WithContext(ctx))
+	traced := httptrace.WithClientTrace(ctx, &httptrace.ClientTrace{GotConn: func(got httptrace.GotConnInfo) { f.adopt(got.Conn, rule) }})
+	return f.gateway.openWeb().upstream(kind, dialer, proxy).RoundTrip(request.WithContext(traced))
+}
+
+// sharedConn is a connection to a server that may outlive the flow that dialled it.
+type sharedConn struct {
+	net.Conn
+	// addrs are those that it may lead to, which a proxy hides.
+	addrs []netip.Addr
+}
+
+func (c *sharedConn) CloseWrite() error {
+	if half, ok := c.Conn.(halfCloser); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
+
+func (f *flow) dialShared(ctx context.Context, rule *policy.Rule) (net.Conn, error) {
+	conn, err := f.dial(ctx, rule)
+	if err != nil {
+		return nil, err
+	}
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	return &sharedConn{conn, slices.Collect(maps.Keys(f.dialled))}, nil
+}
+
+// adopt counts a connection's addresses as the flow's own, so that a change of
+// the rules ends the flow whichever one dialled them.
+func (f *flow) adopt(conn net.Conn, rule *policy.Rule) {
+	if opened, ok := conn.(*tls.Conn); ok {
+		conn = opened.NetConn()
+	}
+	if shared, ok := conn.(*sharedConn); ok {
+		for _, addr := range shared.addrs {
+			if f.target(rule).Check(addr, netaddr.Public) != nil { // its class has passed
+				f.cancel()
+			}
+		}
+	}
 }
 
 func (w *web) upstream(kind upstreamKind, dialer *dial.Dialer, proxy *url.URL) *http.Transport {
