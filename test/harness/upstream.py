@@ -162,9 +162,12 @@ class Listener(socketserver.ThreadingTCPServer):
         self.connections.append(client_address)
         self._open.add(request)
         try:
-            with contextlib.suppress(OSError), request.dup() as plain:
-                with self.tls.wrap_socket(plain, server_side=True) if self.tls else plain as connection:
-                    self._converse(connection, client_address)
+            with (
+                contextlib.suppress(OSError),
+                request.dup() as plain,
+                self.tls.wrap_socket(plain, server_side=True) if self.tls else plain as connection,
+            ):
+                self._converse(connection, client_address)
         finally:
             self._open.discard(request)
 
