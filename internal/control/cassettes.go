@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"math/rand/v2"
 	"path/filepath"
 	"strconv"
@@ -11,6 +12,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/secret"
+	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // seedVariable has the managed interpreters seed their generators alike.
@@ -64,6 +66,38 @@ func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Durati
 		env[seedVariable] = strconv.FormatUint(uint64(header.Seed), 10)
 	}
 	return header
+}
+
+// step tells the cassette, if there is one, of a command or a cell, whose variables may hold credentials.
+func (g *Guest) step(ctx context.Context, request wire.Request, env map[string]string) (*cassette.Transcript, error) {
+	g.entry.player.Learn(env)
+	transcript, err := g.entry.recorder.Step(request)
+	if err != nil {
+		return nil, err
+	}
+	return transcript, g.control.keepScrub(ctx, g.entry)
+}
+
+// keepScrub stores the credentials that a recorder has learned, so that it leaves them out after a restart too.
+func (c *Control) keepScrub(ctx context.Context, e *entry) error {
+	if e.recorder == nil {
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	next := asked{e.asked.Network, e.recorder.Secrets()}
+	if len(next.Scrub) <= len(e.asked.Scrub) {
+		return nil
+	}
+	sealed, err := c.sealAsked(e.record.ID, next)
+	if err != nil {
+		return err
+	}
+	if err := c.store.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
+		return goneAsNotFound(err, e.record.ID)
+	}
+	e.asked, e.record.Network = next, sealed
+	return nil
 }
 
 // Cassettes lists those of the caller's team.

@@ -25,8 +25,7 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 	if err != nil {
 		return wire.CellEnd{}, err
 	}
-	g.entry.player.Learn(cell.Env)
-	transcript, err := g.entry.recorder.Step(wire.Request{Execute: &cell})
+	transcript, err := g.step(ctx, wire.Request{Execute: &cell}, cell.Env)
 	if err != nil {
 		return wire.CellEnd{}, err
 	}

@@ -33,8 +33,7 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 		return wire.Exit{}, err
 	}
 	request := wire.Request{Start: &command}
-	g.entry.player.Learn(command.Env)
-	transcript, err := g.entry.recorder.Step(request)
+	transcript, err := g.step(ctx, request, command.Env)
 	if err != nil {
 		return wire.Exit{}, err
 	}

@@ -137,6 +137,9 @@ func (c *Control) Close() {
 	}
 	// Those that are left have been suspended.
 	for _, e := range c.live.Range {
+		if err := c.keepScrub(context.Background(), e.(*entry)); err != nil {
+			c.log.Error("could not store what a cassette leaves out", "error", err)
+		}
 		c.closeTape(e.(*entry))
 	}
 }

@@ -276,13 +276,15 @@ def test_d1_replay_gives_a_run_its_stdin_and_reports_a_request_that_was_not_reco
 
 def test_d1_a_recording_goes_on_after_a_restart(server, llm, url):
     llm.handler = lambda exchange: exchange.reply(secrets.token_hex(8))
+    later_key = secrets.token_hex(16)
     with recording(server, "restart", envs={"TEAM_KEY": OWN_KEY}) as sandbox:
-        sandbox.commands.run(f"curl -sS {url} | tee before")
+        sandbox.commands.run(f"curl -sS {url} >before; echo $API_KEY >>before", envs={"API_KEY": later_key})
         server.restart()
         sandbox.commands.run(f"cat before; curl -sS {url}; echo $TEAM_KEY")
     llm.stop()
     assert sum("exchange" in entry for entry in entries(server.cli, "restart")) == 2
-    assert OWN_KEY not in file_of(server.cli, "restart").read_text()
+    for key in (OWN_KEY, later_key):
+        assert key not in file_of(server.cli, "restart").read_text()
     result = server.cli("replay", "restart")
     assert "0 of 2 steps differ, and 0 requests" in result.stdout, result.stdout + result.stderr
 
