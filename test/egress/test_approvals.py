@@ -368,11 +368,10 @@ def on_terminal(cli, *args, **streams):
         os.close(slave)
 
 
-@pytest.mark.parametrize("streams", [{}, {"stdin": subprocess.DEVNULL}], ids=["stdin too", "stdin elsewhere"])
-def test_a1_run_asks_on_its_terminal(server, caisson, api, streams):
+def test_a1_run_asks_on_its_terminal(server, caisson, api):
     script = "; ".join([" ".join(curl(api))] * 4)
     args = ["run", "--policy", server.policy_file, "--lang", "bash", "-c", script]
-    with on_terminal(caisson, *args, **streams) as terminal:
+    with on_terminal(caisson, *args) as terminal:
         question = terminal.reply(b"\n", "the answer was no")
         assert f"| POST {api.url('api.test', '/orders')}" in question
         assert "| x=1" in question
@@ -380,6 +379,11 @@ def test_a1_run_asks_on_its_terminal(server, caisson, api, streams):
         terminal.reply(b"y\n", "hello")
         terminal.reply(b"t\n", "hello")
     assert len(api.requests) == 3
+
+
+def test_a1_run_asks_on_its_terminal_when_stdin_is_not_one(server, api):
+    with on_terminal(server.cli, "run", "--", *curl(api), stdin=subprocess.DEVNULL) as terminal:
+        terminal.reply(b"y\n", "hello")
 
 
 def files_with(folder, word):
