@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"math/rand/v2"
 	"path/filepath"
 	"strconv"
@@ -10,6 +11,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/secret"
+	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // seedVariable has the managed interpreters seed their generators alike.
@@ -35,7 +38,7 @@ func (c *Control) openTape(e *entry, env map[string]string) (err error) {
 	return err
 }
 
-// headerFor returns the start of a recording, and sets the seed of a recording or a replay in env.
+// headerFor returns the start of a recording, and sets in env the seed, and a replay's handles.
 func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Duration, env map[string]string) cassette.Header {
 	profile := e.record.Profile
 	header := cassette.Header{
@@ -48,13 +51,53 @@ func (c *Control) headerFor(e *entry, request CreateRequest, timeout time.Durati
 		}
 	}
 	header.Choices[ChoiceProfile] = profile.Name
+	for _, name := range envNames(env) {
+		if secret.HandlePattern.MatchString(env[name]) {
+			header.Handles = append(header.Handles, name)
+		}
+	}
 	if e.player != nil {
 		header = e.player.Header
+		for _, name := range header.Handles {
+			env[name] = cassette.AnyHandle
+		}
 	}
 	if e.tape() != nil {
 		env[seedVariable] = strconv.FormatUint(uint64(header.Seed), 10)
 	}
 	return header
+}
+
+// step tells the cassette, if there is one, of a command or a cell, whose variables may hold credentials.
+func (g *Guest) step(ctx context.Context, request wire.Request, env map[string]string) (*cassette.Transcript, error) {
+	g.entry.player.Learn(env)
+	transcript, err := g.entry.recorder.Step(request)
+	if err != nil {
+		return nil, err
+	}
+	return transcript, g.control.keepScrub(ctx, g.entry)
+}
+
+// keepScrub stores the credentials that a recorder has learned, so that it leaves them out after a restart too.
+func (c *Control) keepScrub(ctx context.Context, e *entry) error {
+	if e.recorder == nil {
+		return nil
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	next := asked{e.asked.Network, e.recorder.Secrets()}
+	if len(next.Scrub) <= len(e.asked.Scrub) {
+		return nil
+	}
+	sealed, err := c.sealAsked(e.record.ID, next)
+	if err != nil {
+		return err
+	}
+	if err := c.store.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
+		return goneAsNotFound(err, e.record.ID)
+	}
+	e.asked, e.record.Network = next, sealed
+	return nil
 }
 
 // Cassettes lists those of the caller's team.

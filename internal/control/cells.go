@@ -25,7 +25,7 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 	if err != nil {
 		return wire.CellEnd{}, err
 	}
-	transcript, err := g.entry.recorder.Step(wire.Request{Execute: &cell})
+	transcript, err := g.step(ctx, wire.Request{Execute: &cell}, cell.Env)
 	if err != nil {
 		return wire.CellEnd{}, err
 	}

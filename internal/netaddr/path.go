@@ -3,6 +3,7 @@ package netaddr
 import (
 	"fmt"
 	"net/url"
+	"regexp"
 	"strings"
 	"unicode"
 )
@@ -76,6 +77,23 @@ func (p PathPattern) Matches(path Path) bool {
 	}
 	return strings.HasSuffix(rest, p.parts[last])
 }
+
+// Resembles reports whether some server might take the path for one that fits:
+// one that ignores case or a final slash, drops ;parameters, or decodes twice.
+func (p PathPattern) Resembles(path Path) bool {
+	text := path.text
+	if again, err := url.PathUnescape(text); err == nil {
+		text = again
+	}
+	text = strings.TrimSuffix(strings.ToLower(pathParameters.ReplaceAllString(text, "")), "/")
+	folded := PathPattern{make([]string, len(p.parts))}
+	for i, part := range p.parts {
+		folded.parts[i] = strings.ToLower(part)
+	}
+	return folded.Matches(Path{text: text}) || folded.Matches(Path{text: text + "/"})
+}
+
+var pathParameters = regexp.MustCompile(`;[^/]*`)
 
 func (p PathPattern) String() string {
 	escaped := make([]string, len(p.parts))

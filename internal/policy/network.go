@@ -216,6 +216,8 @@ func (n *Network) Request(r HTTPRequest) (rule *Rule, ask bool, _ *Denial) {
 	ask = rule.AskAll || r.Upgrade && (n.egress.AskWrites || rule.AskMethods != nil) || r.HasBody && n.egress.AskWrites
 	for _, method := range methods {
 		ask = ask || slices.Contains(rule.AskMethods, method) || n.egress.AskWrites && !slices.Contains(readMethods, method)
+		// Another spelling of a path that an earlier rule holds must not pass unasked.
+		ask = ask || slices.ContainsFunc(rules[:i], func(earlier *Rule) bool { return earlier.holdsLike(method, r.Path) })
 	}
 	return rule, ask, nil
 }

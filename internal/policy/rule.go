@@ -68,6 +68,11 @@ func (r *Rule) permits(method string, path netaddr.Path) bool {
 		(r.Paths == nil || slices.ContainsFunc(r.Paths, func(p netaddr.PathPattern) bool { return p.Matches(path) }))
 }
 
+func (r *Rule) holdsLike(method string, path netaddr.Path) bool {
+	return (r.AskAll && (r.Methods == nil || slices.Contains(r.Methods, method)) || slices.Contains(r.AskMethods, method)) &&
+		slices.ContainsFunc(r.Paths, func(p netaddr.PathPattern) bool { return p.Resembles(path) })
+}
+
 // protocolOn returns what the rule must read on a port, or "" if nothing.
 func (r *Rule) protocolOn(port uint16) Protocol {
 	switch {

@@ -23,7 +23,8 @@ const (
 	// maxFrame bounds how long one stream can keep the others waiting.
 	maxFrame = 64 << 10
 	// window is how much a stream's reader may have to buffer.
-	window = 256 << 10
+	window   = 256 << 10
+	maxLarge = 4
 	// MaxStreams is how many calls one sandbox can have open.
 	MaxStreams = 512
 )

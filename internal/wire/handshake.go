@@ -41,7 +41,7 @@ func Dial(conn net.Conn, deadline time.Time) (*Session, error) {
 		return nil, fmt.Errorf("greeting the guest agent: %w", err)
 	}
 	s := newSession(in, deadlineWriter{conn}, new(sync.Mutex))
-	s.version, s.closer = version, conn
+	s.version, s.closer, s.large = version, conn, make(chan struct{}, maxLarge)
 	go func() { s.fail(s.readFrames()) }()
 	return s, nil
 }

@@ -25,7 +25,9 @@ type Session struct {
 	writing *sync.Mutex
 	closer  io.Closer     // set on the host
 	handle  func(*Stream) // set in the guest
-	done    chan struct{}
+	// large bounds the large messages in the host's memory, whatever number of calls is open.
+	large chan struct{}
+	done  chan struct{}
 
 	// mu guards the fields below. Take it before a Stream's.
 	mu      sync.Mutex

@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"sync/atomic"
 )
 
 const messageHeaderSize = 5
@@ -23,6 +24,9 @@ type Stream struct {
 	id      uint32
 	ctx     context.Context
 	cancel  context.CancelFunc
+
+	// holdsLarge is set from receiving a large message until the next is asked for.
+	holdsLarge atomic.Bool
 
 	// sending keeps a message's frames together, and guards nextFrame.
 	sending   sync.Mutex
@@ -50,6 +54,7 @@ func (s *Stream) Context() context.Context { return s.ctx }
 // Close abandons the stream. The peer still receives all that was sent.
 func (s *Stream) Close() {
 	s.end(io.ErrClosedPipe)
+	s.releaseLarge()
 	if !s.session.forget(s) {
 		return
 	}
@@ -111,6 +116,7 @@ func (s *Stream) sendJSON(kind Kind, value any, last bool) error {
 
 // Receive returns the next message, or io.EOF when the peer has closed.
 func (s *Stream) Receive() (Message, error) {
+	s.releaseLarge()
 	var head [messageHeaderSize]byte
 	if _, err := io.ReadFull(streamReader{s}, head[:]); err != nil {
 		return Message{}, truncation(err)
@@ -118,6 +124,13 @@ func (s *Stream) Receive() (Message, error) {
 	size := int(binary.BigEndian.Uint32(head[1:]))
 	if size > MaxMessage {
 		return Message{}, violation("a message of %d bytes is over the limit of %d", size, MaxMessage)
+	}
+	if size > maxPlain && s.session.large != nil {
+		select {
+		case s.session.large <- struct{}{}:
+			s.holdsLarge.Store(true)
+		case <-s.ctx.Done(): // then only what is in the window is left to read
+		}
 	}
 	// The size is only a claim, so memory follows the bytes that really come.
 	payload := make([]byte, 0, min(size, maxFrame))
@@ -132,6 +145,12 @@ func (s *Stream) Receive() (Message, error) {
 		}
 	}
 	return Message{Kind(head[0]), payload}, nil
+}
+
+func (s *Stream) releaseLarge() {
+	if s.holdsLarge.Swap(false) {
+		<-s.session.large
+	}
 }
 
 func truncation(err error) error {
