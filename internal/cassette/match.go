@@ -44,7 +44,7 @@ func (r Request) exact() string {
 }
 
 // canonical is a request without its volatile parts, laid out to be compared line by line.
-// A path is left as it is: an ID in it says which thing is meant.
+// An ID in its URL is left as it is, since that says which thing is meant.
 func (r Request) canonical() string {
 	where, query, _ := strings.Cut(r.URL, "?")
 	text := r.Method + " " + where + "\n" + canonicalForm(query)
@@ -61,7 +61,7 @@ func canonicalForm(encoded string) (text string) {
 	}
 	for name, list := range values {
 		for i := range list {
-			if list[i] = volatileValue.ReplaceAllString(list[i], volatile); volatileName.MatchString(name) {
+			if volatileName.MatchString(name) {
 				list[i] = volatile
 			}
 		}
