@@ -79,4 +79,4 @@ def test_bench_measures_each_target(caisson):
     done = caisson("bench", "--rounds", "1", "--json")
     assert done.returncode == 0, done.stderr
     targets = [measure for measure in json.loads(done.stdout) if "target" in measure]
-    assert len(targets) == 9 and all(measure["p50"] > 0 for measure in targets)
+    assert len(targets) == 10 and all(measure["p50"] > 0 for measure in targets)

@@ -40,10 +40,12 @@ const (
 )
 
 const (
-	directDownload   = "direct download"
+	directDownload   = "direct TLS download"
+	directPlain      = "direct plain download"
+	plainDownload    = "plain download, large reads"
 	directRequest    = "direct request"
-	passedDownload   = "download, TLS unopened"
-	brokeredDownload = "download, through the broker"
+	passedDownload   = "TLS download, unopened"
+	brokeredDownload = "TLS download, through the broker"
 	brokeredRequest  = "brokered request, open connection"
 )
 
@@ -53,28 +55,43 @@ profiles:
   standard:
     egress:
       allow:
-        - {host: %[1]s, ports: [%[3]d], private: true}
+        - {host: %[1]s, ports: [%[3]d, %[4]d], private: true}
         - {host: %[2]s, ports: [%[3]d], private: true, secret: token}
 `
 
-// serveOrigin answers HTTPS on loopback. It refuses a brokered request that lacks its secret.
-func serveOrigin(dir string) (origin *http.Server, port int, err error) {
+// plainClient reads a mebibyte at a time, where a TLS client makes system calls for each 16 KiB.
+const plainClient = `
+import http.client, sys, time
+connection, size, began = http.client.HTTPConnection(sys.argv[1]), 0, time.perf_counter()
+connection.request("GET", "/download")
+response = connection.getresponse()
+while piece := response.read(1 << 20):
+    size += len(piece)
+print(response.status, size, time.perf_counter() - began)
+`
+
+// serveOrigin answers HTTPS and HTTP on loopback. It refuses a brokered request that lacks its secret.
+func serveOrigin(dir string) (origin *http.Server, port, plainPort int, err error) {
 	encoded, err := authority.Generate()
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, 0, err
 	}
 	issuer, err := authority.Parse(encoded)
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, 0, err
 	}
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	if err != nil {
-		return nil, 0, err
+		return nil, 0, 0, err
+	}
+	plain, err := net.Listen("tcp", "127.0.0.1:0")
+	if err != nil {
+		return nil, 0, 0, errors.Join(err, listener.Close())
 	}
 	piece := bytes.Repeat([]byte("0123456789abcdef"), 1<<16)
 	origin = &http.Server{
 		ErrorLog: log.New(io.Discard, "", 0),
-		TLSConfig: &tls.Config{GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
+		TLSConfig: &tls.Config{NextProtos: []string{"h2", "http/1.1"}, GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
 			host, _ := netaddr.ParseHost(hello.ServerName)
 			return issuer.Issue(host)
 		}},
@@ -92,19 +109,21 @@ func serveOrigin(dir string) (origin *http.Server, port int, err error) {
 		}),
 	}
 	go func() { _ = origin.ServeTLS(listener, "", "") }() // until it is closed
-	return origin, listener.Addr().(*net.TCPAddr).Port, os.WriteFile(filepath.Join(dir, "ca.pem"), issuer.Certificate(), 0o600)
+	go func() { _ = origin.Serve(plain) }()
+	return origin, listener.Addr().(*net.TCPAddr).Port, plain.Addr().(*net.TCPAddr).Port,
+		os.WriteFile(filepath.Join(dir, "ca.pem"), issuer.Certificate(), 0o600)
 }
 
-// measureEgress has curl fetch from one loopback server, on the host and in a sandbox by turns.
+// measureEgress has a client fetch from one loopback server, on the host and in a sandbox by turns.
 func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, rounds int) error {
 	work := filepath.Dir(dirs.Data)
-	origin, port, err := serveOrigin(work)
+	origin, port, plainPort, err := serveOrigin(work)
 	if err != nil {
 		return err
 	}
 	defer origin.Close()
 	policyFile := filepath.Join(work, "policy.yaml")
-	if err := os.WriteFile(policyFile, fmt.Appendf(nil, egressPolicy, passedHost, brokeredHost, port), 0o600); err != nil {
+	if err := os.WriteFile(policyFile, fmt.Appendf(nil, egressPolicy, passedHost, brokeredHost, port, plainPort), 0o600); err != nil {
 		return err
 	}
 	server, err := startSubject(ctx, dirs, env, "--pool=0", "--policy="+policyFile)
@@ -124,11 +143,7 @@ func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, r
 		return err
 	}
 
-	onHost := func(argv []string) ([]byte, error) {
-		return exec.CommandContext(ctx, argv[0], slices.Concat([]string{"--disable"}, argv[1:], []string{
-			"--noproxy", "*", "--cacert", filepath.Join(work, "ca.pem"), "--resolve", fmt.Sprintf("%s:%d:127.0.0.1", passedHost, port),
-		})...).Output()
-	}
+	onHost := func(argv []string) ([]byte, error) { return exec.CommandContext(ctx, argv[0], argv[1:]...).Output() }
 	inSandbox := func(argv []string) (output []byte, err error) {
 		end, err := sandbox.Run(ctx, apiclient.Command{Argv: argv}, func(event e2b.ProcessEvent) error {
 			if event.Data != nil {
@@ -137,24 +152,36 @@ func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, r
 			return nil
 		})
 		if err == nil && end.ExitCode != 0 {
-			err = errors.New("curl ended with " + end.Status)
+			err = errors.New(argv[0] + " ended with " + end.Status)
 		}
 		return output, err
 	}
+	curl := func(host, path string, flags ...string) []string {
+		return append([]string{
+			"curl", "--disable", "--http1.1", "--silent", "--output", os.DevNull, "--write-out", `%{http_code} %{size_download} %{time_total}\n`,
+			fmt.Sprintf("https://%s:%d%s", host, port, path),
+		}, flags...)
+	}
+	python := func(host string) []string {
+		return []string{"python3", "-I", "-c", plainClient, fmt.Sprint(host, ":", plainPort)}
+	}
+	direct := []string{"--noproxy", "*", "--cacert", filepath.Join(work, "ca.pem"), "--resolve", fmt.Sprintf("%s:%d:127.0.0.1", passedHost, port)}
 	requests := fmt.Sprintf("/[0-%d]", requestsPerRound)
 	for range max(rounds/egressShare, 1) {
 		for _, fetch := range []struct {
-			name, host, path string
-			curl             func([]string) ([]byte, error)
+			name string
+			run  func([]string) ([]byte, error)
+			argv []string
 		}{
-			{directDownload, passedHost, "/download", onHost}, {passedDownload, passedHost, "/download", inSandbox},
-			{brokeredDownload, brokeredHost, "/download", inSandbox},
-			{directRequest, passedHost, requests, onHost}, {brokeredRequest, brokeredHost, requests, inSandbox},
+			{directPlain, onHost, python("127.0.0.1")},
+			{plainDownload, inSandbox, python(passedHost)},
+			{directDownload, onHost, curl(passedHost, "/download", direct...)},
+			{passedDownload, inSandbox, curl(passedHost, "/download")},
+			{brokeredDownload, inSandbox, curl(brokeredHost, "/download")},
+			{directRequest, onHost, curl(passedHost, requests, direct...)},
+			{brokeredRequest, inSandbox, curl(brokeredHost, requests)},
 		} {
-			output, err := fetch.curl([]string{
-				"curl", "--http1.1", "--silent", "--output", os.DevNull, "--write-out", `%{http_code} %{size_download} %{time_total}\n`,
-				fmt.Sprintf("https://%s:%d%s", fetch.host, port, fetch.path),
-			})
+			output, err := fetch.run(fetch.argv)
 			if err = errors.Join(err, r.recordFetches(fetch.name, string(output))); err != nil {
 				return fmt.Errorf("%s: %w", fetch.name, err)
 			}
@@ -168,7 +195,7 @@ func (r *run) recordFetches(name, output string) error {
 		var status, size int
 		var seconds float64
 		if _, err := fmt.Sscan(line, &status, &size, &seconds); err != nil || status != http.StatusOK {
-			return fmt.Errorf("curl reported %q", line)
+			return fmt.Errorf("the client reported %q", line)
 		}
 		if size == downloadSize {
 			r.samples[name] = append(r.samples[name], downloadSize/1e6/seconds)

@@ -65,6 +65,8 @@ type Control struct {
 	vault     func() (*secret.Vault, error)
 	authority func() (*authority.Authority, error)
 	mirrors   func() mirror.Set
+	// recentSecrets spares each brokered request a query.
+	recentSecrets atomic.Pointer[sync.Map]
 
 	node   *node.Node
 	nodeID string
@@ -85,6 +87,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		policy: config.Policy, store: config.Store, secrets: config.Secrets, audit: config.Audit, log: config.Log,
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
+	c.forgetRecentSecrets()
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
 	if c.dialer, err = dial.New(c.policy.Outside); err != nil {
 		return nil, err

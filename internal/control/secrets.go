@@ -6,6 +6,7 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -16,7 +17,9 @@ import (
 )
 
 const (
-	secretIDPrefix    = "sec_"
+	secretIDPrefix = "sec_"
+	// secretFreshness is how long a change by another process can go unseen.
+	secretFreshness   = time.Second
 	maxSecrets        = 10_000
 	maxSecretMetadata = 8 * policy.KiB
 )
@@ -68,6 +71,11 @@ func (c *Control) findSecret(ctx context.Context, team, idOrName string) (store.
 
 // openSecret is for the broker alone. No door leads to it.
 func (c *Control) openSecret(ctx context.Context, team, name string) (secret.Secret, error) {
+	// Taken before the read, so that a change meanwhile discards what is put in it.
+	recent := c.recentSecrets.Load()
+	if cached, ok := recent.Load(team + "/" + name); ok && time.Since(cached.(openedSecret).at) < secretFreshness {
+		return cached.(openedSecret).Secret, nil
+	}
 	stored, err := c.findSecret(ctx, team, name)
 	var value []byte
 	if err == nil {
@@ -79,8 +87,17 @@ func (c *Control) openSecret(ctx context.Context, team, name string) (secret.Sec
 		}
 		return secret.Secret{}, err
 	}
-	return secret.Secret{Name: stored.Name, Value: string(value), Binding: infoOf(stored).Binding}, nil
+	opened := secret.Secret{Name: stored.Name, Value: string(value), Binding: infoOf(stored).Binding}
+	recent.Store(team+"/"+name, openedSecret{opened, time.Now()})
+	return opened, nil
 }
+
+type openedSecret struct {
+	secret.Secret
+	at time.Time
+}
+
+func (c *Control) forgetRecentSecrets() { c.recentSecrets.Store(new(sync.Map)) }
 
 // visibleSecret hides an operator's secrets from all but an admin.
 func (c *Control) visibleSecret(ctx context.Context, by Principal, idOrName string) (store.Secret, error) {
@@ -192,6 +209,7 @@ func (c *Control) putSecret(ctx context.Context, by Principal, stored store.Secr
 	if err := c.record(by.event("secret.set", audit.Details{"name": s.Name, "version": stored.Version, "binding": s.Binding})); err != nil {
 		return SecretInfo{}, err
 	}
+	defer c.forgetRecentSecrets()
 	if err = secrets.PutSecret(ctx, stored); errors.Is(err, store.ErrNotFound) {
 		err = fault.New(fault.Conflict, "a secret named %q already exists, or was changed meanwhile", s.Name)
 	}
@@ -209,6 +227,7 @@ func (c *Control) DeleteSecret(ctx context.Context, by Principal, idOrName strin
 		return err
 	}
 	c.note(by.event("secret.delete", audit.Details{"name": stored.Name}))
+	defer c.forgetRecentSecrets()
 	if err = secrets.DeleteSecret(ctx, stored.ID); errors.Is(err, store.ErrNotFound) {
 		return errNoSecret(idOrName)
 	}

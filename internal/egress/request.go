@@ -18,6 +18,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
+// flushDelay lets a short answer go in one packet. One of unknown length is passed on at once.
+const flushDelay = 5 * time.Millisecond
+
 // halfClosedPatience is how long a server may be silent to a client that has closed its half.
 const halfClosedPatience = 10 * time.Second
 
@@ -61,7 +64,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 
 	w.Header()["Content-Type"] = nil // never guessed
 	(&httputil.ReverseProxy{
-		Rewrite: x.rewrite, Transport: x, FlushInterval: -1, BufferPool: bufferPool{}, ErrorLog: silent,
+		Rewrite: x.rewrite, Transport: x, FlushInterval: flushDelay, BufferPool: bufferPool{}, ErrorLog: silent,
 	}).ServeHTTP(w, r.WithContext(ctx))
 }
 
