@@ -21,9 +21,42 @@ type account struct {
 	groups     []uint32
 }
 
-// account reads the user database each time, since commands may add to it.
+type fileVersion struct {
+	inode   uint64
+	size    int64
+	changed unix.Timespec
+}
+
+func versionOf(file string) fileVersion {
+	var stat unix.Stat_t
+	_ = unix.Stat(file, &stat) // one that is missing has the zero version
+	return fileVersion{stat.Ino, stat.Size, stat.Ctim}
+}
+
+// account looks a user up again if a command has changed the user database.
 func (a *agent) account(name string) (account, error) {
 	name = cmp.Or(name, wire.DefaultUser)
+	now := [2]fileVersion{versionOf("/etc/passwd"), versionOf("/etc/group")}
+	a.mu.Lock()
+	if a.accounts == nil || a.accountsAsOf != now {
+		a.accounts, a.accountsAsOf = map[string]account{}, now
+	}
+	accounts := a.accounts
+	as, known := accounts[name]
+	a.mu.Unlock()
+	if known {
+		return as, nil
+	}
+	as, err := a.readAccount(name)
+	if err == nil {
+		a.mu.Lock()
+		defer a.mu.Unlock()
+		accounts[name] = as
+	}
+	return as, err
+}
+
+func (a *agent) readAccount(name string) (account, error) {
 	found, err := user.Lookup(name)
 	if err != nil {
 		return account{}, wire.Errorf(wire.CodeUnknownUser, "invalid username: the sandbox has no user %q", name)

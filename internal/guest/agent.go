@@ -31,8 +31,11 @@ type agent struct {
 	processes    processTable
 	contexts     contextTable
 
-	mu  sync.Mutex // guards env
+	mu  sync.Mutex // guards the fields below
 	env map[string]string
+	// accounts holds those looked up since the user database last changed.
+	accounts     map[string]account
+	accountsAsOf [2]fileVersion
 }
 
 // Run prepares the guest and serves the host. It returns only on failure.
@@ -60,11 +63,8 @@ func Run(args []string) error {
 	a.contexts.addDefaults()
 
 	unix.CloseOnExec(controlFD)
-	if err := unix.SetNonblock(controlFD, true); err != nil {
-		return err
-	}
 	// Not on this goroutine, which is tied to the main thread and so slow to wake.
-	go a.listen(wire.NewListener(os.NewFile(controlFD, "control")))
+	go a.listen(wire.NewListener(newQuietSocket(controlFD)))
 	select {}
 }
 

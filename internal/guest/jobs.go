@@ -77,7 +77,7 @@ func (js *jobs) write(name, value string) error {
 
 func (js *jobs) refusedForks() []byte {
 	events := make([]byte, 64)
-	n, _ := unix.Pread(js.events, events, 0)
+	n, _ := quietIO(unix.SYS_PREAD64, js.events, events)
 	return events[:max(n, 0)]
 }
 

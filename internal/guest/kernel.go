@@ -29,7 +29,7 @@ var kernelCommands = map[string][]string{
 // kernel is an interpreter process. docs/interpreter.md has its protocol.
 type kernel struct {
 	*child
-	control *os.File
+	control quietSocket
 	events  chan kernelEvent
 	// scriptStdin is the stdin that the kernel takes if it becomes a script.
 	scriptStdin *os.File
@@ -90,7 +90,7 @@ func (a *agent) spawnKernel(k *kernel, l launch) (err error) {
 		return err
 	}
 	defer unix.Close(sockets[1])
-	k.control = pollable(sockets[0])
+	k.control = newQuietSocket(sockets[0])
 	var scriptStdin int
 	if k.scriptStdin, scriptStdin, err = pipe(writeEnd, l.as); err != nil {
 		return err

@@ -54,8 +54,7 @@ func (o *outlet) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	_ = o.raw.Control(func(fd uintptr) { // fails once all has been read
-		pending, _ := unix.IoctlGetUint32(int(fd), unix.TIOCINQ)
-		for left := int(pending); left > 0; {
+		for left := pendingBytes(fd); left > 0; {
 			n, _ := o.forward(int(fd))
 			if n <= 0 {
 				return
