@@ -23,6 +23,7 @@ for group; do
 		need uidmap command -v newuidmap
 		;;
 	test)
+		need curl command -v curl
 		need git command -v git
 		need iproute2 command -v ip
 		need npm command -v npm

@@ -14,6 +14,9 @@ import (
 // waits. After that its kernel is killed.
 const interruptPatience = 10 * time.Second
 
+// flushDelay lets all the events of a short cell reach the host in one write.
+const flushDelay = 10 * time.Millisecond
+
 func (a *agent) execute(stream *wire.Stream, cell wire.Cell) (wire.CellEnd, error) {
 	c, err := a.contextOf(cell)
 	if err != nil {
@@ -104,7 +107,12 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 	// Each of these is armed by the one before. A kernel is interrupted only
 	// once it has started the cell, since it ignores an interrupt while idle.
 	var abandoned, wanted <-chan struct{}
-	var overdue <-chan time.Time
+	var overdue, flushing <-chan time.Time
+	queue := func(kind wire.Kind, payload []byte) {
+		if _ = stream.Queue(kind, payload); flushing == nil {
+			flushing = time.After(flushDelay)
+		}
+	}
 	for {
 		select {
 		case event, open := <-k.events:
@@ -119,18 +127,21 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 					Count int `json:"execution_count"`
 				}
 				_ = json.Unmarshal(event.body, &started) // zero is no count
-				_ = stream.SendJSON(wire.KindStarted, wire.Started{ExecutionCount: started.Count})
+				count, _ := json.Marshal(wire.Started{ExecutionCount: started.Count})
+				queue(wire.KindStarted, count)
 			case "result":
 				k.flush()
-				_ = stream.Send(wire.KindResult, event.body)
+				queue(wire.KindResult, event.body)
 			case "error":
 				failed = true
 				k.flush()
-				_ = stream.Send(wire.KindRaised, event.body)
+				queue(wire.KindRaised, event.body)
 			case "done":
 				k.flush()
 				return failed, true
 			}
+		case <-flushing:
+			_, flushing = stream.Flush(), nil
 		case <-abandoned:
 			_ = unix.Kill(-k.pid, unix.SIGINT)
 			abandoned, overdue = nil, time.After(interruptPatience)

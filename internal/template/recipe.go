@@ -47,6 +47,8 @@ func (r *recipe) template(image Image) Template {
 			// The user's own directory is last, so that it cannot shadow what root runs.
 			"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin:/home/user/.local/bin",
 			"LANG": "C.UTF-8",
+			// Without it, each bash looks the user up.
+			"SHELL": "/bin/bash",
 		},
 		Warm: slices.Clone(r.warm),
 	}

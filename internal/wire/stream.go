@@ -28,9 +28,10 @@ type Stream struct {
 	// holdsLarge is set from receiving a large message until the next is asked for.
 	holdsLarge atomic.Bool
 
-	// sending keeps a message's frames together, and guards nextFrame.
+	// sending keeps a message's frames together, and guards the two below.
 	sending   sync.Mutex
 	nextFrame frameType
+	queued    []byte
 
 	// mu guards the fields below.
 	mu       sync.Mutex
@@ -75,7 +76,37 @@ func (s *Stream) send(kind Kind, payload []byte, last bool) error {
 	}
 	s.sending.Lock()
 	defer s.sending.Unlock()
-	head := binary.BigEndian.AppendUint32([]byte{byte(kind)}, uint32(len(payload)))
+	return s.sendLocked(appendHead(s.queued, kind, payload), payload, last)
+}
+
+func appendHead(to []byte, kind Kind, payload []byte) []byte {
+	return binary.BigEndian.AppendUint32(append(to, byte(kind)), uint32(len(payload)))
+}
+
+// Queue is Send, but a small message waits for the next Send or Flush. Each
+// write wakes the peer, which then takes a CPU from the code that is running.
+func (s *Stream) Queue(kind Kind, payload []byte) error {
+	s.sending.Lock()
+	fits := len(s.queued)+len(payload) < maxFrame/2
+	if fits {
+		s.queued = append(appendHead(s.queued, kind, payload), payload...)
+	}
+	s.sending.Unlock()
+	if fits {
+		return nil
+	}
+	return s.Send(kind, payload)
+}
+
+// Flush sends what is queued.
+func (s *Stream) Flush() error {
+	s.sending.Lock()
+	defer s.sending.Unlock()
+	return s.sendLocked(s.queued, nil, false)
+}
+
+func (s *Stream) sendLocked(head, payload []byte, last bool) error {
+	s.queued = nil
 	for len(head)+len(payload) > 0 {
 		size, err := s.reserve(min(len(head)+len(payload), maxFrame))
 		if err != nil {

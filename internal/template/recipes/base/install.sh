@@ -84,6 +84,9 @@ configure() {
 	cp "$ROOT"/etc/skel/{.profile,.bashrc} "$ROOT/root"
 	mkdir -p "$ROOT/opt/caisson"
 
+	# One file to map at each program's start, in place of thirteen.
+	inside localedef --add-to-archive /usr/lib/locale/C.utf8 >/dev/null
+
 	inside useradd --uid 1000 --user-group --create-home --shell /bin/bash user
 	# Python looks for this directory only when it starts. Without it, an interpreter that was
 	# already warm would not see what pip installs later.

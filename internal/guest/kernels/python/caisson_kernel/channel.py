@@ -29,6 +29,7 @@ class Channel:
         self._lock = threading.RLock()
         self._streams = (sys.stdout, sys.stderr)
         self._unread = bytearray()
+        self._queued = b""
         self._handler = self._on_sigint
         os.set_inheritable(_FD, False)
         os.set_blocking(_FD, True)
@@ -72,6 +73,11 @@ class Channel:
             with contextlib.suppress(Exception):
                 stream.flush()
 
+    def queue(self, kind: str, body: str) -> None:
+        """Keeps an event for the next `send`. Each write wakes the agent, which then takes a CPU."""
+        with self._lock:
+            self._queued += f"{kind} {body}\n".encode()
+
     def send(self, kind: str, body: str = "{}") -> None:
         """Writes one event, after all the output that came before it. `body` is JSON text."""
         if self.closed:
@@ -82,6 +88,7 @@ class Channel:
         with self._lock:
             self._main_is_writing = on_main
             try:
+                line, self._queued = self._queued + line, b""
                 _write(line)
             finally:
                 self._main_is_writing = False

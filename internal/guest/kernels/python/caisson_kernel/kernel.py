@@ -162,7 +162,8 @@ class Kernel:
         body = results.result(bundle, is_main)
         # Between cells there is no execution that a thread's display() could belong to.
         if self._publishing:
-            self.channel.send("result", body)
+            # The main result is the last thing that a cell does, so `done` is about to follow.
+            (self.channel.queue if is_main else self.channel.send)("result", body)
 
 
 def _flush_figures() -> Exception | None:
