@@ -20,7 +20,7 @@ WITH_NODE := PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH"
 
 GO_BUILD := CGO_ENABLED=0 go build -buildvcs=false
 # The linter runs vet. Here it would go through all of gVisor's netstack and SQLite again.
-GO_TEST := go test -race -vet=off
+GO_TEST := go test -vet=off
 GVISOR_LDFLAGS := -s -w -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
 FREESTANDING := -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie
 
@@ -34,7 +34,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/guest.erofs
 
-.PHONY: build setup run test test-lab test-programs test-tools lint bench fuzz clean help FORCE
+.PHONY: build setup run test test-lab test-race test-tools lint bench fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -46,7 +46,7 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 
 test: build test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
-	$(GO_TEST) ./...
+	CGO_ENABLED=0 $(GO_TEST) ./...
 	$(WITH_NODE) $(VENV)/bin/pytest test
 
 test-lab: build ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
@@ -54,8 +54,8 @@ test-lab: build ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
 	bin/caisson template build base
 	test/lab/run.sh
 
-test-programs: | $(STAMPS)/setup ## Compile the Go tests, and run none
-	@$(GO_TEST) -exec true ./... >/dev/null
+test-race: | $(STAMPS)/setup ## Run the Go tests under the race detector (compiles everything again)
+	$(GO_TEST) -race ./...
 
 test-tools: $(STAMPS)/venv $(STAMPS)/sdk-v1 $(STAMPS)/node-modules ## Install the SDKs and test runners
 

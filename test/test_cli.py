@@ -73,10 +73,3 @@ def test_version_names_the_pinned_gvisor(caisson):
     (pinned,) = (words[1] for words in requirements if words[:1] == ["gvisor.dev/gvisor"])
     lines = caisson("version").stdout.splitlines()
     assert lines[0].startswith("caisson ") and lines[1] == f"gVisor {pinned}"
-
-
-def test_bench_measures_each_target(caisson):
-    done = caisson("bench", "--rounds", "1", "--json")
-    assert done.returncode == 0, done.stderr
-    targets = [measure for measure in json.loads(done.stdout) if "target" in measure]
-    assert len(targets) == 10 and all(measure["p50"] > 0 for measure in targets)

@@ -7,7 +7,7 @@ import signal
 import subprocess
 
 import pytest
-from harness import REPOSITORY
+from harness import REPOSITORY, eventually
 
 PNG = b"\x89PNG\r\n\x1a\n"
 
@@ -210,10 +210,22 @@ def test_several_at_once_on_one_data_directory(caisson):
 def test_it_uses_a_server_that_is_running(server, caisson):
     by_variables = {"CAISSON_URL": server.url, "CAISSON_API_KEY": server.agent_key}
     for done, principal in [
-        (server.cli("run", "--json", "--", "cat", input="piped"), "admin"),
+        (server.cli("run", "--json", "--", "cat", input="piped"), "operator"),
         (caisson("run", "--json", "--", "cat", input="piped", env=by_variables), "agent"),
     ]:
         result = json.loads(done.stdout)
         record = server.describe(result["sandbox"])
         assert result["stdout"] == "piped"
         assert (record["principal"], record["profile"], record["state"]) == (principal, "strict", "ended")
+
+
+def test_an_agent_key_cannot_enter_an_operators_run(server):
+    run = server.cli.start("run", "--", "sleep", "30")
+    try:
+        (sandbox_id,) = eventually(server.sandbox_ids, "the run's sandbox")
+        assert server.http("GET", f"/sandboxes/{sandbox_id}").status_code == 403
+        assert server.http("POST", f"/sandboxes/{sandbox_id}/connect", json={}).status_code == 403
+        assert server.admin("GET", f"/sandboxes/{sandbox_id}").json()["envdAccessToken"]
+    finally:
+        run.terminate()
+        run.wait()

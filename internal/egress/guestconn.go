@@ -90,8 +90,13 @@ func (c *guestConn) peek(patience time.Duration) []byte {
 	return c.unread
 }
 
-// CloseWrite ends one direction.
-func (c *guestConn) CloseWrite() error { return c.Conn.(*gonet.TCPConn).CloseWrite() }
+// CloseWrite ends one direction, unless the flow was cut: that must not pass for an orderly end.
+func (c *guestConn) CloseWrite() error {
+	if err := c.flow.ctx.Err(); err != nil {
+		return err
+	}
+	return c.Conn.(*gonet.TCPConn).CloseWrite()
+}
 
 // Close leaves the endpoint to linger, which sends what is queued.
 func (c *guestConn) Close() error {

@@ -22,3 +22,17 @@ func Run(m *testing.M) {
 	}
 	goleak.VerifyTestMain(m)
 }
+
+// Failer is a *testing.T or a *rapid.T.
+type Failer interface {
+	Helper()
+	Fatalf(format string, args ...any)
+}
+
+// Must ends a test at an error.
+func Must(t Failer, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatalf("unexpected error: %v", err)
+	}
+}

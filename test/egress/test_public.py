@@ -20,7 +20,9 @@ from harness.namespace import Namespace
 from harness.proxies import PASSWORD, USER, SocksProxy, splice
 from harness.upstream import Authority, Listener, Upstream
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make a network namespace")
+pytestmark = pytest.mark.skipif(
+    os.geteuid() != 0 and not os.getenv("CI"), reason="only root can make a network namespace"
+)
 
 OWN, PUBLIC, SECOND = "203.0.113.1", "203.0.113.10", "203.0.113.200"
 PRIVATE, LINK_LOCAL = "10.77.0.2", "169.254.77.2"
