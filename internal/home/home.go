@@ -8,7 +8,9 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"os/user"
 	"path/filepath"
+	"strconv"
 	"strings"
 	"time"
 
@@ -48,6 +50,11 @@ func locate(named, xdgVariable, belowHome string) (string, error) {
 		return filepath.Join(base, "caisson"), nil
 	}
 	home, err := os.UserHomeDir()
+	if err != nil { // as under an init system or cron
+		if account, unknown := user.LookupId(strconv.Itoa(os.Geteuid())); unknown == nil && account.HomeDir != "" {
+			home, err = account.HomeDir, nil
+		}
+	}
 	return filepath.Join(home, belowHome, "caisson"), err
 }
 
