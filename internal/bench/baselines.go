@@ -121,7 +121,7 @@ func (b *bareRestorer) restore(ctx context.Context) (_ time.Duration, err error)
 	defer func() { err = errors.Join(err, place.Destroy()) }()
 
 	began := time.Now()
-	machine, err := b.driver.Start(place, b.shape, b.snapshot)
+	machine, err := b.driver.Start(place, b.shape, isolation.Origin{Dir: b.snapshot, Memory: true})
 	if err != nil {
 		return 0, err
 	}

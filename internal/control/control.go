@@ -10,6 +10,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"io"
 	"log/slog"
 	"slices"
 	"sync"
@@ -38,6 +39,10 @@ type Config struct {
 	// Keys returns the deployment's key of that name, which it first makes if there is none.
 	Keys        func(name string, generate func() ([]byte, error)) ([]byte, error)
 	CassetteDir string
+	// DataDir and CacheDir are where templates, images and volumes have their folders.
+	DataDir, CacheDir string
+	// Progress receives a line for each step of fetching an image. It may be nil.
+	Progress io.Writer
 	// OwnPorts returns those of Caisson's listeners on this host.
 	OwnPorts func() []uint16
 	// OnAsk, if set, is called whenever an action starts to wait for approval.
@@ -77,6 +82,8 @@ type Control struct {
 	// live holds an *entry for each sandbox that is starting or running.
 	live      sync.Map
 	approvals approvals
+	templates templates
+	volumes   volumes
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -98,6 +105,9 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		if _, err := c.webhookKey(); err != nil {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
 		}
+	}
+	if err := errors.Join(c.openTemplates(ctx, config), c.openVolumes(ctx, config)); err != nil {
+		return nil, err
 	}
 	if config.Node == nil {
 		return c, nil
@@ -127,7 +137,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 	if c.node, err = node.Open(config, c.ended); err != nil {
 		return err
 	}
-	if config.SuspendDir != "" {
+	if config.SnapshotDir != "" {
 		c.takeOver(inherited)
 	}
 	return nil
@@ -135,6 +145,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 
 // Close stops the node. Calls in flight fail.
 func (c *Control) Close() {
+	c.closeTemplates()
 	if c.node != nil {
 		c.node.Close()
 	}

@@ -40,7 +40,7 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 	found, live := c.live.Load(id)
 	switch {
 	case live && valid:
-		return &Guest{c, found.(*entry), found.(*entry).read(), time.Now()}, nil
+		return c.enter(ctx, found.(*entry))
 	case live:
 		return nil, fault.New(fault.Unauthenticated, "the sandbox's %s token is missing or wrong", kind)
 	case !valid:
@@ -55,6 +55,11 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 	}
 	cause := node.Cause(record.Cause)
 	return nil, &node.EndedError{Cause: cause, Reason: cause.Explain(record.Profile)}
+}
+
+// enter opens a sandbox for a caller who has been let in. It resumes one that wakes on traffic.
+func (c *Control) enter(_ context.Context, e *entry) (*Guest, error) {
+	return &Guest{c, e, e.read(), time.Now()}, nil
 }
 
 // Explain says in a clause which of the sandbox's limits was reached.

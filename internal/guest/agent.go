@@ -20,7 +20,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
-const controlFD = 3
+// controlFD is stdin, the one kind of descriptor that every restore binds anew.
+const controlFD = 0
 
 type agent struct {
 	// sudo says whether anything but the agent may run as root.
@@ -109,6 +110,10 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return nil, a.setup(*r.Setup)
 	case r.FreeMemory != nil:
 		return a.killLargest()
+	case r.Resources != nil:
+		return resources()
+	case r.Dial != nil:
+		return nil, dial(stream, *r.Dial)
 	case r.Start != nil:
 		return a.start(stream, *r.Start)
 	case r.Attach != nil:

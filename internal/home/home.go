@@ -64,8 +64,8 @@ func (d Dirs) Database() string { return filepath.Join(d.Data, "state.db") }
 // Audit is the folder of the audit log.
 func (d Dirs) Audit() string { return filepath.Join(d.Data, "audit") }
 
-// Suspended is the folder of sandboxes that wait for the server's next start.
-func (d Dirs) Suspended() string { return filepath.Join(d.Data, "suspended") }
+// Snapshots is the folder of all that is saved of sandboxes.
+func (d Dirs) Snapshots() string { return filepath.Join(d.Data, "snapshots") }
 
 // Cassettes is the folder of recordings, with a folder for each team.
 func (d Dirs) Cassettes() string { return filepath.Join(d.Data, "cassettes") }

@@ -27,6 +27,26 @@ type Shape struct {
 	Disk int64 `json:"disk"`
 	// CPUs is how many the guest sees. What it may use is the cgroup's to say.
 	CPUs int `json:"cpus"`
+
+	Mounts []Mount `json:"mounts,omitempty"`
+}
+
+// Origin is what a machine starts with, beside its image. The zero value is a first boot.
+type Origin struct {
+	// Dir is a folder that Snapshot filled, under this runtime.
+	Dir string
+	// Memory continues Dir's processes. Without it the machine boots with Dir's files.
+	Memory bool
+	// Tar, in place of Dir, is what ExportFiles wrote, under any runtime.
+	Tar *os.File
+}
+
+// Save says what a snapshot holds.
+type Save struct {
+	// FilesOnly leaves out memory.
+	FilesOnly bool
+	// End ends the machine, also if the snapshot fails.
+	End bool
 }
 
 // Driver runs one tier.
@@ -34,12 +54,12 @@ type Driver interface {
 	// Runtime identifies all that must be the same for a snapshot to restore,
 	// beside the shape.
 	Runtime() string
-	// Start boots a machine in the footprint's cgroup, or restores it if snapshot
-	// names a folder. Destroying the footprint ends it, also after a failure.
-	Start(place *footprint.Footprint, shape Shape, snapshot string) (*Machine, error)
-	// Snapshot saves a machine's memory and files to an empty folder, and ends
-	// the machine. It works on one that an earlier server started.
-	Snapshot(place *footprint.Footprint, shape Shape, dir string) error
+	// Start boots or restores a machine in the footprint's cgroup. Destroying
+	// the footprint ends it, also after a failure.
+	Start(place *footprint.Footprint, shape Shape, from Origin) (*Machine, error)
+	// Snapshot saves a machine to an empty folder. It works on one that an
+	// earlier server started.
+	Snapshot(place *footprint.Footprint, shape Shape, dir string, how Save) error
 	// HostTasks is the most host tasks that a guest of so many tasks needs.
 	HostTasks(guestTasks int) int
 }

@@ -28,10 +28,11 @@ var guestCodes = map[wire.Code]fault.Kind{
 
 // Do runs one call in a sandbox. What the guest answers is not to be trusted.
 func (n *Node) Do(ctx context.Context, id string, call wire.Call) error {
-	m, err := n.find(id)
+	m, leave, err := n.enter(ctx, id)
 	if err != nil {
 		return err
 	}
+	defer leave()
 	return m.do(ctx, call)
 }
 
@@ -92,10 +93,11 @@ type Watcher struct {
 // Watch runs a Start or an Attach request until its command ends. One that
 // passes the output limit is killed.
 func (n *Node) Watch(ctx context.Context, id string, request wire.Request, watcher Watcher) (exit wire.Exit, err error) {
-	m, err := n.find(id)
+	m, leave, err := n.enter(ctx, id)
 	if err != nil {
 		return exit, err
 	}
+	defer leave()
 	var started wire.Started
 	meter := outputMeter{int64(m.spec.Profile.Limits.Output)}
 	err = m.do(ctx, wire.Call{Request: request, Reply: &exit, OnMessage: func(message wire.Message) error {
@@ -121,10 +123,11 @@ func (n *Node) Watch(ctx context.Context, id string, request wire.Request, watch
 
 // Execute runs a cell. One that passes the output limit is interrupted.
 func (n *Node) Execute(ctx context.Context, id string, cell wire.Cell, emit func(wire.Message) error) (end wire.CellEnd, err error) {
-	m, err := n.find(id)
+	m, leave, err := n.enter(ctx, id)
 	if err != nil {
 		return end, err
 	}
+	defer leave()
 	meter := outputMeter{int64(m.spec.Profile.Limits.Output)}
 	counted := false
 	err = m.do(ctx, wire.Call{Request: wire.Request{Execute: &cell}, Reply: &end, OnMessage: func(message wire.Message) error {

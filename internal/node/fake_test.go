@@ -47,7 +47,7 @@ type pipeDriver struct {
 	machine *isolation.Machine
 }
 
-func (d pipeDriver) Start(*footprint.Footprint, isolation.Shape, string) (*isolation.Machine, error) {
+func (d pipeDriver) Start(*footprint.Footprint, isolation.Shape, isolation.Origin) (*isolation.Machine, error) {
 	return d.machine, nil
 }
 

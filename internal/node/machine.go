@@ -61,7 +61,7 @@ func (n *Node) start(place *footprint.Footprint, shape isolation.Shape, snapshot
 	err := os.MkdirAll(n.config.ScratchDir(), 0o700)
 	var guest *isolation.Machine
 	if err == nil {
-		guest, err = n.drivers[shape.Tier].Start(place, shape, snapshot)
+		guest, err = n.drivers[shape.Tier].Start(place, shape, isolation.Origin{Dir: snapshot, Memory: snapshot != ""})
 	}
 	if err != nil {
 		return nil, errors.Join(err, place.Destroy())

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"maps"
 	"os"
 	"path/filepath"
 	"runtime"
@@ -39,9 +40,9 @@ type Config struct {
 	// BinDir holds the shim, the guest agent's image and the runtimes.
 	BinDir   string
 	CacheDir string
-	// SuspendDir keeps sandboxes while no server runs. If it is empty, they end
+	// SnapshotDir keeps sandboxes while no server runs. If it is empty, they end
 	// with this process.
-	SuspendDir string
+	SnapshotDir string
 
 	// Cgroups is where limits are enforced. Waive lists those that need not be.
 	Cgroups *cgroup.Parent
@@ -185,6 +186,20 @@ func (n *Node) begin() error {
 	}
 	n.work.Add(1)
 	return nil
+}
+
+// enter returns a sandbox's machine, which it wakes if need be. The sandbox
+// counts as busy until leave is called.
+func (n *Node) enter(_ context.Context, id string) (_ *machine, leave func(), _ error) {
+	m, err := n.find(id)
+	return m, func() {}, err
+}
+
+// awake returns the machines that run now, by sandbox. Using one does not keep it awake.
+func (n *Node) awake() map[string]*machine {
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return maps.Clone(n.running)
 }
 
 func (n *Node) find(id string) (*machine, error) {

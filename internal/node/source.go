@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"crypto/sha256"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -24,16 +25,21 @@ const warmTimeout = 5 * time.Minute
 // poolKey is a template with a shape that still lacks its images.
 type poolKey struct {
 	template string
-	shape    isolation.Shape
+	shape    string
 }
 
 func keyOf(templateName string, profile policy.Profile) poolKey {
-	return poolKey{templateName, isolation.Shape{
+	encoded, _ := json.Marshal(shapeOf(profile))
+	return poolKey{templateName, string(encoded)}
+}
+
+func shapeOf(profile policy.Profile) isolation.Shape {
+	return isolation.Shape{
 		Tier: profile.Tier, ReadOnlyRoot: profile.ReadOnlyRoot, Sudo: profile.Sudo, ExecTmp: profile.ExecTmp,
 		Disk: int64(profile.Limits.Disk),
 		// gVisor shows no fewer than two, so smaller limits share that shape.
 		CPUs: max(2, min(int(math.Ceil(profile.Limits.CPUs)), runtime.NumCPU())),
-	}}
+	}
 }
 
 // source is what a pool's machines are restored from.
@@ -64,7 +70,8 @@ func (n *Node) prepare(ctx context.Context, key poolKey) (*source, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &source{shape: key.shape, warm: wire.Warm{Env: built.Env, Languages: built.Warm}}
+	s := &source{warm: wire.Warm{Env: built.Env, Languages: built.Warm}}
+	_ = json.Unmarshal([]byte(key.shape), &s.shape)
 	s.shape.Image, s.shape.Agent = built.Image.Path, agent.Path
 
 	digest := sha256.Sum256(fmt.Append(nil, n.drivers[s.shape.Tier].Runtime(), s.shape, s.warm))
@@ -96,5 +103,5 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 	// The session stays open, so that clones wake waiting on their socket
 	// rather than asleep between tries of a dead one.
 	defer m.release(false, nil)
-	return n.drivers[s.shape.Tier].Snapshot(place, s.shape, dir)
+	return n.drivers[s.shape.Tier].Snapshot(place, s.shape, dir, isolation.Save{End: true})
 }

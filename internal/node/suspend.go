@@ -27,7 +27,7 @@ type manifest struct {
 }
 
 // keeps reports whether a sandbox is to outlive this run of the node.
-func (n *Node) keeps(spec Spec) bool { return n.config.SuspendDir != "" && !spec.OneShot }
+func (n *Node) keeps(spec Spec) bool { return n.config.SnapshotDir != "" && !spec.OneShot }
 
 // suspend saves a running sandbox that the node keeps for its next run, and
 // reports whether the machine was one.
@@ -51,7 +51,7 @@ func (m *machine) suspend() bool {
 }
 
 func (n *Node) save(id string, place *footprint.Footprint, shape isolation.Shape) error {
-	return snapshot.Save(filepath.Join(n.config.SuspendDir, id), func(dir string) error {
+	return snapshot.Save(filepath.Join(n.config.SnapshotDir, id), func(dir string) error {
 		encoded, err := json.Marshal(manifest{manifestVersion, shape})
 		if err != nil {
 			return err
@@ -59,7 +59,7 @@ func (n *Node) save(id string, place *footprint.Footprint, shape isolation.Shape
 		if err := os.WriteFile(filepath.Join(dir, manifestFile), encoded, 0o600); err != nil {
 			return err
 		}
-		return n.drivers[shape.Tier].Snapshot(place, shape, dir)
+		return n.drivers[shape.Tier].Snapshot(place, shape, dir, isolation.Save{End: true})
 	})
 }
 
@@ -81,17 +81,17 @@ func (n *Node) Recover(wanted []string) {
 			n.config.Log.Error("could not take over a machine", "machine", place.ID, "error", err)
 		}
 	}
-	saved, _ := os.ReadDir(n.config.SuspendDir) // it is made by the first save
+	saved, _ := os.ReadDir(n.config.SnapshotDir) // it is made by the first save
 	for _, entry := range saved {
 		if !slices.Contains(wanted, entry.Name()) {
-			_ = os.RemoveAll(filepath.Join(n.config.SuspendDir, entry.Name())) // the next start tries again
+			_ = os.RemoveAll(filepath.Join(n.config.SnapshotDir, entry.Name())) // the next start tries again
 		}
 	}
 }
 
 // Resume continues a sandbox that Close or Recover suspended.
 func (n *Node) Resume(spec Spec, deadline time.Time) error {
-	dir := filepath.Join(n.config.SuspendDir, spec.ID)
+	dir := filepath.Join(n.config.SnapshotDir, spec.ID)
 	encoded, err := os.ReadFile(filepath.Join(dir, manifestFile))
 	if err != nil {
 		return err

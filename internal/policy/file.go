@@ -58,6 +58,8 @@ func Parse(source []byte) (*Policy, error) {
 		"profiles":  p.readProfiles,
 		"network":   p.Outside.reader(),
 		"approvals": p.Approvals.reader(),
+		"images":    p.Images.reader(),
+		"volumes":   p.Volumes.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)

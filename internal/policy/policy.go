@@ -68,6 +68,8 @@ type Profile struct {
 type Policy struct {
 	Outside   Outside
 	Approvals Approvals
+	Images    Images
+	Volumes   Volumes
 
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string

@@ -47,8 +47,8 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	c, err := openCore(ctx, options.Options, options.Dirs.Database(), control.Config{
 		OwnPorts: func() []uint16 { return []uint16{listener.Addr().(*net.TCPAddr).AddrPort().Port()} },
 		Node: &node.Config{
-			SuspendDir: options.Dirs.Suspended(),
-			PoolSize:   options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
+			SnapshotDir: options.Dirs.Snapshots(),
+			PoolSize:    options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
 		},
 	})
 	if err != nil {

@@ -37,6 +37,16 @@ type Template struct {
 	Image Image
 	Env   map[string]string // variables that every guest process gets
 	Warm  []string          // languages whose kernels are started before the snapshot
+
+	// User and Dir are those of commands that name none. Empty is the user "user", and the home.
+	User, Dir string
+	// Start is a shell command that runs on in the snapshot, which is taken once Ready succeeds.
+	Start, Ready string
+	// CPUs and Memory, in bytes, are what a sandbox gets unless its creator asks otherwise.
+	CPUs   float64
+	Memory int64
+	// OneOff is an image that may never be asked for again. It gets no pool and no snapshot.
+	OneOff bool
 }
 
 // Names lists the built-in templates, each after the one that it builds on.

@@ -24,6 +24,13 @@ type Request struct {
 	// FreeMemory kills the largest process, and replies with a Victim.
 	FreeMemory *struct{} `json:"freeMemory,omitempty"`
 
+	// Activity replies with an Activity.
+	Activity *struct{} `json:"activity,omitempty"`
+	// Resources replies with a Resources.
+	Resources *struct{} `json:"resources,omitempty"`
+	// Dial connects to a port of the guest, and then carries Data both ways.
+	Dial *Port `json:"dial,omitempty"`
+
 	// Start sends Started, then output, and replies with an Exit. Closing the
 	// stream leaves the process running.
 	Start *Command `json:"start,omitempty"`
@@ -63,6 +70,16 @@ type Request struct {
 type Warm struct {
 	Env       map[string]string `json:"env,omitempty"`
 	Languages []string          `json:"languages,omitempty"`
+	// User and Dir are those of calls that name none. User may be any form of
+	// an image's USER. Empty is DefaultUser, and the home.
+	User string `json:"user,omitempty"`
+	Dir  string `json:"dir,omitempty"`
+}
+
+// Activity says whether a guest could be stopped without anything missing it.
+type Activity struct {
+	// Busy names something that is at work, or is empty.
+	Busy string `json:"busy,omitempty"`
 }
 
 // Setup is sent when a guest is handed out, and after each later restore.

@@ -47,6 +47,8 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
 	d.registerEgress(mux)
+	d.registerImages(mux)
+	d.registerVolumes(mux)
 	RegisterApprovals(mux, shared)
 }
 

@@ -28,6 +28,11 @@ const maxParts = 10_000
 
 var errNoPath = fault.New(fault.Invalid, "name the file in the query parameter path")
 
+func (d door) registerFiles(mux *http.ServeMux) {
+	mux.Handle("GET /files", d.inSandbox(d.WriteError, d.download))
+	mux.Handle("POST /files", d.inSandbox(d.WriteError, d.upload))
+}
+
 func (d door) download(w http.ResponseWriter, r *http.Request, guest *control.Guest) error {
 	name := r.URL.Query().Get("path")
 	if name == "" {

@@ -49,17 +49,15 @@ func Register(mux *http.ServeMux, shared httpio.Door) {
 	mux.Handle("POST /sandboxes/{id}/refreshes", d.Keyed(http.StatusNoContent, d.refresh))
 	mux.Handle("PUT /sandboxes/{id}/network", d.Keyed(http.StatusNoContent, d.setNetwork))
 	d.registerSecrets(mux)
+	d.registerLifecycle(mux)
+	d.registerTemplates(mux)
+	d.registerVolumes(mux)
+	d.registerObservations(mux)
 	// A 404 here would read to a client as a sandbox that is gone.
-	for _, rest := range []string{
-		"/sandboxes/{id}/{operation...}", "/snapshots", "/templates", "/templates/", "/v2/templates/", "/v3/templates",
-		"/volumes", "/volumes/", "/volumecontent/",
-	} {
-		mux.Handle(rest, d.Keyed(0, unsupported))
-	}
+	mux.Handle("/sandboxes/{id}/{operation...}", d.Keyed(0, unsupported))
 
 	mux.HandleFunc("GET /health", d.health)
-	mux.Handle("GET /files", d.inSandbox(d.WriteError, d.download))
-	mux.Handle("POST /files", d.inSandbox(d.WriteError, d.upload))
+	d.registerFiles(mux)
 	d.registerProcesses(mux)
 	d.registerFilesystem(mux)
 	d.registerInterpreter(mux)

@@ -40,6 +40,8 @@ type Door struct {
 	// Authenticate says whose key a secret is.
 	Authenticate func(ctx context.Context, secret string) (control.Principal, error)
 	Log          *slog.Logger
+	// Domain is what the SDKs put after PORT-ID. to reach a port of a sandbox. It may be empty.
+	Domain string
 }
 
 // Public returns what a caller may be told of an error. One that is not a

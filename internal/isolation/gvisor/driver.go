@@ -23,11 +23,10 @@ import (
 const Tier = "gvisor"
 
 const (
-	startTimeout    = 2 * time.Minute
-	snapshotTimeout = 10 * time.Minute
-	logFile         = "runtime.log"
-	linkSocket      = "link.sock"
-	maxLog          = 4096
+	startTimeout = 2 * time.Minute
+	logFile      = "runtime.log"
+	linkSocket   = "link.sock"
+	maxLog       = 4096
 )
 
 // Driver implements isolation.Driver.
@@ -45,8 +44,12 @@ type Driver struct {
 func (d *Driver) HostTasks(guestTasks int) int { return 4*guestTasks + 512 }
 
 // Start implements isolation.Driver.
-func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, snapshot string) (_ *isolation.Machine, err error) {
-	spec, err := json.Marshal(d.Spec(shape))
+func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from isolation.Origin) (_ *isolation.Machine, err error) {
+	bundle := d.Spec(shape)
+	if from.Tar != nil {
+		bundle.Annotations[tarAnnotation] = descriptorPath(tarFD)
+	}
+	spec, err := json.Marshal(bundle)
 	if err != nil {
 		return nil, err
 	}
@@ -78,15 +81,31 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, snapsh
 	}()
 
 	args := []string{"run"}
-	if snapshot != "" {
-		args = []string{"restore", "--image-path=" + snapshot}
+	if from.Memory {
+		args = []string{"restore", "--image-path=" + from.Dir}
 	}
-	args = append(args, "--detach", "--bundle="+place.Dir, "--pid-file="+place.PIDFile(), "--pass-fd=3:3")
-	command := shim.Command{Cgroup: *place.Cgroup, Timeout: startTimeout, Files: []*os.File{stdio, stdio, stdio, theirs}}
+	if from.Dir != "" {
+		args = append(args, "--fs-restore-image-path="+filepath.Join(from.Dir, filesPrefix))
+	}
+	args = append(args, "--detach", "--bundle="+place.Dir, "--pid-file="+place.PIDFile())
+	// The control socket is stdin. A snapshot holds its number in gVisor's own process, and that of
+	// a --pass-fd changes with the files that a start is given.
+	command := shim.Command{Cgroup: *place.Cgroup, Timeout: startTimeout, Files: []*os.File{theirs, stdio, stdio}}
+	for _, path := range []string{shape.Image, shape.Agent, d.ScratchDir} {
+		file, err := os.Open(path)
+		if err != nil {
+			return nil, err
+		}
+		defer file.Close()
+		command.Files = append(command.Files, file)
+	}
+	if from.Tar != nil {
+		command.Files = append(command.Files, from.Tar)
+	}
 	if err := d.runsc(place, shape, command, args...); err != nil {
 		return nil, err
 	}
-	if snapshot != "" {
+	if from.Memory {
 		endGofer(place)
 	}
 
@@ -114,17 +133,6 @@ func endGofer(place *footprint.Footprint) {
 	}
 }
 
-// Snapshot implements isolation.Driver.
-func (d *Driver) Snapshot(place *footprint.Footprint, shape isolation.Shape, dir string) error {
-	null, err := os.OpenFile(os.DevNull, os.O_RDWR, 0)
-	if err != nil {
-		return err
-	}
-	defer null.Close()
-	command := shim.Command{Timeout: snapshotTimeout, Files: []*os.File{null, null, null}}
-	return d.runsc(place, shape, command, "checkpoint", "--compression=none", "--image-path="+dir)
-}
-
 // Flags returns runsc's global flags for a shape, but for those that name a
 // machine's own files.
 func (d *Driver) Flags(shape isolation.Shape) []string {
@@ -132,7 +140,8 @@ func (d *Driver) Flags(shape isolation.Shape) []string {
 		"--platform=systrap",
 		// With directfs, gVisor's kernel would keep capabilities and could open host files.
 		"--directfs=false",
-		"--overlay2=root:dir=" + d.ScratchDir,
+		"--overlay2=root:dir=" + descriptorPath(scratchFD),
+		"--allow-rootfs-tar-annotation", "--tar-timestamp-resolution=nanoseconds",
 		"--ignore-cgroups", "--in-sandbox-cgroup=v2",
 		"--signal-unkillable-policy=linux",
 		"--host-settings=ignore",

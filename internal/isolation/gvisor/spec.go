@@ -18,6 +18,20 @@ const (
 	openFiles  = 65536
 )
 
+// A restore refuses a path that has changed. So runsc is given these as
+// descriptors, and a snapshot does not depend on where the cache is.
+const (
+	imageFD = iota + 3
+	agentFD
+	scratchFD
+	tarFD
+)
+
+// tarAnnotation names a tar file that fills the writable layer at boot.
+const tarAnnotation = "dev.gvisor.tar.rootfs.upper"
+
+func descriptorPath(fd int) string { return fmt.Sprint("/proc/self/fd/", fd) }
+
 // bootCapabilities are the agent's until it has made its mounts and dropped them.
 var bootCapabilities = []string{
 	"CAP_SYS_ADMIN", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_FOWNER", "CAP_FSETID",
@@ -62,13 +76,13 @@ func (d *Driver) Spec(shape isolation.Shape) *specs.Spec {
 			{Destination: "/sys", Type: "sysfs", Source: "sysfs", Options: []string{"ro"}},
 			{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup"},
 			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: sharedMemory},
-			{Destination: wire.AgentDir, Type: "erofs", Source: shape.Agent, Options: []string{"ro"}},
+			{Destination: wire.AgentDir, Type: "erofs", Source: descriptorPath(agentFD), Options: []string{"ro"}},
 			{Destination: goferMount, Type: "bind", Source: d.EmptyDir, Options: []string{"ro", "bind"}},
 		},
 		Annotations: map[string]string{
-			"dev.gvisor.spec.rootfs.source":  shape.Image,
+			"dev.gvisor.spec.rootfs.source":  descriptorPath(imageFD),
 			"dev.gvisor.spec.rootfs.type":    "erofs",
-			"dev.gvisor.spec.rootfs.overlay": "dir=" + d.ScratchDir,
+			"dev.gvisor.spec.rootfs.overlay": "dir=" + descriptorPath(scratchFD),
 			"dev.gvisor.spec.rootfs.options": fmt.Sprint("size=", shape.Disk),
 		},
 		Linux: &specs.Linux{

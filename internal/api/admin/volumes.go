@@ -1,0 +1,5 @@
+package admin
+
+import "net/http"
+
+func (d door) registerVolumes(*http.ServeMux) {}
