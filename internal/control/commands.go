@@ -26,10 +26,13 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 		argv = short
 	}
 	call := randomHex(4)
-	err := g.audit("command.start", audit.Details{
+	details := audit.Details{
 		"call": call, "argv": argv, "cwd": audit.Text(command.Dir), "user": audit.Text(command.User), "env": envNames(command.Env),
-	})
-	if err != nil {
+	}
+	if command.Terminal != nil {
+		details["terminal"] = true
+	}
+	if err := g.audit("command.start", details); err != nil {
 		return wire.Exit{}, err
 	}
 	request := wire.Request{Start: &command}
@@ -87,11 +90,17 @@ func selectorDetails(selector wire.Selector) audit.Details {
 	return audit.Details{"tag": audit.Text(selector.Tag)}
 }
 
-// Input writes to a command's stdin, or closes it. Only the size is recorded.
+// Input writes to a command's stdin or terminal, closes the one or resizes the
+// other. Of the data only the size is recorded.
 func (g *Guest) Input(ctx context.Context, input wire.Input) error {
 	details := selectorDetails(input.Selector)
+	call := wire.Call{Request: wire.Request{Input: &input}}
+	if input.Size != nil && len(input.Data) == 0 {
+		details["size"] = *input.Size
+		return g.do(ctx, "command.resize", details, call)
+	}
 	details["bytes"], details["close"] = len(input.Data), input.Close
-	return g.do(ctx, "command.input", details, wire.Call{Request: wire.Request{Input: &input}})
+	return g.do(ctx, "command.input", details, call)
 }
 
 // Signal signals a command.

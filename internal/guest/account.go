@@ -33,9 +33,24 @@ func versionOf(file string) fileVersion {
 	return fileVersion{stat.Ino, stat.Size, stat.Ctim}
 }
 
-// account looks a user up again if a command has changed the user database.
+// account returns the user that a call names, or else the default one.
 func (a *agent) account(name string) (account, error) {
-	name = cmp.Or(name, wire.DefaultUser)
+	d := a.currentDefaults()
+	usual := cmp.Or(d.user, wire.DefaultUser)
+	name = cmp.Or(name, usual)
+	as, err := a.namedAccount(name)
+	if err == nil && as.uid == 0 && !a.sudo {
+		return account{}, wire.Errorf(wire.CodeDenied,
+			"this sandbox's profile allows no root: use the user %q, or a profile with sudo: true", usual)
+	}
+	if name == usual {
+		as.home = cmp.Or(d.home, as.home)
+	}
+	return as, err
+}
+
+// namedAccount looks a user up again if a command has changed the user database.
+func (a *agent) namedAccount(name string) (account, error) {
 	now := [2]fileVersion{versionOf("/etc/passwd"), versionOf("/etc/group")}
 	a.mu.Lock()
 	if a.accounts == nil || a.accountsAsOf != now {
@@ -47,7 +62,7 @@ func (a *agent) account(name string) (account, error) {
 	if known {
 		return as, nil
 	}
-	as, err := a.readAccount(name)
+	as, err := readAccount(name)
 	if err == nil {
 		a.mu.Lock()
 		defer a.mu.Unlock()
@@ -56,25 +71,45 @@ func (a *agent) account(name string) (account, error) {
 	return as, err
 }
 
-func (a *agent) readAccount(name string) (account, error) {
+// readAccount takes each form of an image's USER: a name or an ID, and perhaps
+// a colon and a group's name or ID.
+func readAccount(spec string) (account, error) {
+	name, group, _ := strings.Cut(spec, ":")
 	found, err := user.Lookup(name)
+	if _, isID := parseID(name); err != nil && isID {
+		if found, err = user.LookupId(name); err != nil {
+			found, err = &user.User{Username: name, Uid: name, Gid: "0"}, nil // as container runtimes have it
+		}
+	}
 	if err != nil {
 		return account{}, wire.Errorf(wire.CodeUnknownUser, "invalid username: the sandbox has no user %q", name)
 	}
-	as := account{name: name, home: found.HomeDir}
-	as.uid, _ = strconv.Atoi(found.Uid) // Lookup has checked both
+	as := account{name: found.Username, home: path.Join("/", found.HomeDir)}
+	as.uid, _ = strconv.Atoi(found.Uid) // both are known to be numbers
 	as.gid, _ = strconv.Atoi(found.Gid)
-	if as.uid == 0 && !a.sudo {
-		return account{}, wire.Errorf(wire.CodeDenied,
-			"this sandbox's profile allows no root: use the user %q, or a profile with sudo: true", wire.DefaultUser)
+	if group != "" {
+		if named, err := user.LookupGroup(group); err == nil {
+			group = named.Gid
+		}
+		var isID bool
+		if as.gid, isID = parseID(group); !isID {
+			return account{}, wire.Errorf(wire.CodeUnknownUser, "invalid username: the sandbox has no group %q", group)
+		}
+		return as, nil
 	}
 	groups, _ := found.GroupIds() // an image may have no group file
 	for _, group := range groups {
-		if id, err := strconv.ParseUint(group, 10, 32); err == nil {
+		if id, isID := parseID(group); isID {
 			as.groups = append(as.groups, uint32(id))
 		}
 	}
 	return as, nil
+}
+
+// parseID stops short of the ID that system calls take for "unchanged".
+func parseID(text string) (int, bool) {
+	id, err := strconv.ParseUint(text, 10, 31)
+	return int(id), err == nil
 }
 
 // resolve makes a path absolute. Those that are relative or start with ~ are

@@ -26,14 +26,24 @@ const controlFD = 0
 type agent struct {
 	// sudo says whether anything but the agent may run as root.
 	sudo         bool
+	readOnlyRoot bool
 	settingsRoot *os.Root
 	reaper       *reaper
 	jobs         *jobs
 	processes    processTable
 	contexts     contextTable
+	// profile is what is known of the login profile.
+	profile struct {
+		sync.Mutex
+		asOf   fileVersion
+		hooked bool
+	}
 
-	mu  sync.Mutex // guards the fields below
-	env map[string]string
+	mu       sync.Mutex // guards the fields below
+	env      map[string]string
+	defaults defaults
+	// trusting and handedOut are set by the first Setup that makes them so.
+	trusting, handedOut bool
 	// accounts holds those looked up since the user database last changed.
 	accounts     map[string]account
 	accountsAsOf [2]fileVersion
@@ -60,7 +70,10 @@ func Run(args []string) error {
 	if err != nil {
 		return err
 	}
-	a := &agent{sudo: options.sudo, settingsRoot: settingsRoot, jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{}}
+	a := &agent{
+		sudo: options.sudo, readOnlyRoot: options.readOnlyRoot, settingsRoot: settingsRoot,
+		jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{},
+	}
 	a.contexts.addDefaults()
 
 	unix.CloseOnExec(controlFD)
@@ -110,6 +123,8 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return nil, a.setup(*r.Setup)
 	case r.FreeMemory != nil:
 		return a.killLargest()
+	case r.Activity != nil:
+		return a.activity()
 	case r.Resources != nil:
 		return resources()
 	case r.Dial != nil:
@@ -143,7 +158,7 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	case r.CreateContext != nil:
 		return a.createContext(stream.Context(), *r.CreateContext)
 	case r.Contexts != nil:
-		return a.contexts.list(), nil
+		return a.contexts.list(a.contextDir()), nil
 	case r.RestartContext != nil:
 		return nil, a.restartContext(stream.Context(), *r.RestartContext)
 	case r.RemoveContext != nil:
@@ -156,26 +171,43 @@ func (a *agent) setup(setup wire.Setup) error {
 	if err := a.configure(setup); err != nil || setup.MaxProcesses == 0 {
 		return err
 	}
-	a.setEnv(setup.Env)
+	if a.isFirst(&a.handedOut) || len(setup.Env) > 0 {
+		a.setEnv(setup.Env)
+	}
 	return a.jobs.limitProcesses(setup.MaxProcesses)
 }
 
-// setEnv also reaches the kernels that are running, and has them reseed.
-func (a *agent) setEnv(env map[string]string) {
-	a.addEnv(env)
-	a.contexts.setupKernels(env)
-}
-
-func (a *agent) addEnv(env map[string]string) {
+// isFirst sets a flag, and reports whether it was clear.
+func (a *agent) isFirst(flag *bool) bool {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	maps.Copy(a.env, env)
+	was := *flag
+	*flag = true
+	return !was
+}
+
+// setEnv also reaches the kernels that are running, and has them reseed. They
+// are told only of changes, so that a fork keeps what its cells have set.
+func (a *agent) setEnv(env map[string]string) {
+	a.contexts.setupKernels(a.addEnv(env))
+}
+
+func (a *agent) addEnv(env map[string]string) (changed map[string]string) {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	changed = map[string]string{}
+	for name, value := range env {
+		if old, set := a.env[name]; !set || old != value {
+			a.env[name], changed[name] = value, value
+		}
+	}
+	return changed
 }
 
 // environment layers the account's, the sandbox's and one call's variables.
 func (a *agent) environment(as account, extra map[string]string) map[string]string {
 	env := map[string]string{
-		"PATH": "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin",
+		"PATH": defaultPath,
 		"HOME": as.home, "USER": as.name, "LOGNAME": as.name,
 	}
 	a.mu.Lock()

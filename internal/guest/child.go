@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path"
+	"slices"
 	"strings"
 	"syscall"
 	"time"
@@ -28,13 +29,15 @@ type launch struct {
 	// the caller's to close.
 	stdin int
 	extra []int
+	// screen, if set, is the far end of a terminal that stdin is. The child's outlet takes it.
+	screen *os.File
 }
 
 // child is a process that the agent started, in a session and a job of its own.
 type child struct {
 	pid     int
 	job     *job
-	outlets [2]*outlet
+	outlets []*outlet
 	exited  chan struct{}
 	exit    wire.Exit // set before exited is closed
 }
@@ -64,13 +67,17 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 	defer unix.Close(cgroup)
 
 	files := []uintptr{uintptr(l.stdin)}
-	for i, kind := range []wire.Kind{wire.KindStdout, wire.KindStderr} {
+	pipes := []wire.Kind{wire.KindStdout, wire.KindStderr}
+	if l.screen != nil {
+		c.outlets, files, pipes = []*outlet{newOutlet(wire.KindTerminal, l.screen)}, slices.Repeat(files, 3), nil
+	}
+	for _, kind := range pipes {
 		ours, theirs, err := pipe(readEnd, l.as)
 		if err != nil {
 			return nil, err
 		}
 		defer unix.Close(theirs)
-		c.outlets[i], files = newOutlet(kind, ours), append(files, uintptr(theirs))
+		c.outlets, files = append(c.outlets, newOutlet(kind, ours)), append(files, uintptr(theirs))
 	}
 	for _, fd := range l.extra {
 		files = append(files, uintptr(fd))
@@ -82,7 +89,7 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 	c.pid, err = a.reaper.spawn(program, l.argv, &syscall.ProcAttr{
 		Dir: l.dir, Env: env, Files: files,
 		Sys: &syscall.SysProcAttr{
-			Setsid: true, UseCgroupFD: true, CgroupFD: cgroup,
+			Setsid: true, Setctty: l.screen != nil, UseCgroupFD: true, CgroupFD: cgroup,
 			Credential: &syscall.Credential{Uid: uint32(l.as.uid), Gid: uint32(l.as.gid), Groups: l.as.groups},
 		},
 	}, func(exit wire.Exit) {
@@ -93,7 +100,7 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 		return nil, wire.Errorf(wire.CodeExhausted, "the sandbox is at its limit of processes: kill some, or raise limits.processes")
 	}
 	if err != nil {
-		return nil, fmt.Errorf("starting %s: %w", l.argv[0], err)
+		return nil, fmt.Errorf("starting %s as %s in %s: %w", l.argv[0], l.as.name, l.dir, err)
 	}
 	return c, nil
 }
@@ -101,9 +108,7 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 func (c *child) discard() {
 	c.job.release()
 	for _, o := range c.outlets {
-		if o != nil {
-			o.file.Close()
-		}
+		o.file.Close()
 	}
 }
 

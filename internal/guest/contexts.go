@@ -5,7 +5,6 @@ import (
 	"context"
 	"crypto/rand"
 	"fmt"
-	"os"
 	"slices"
 	"strings"
 	"sync"
@@ -21,7 +20,7 @@ var (
 )
 
 // codeContext is one interpreter. Its kernel starts when first needed, and
-// again after it dies.
+// again after it dies. The default ones have no Dir of their own.
 type codeContext struct {
 	wire.Context
 	// turn is held by the one call that uses the kernel.
@@ -62,7 +61,7 @@ func (t *contextTable) defaultFor(language string) *codeContext {
 	if c := t.findLocked(id); c != nil {
 		return c
 	}
-	return t.addLocked(wire.Context{ID: id, Language: language, Dir: wire.Home})
+	return t.addLocked(wire.Context{ID: id, Language: language})
 }
 
 func (t *contextTable) addLocked(spec wire.Context) *codeContext {
@@ -97,10 +96,10 @@ func (t *contextTable) snapshot() []*codeContext {
 	return slices.Clone(t.all)
 }
 
-func (t *contextTable) list() []wire.Context {
+func (t *contextTable) list(defaultDir string) []wire.Context {
 	list := []wire.Context{}
 	for _, c := range t.snapshot() {
-		list = append(list, c.Context)
+		list = append(list, wire.Context{ID: c.ID, Language: c.Language, Dir: cmp.Or(c.Dir, defaultDir)})
 	}
 	return list
 }
@@ -135,7 +134,7 @@ func (t *contextTable) takeKernelFor(l launch) *kernel {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := c.kernel
-	if k == nil || c.used || k.hasExited() {
+	if k == nil || c.used || k.hasExited() || k.uid != 0 && k.uid != l.as.uid {
 		return nil
 	}
 	c.kernel = nil
@@ -168,15 +167,19 @@ func (c *codeContext) stopKernel() wire.Exit {
 }
 
 // seize takes the turn from a cell that may never end, and stops the kernel.
-func (c *codeContext) seize(ctx context.Context) error {
+func (t *contextTable) seize(ctx context.Context, id string) (*codeContext, error) {
+	c, err := t.find(id)
+	if err != nil {
+		return nil, err
+	}
 	if k := c.current(); k != nil {
 		k.job.kill()
 	}
 	if err := c.takeTurn(ctx); err != nil {
-		return err
+		return nil, err
 	}
 	c.stopKernel()
-	return nil
+	return c, nil
 }
 
 // ensureKernel needs the turn.
@@ -193,7 +196,7 @@ func (a *agent) createContext(ctx context.Context, spec wire.Context) (_ wire.Co
 	if spec.Language, err = canonicalLanguage(spec.Language); err != nil {
 		return spec, err
 	}
-	err = a.withPath(wire.Path{Path: spec.Dir}, func(as account, dir string) error {
+	err = a.withPath(wire.Path{Path: cmp.Or(spec.Dir, a.contextDir())}, func(as account, dir string) error {
 		spec.Dir = dir
 		return makeDirs(dir, as)
 	})
@@ -217,11 +220,8 @@ func (a *agent) createContext(ctx context.Context, spec wire.Context) (_ wire.Co
 }
 
 func (a *agent) restartContext(ctx context.Context, id string) error {
-	c, err := a.contexts.find(id)
+	c, err := a.contexts.seize(ctx, id)
 	if err != nil {
-		return err
-	}
-	if err := c.seize(ctx); err != nil {
 		return err
 	}
 	defer c.endTurn()
@@ -230,11 +230,8 @@ func (a *agent) restartContext(ctx context.Context, id string) error {
 }
 
 func (a *agent) removeContext(ctx context.Context, id string) error {
-	c, err := a.contexts.find(id)
+	c, err := a.contexts.seize(ctx, id)
 	if err != nil {
-		return err
-	}
-	if err := c.seize(ctx); err != nil {
 		return err
 	}
 	defer c.endTurn()
@@ -244,40 +241,5 @@ func (a *agent) removeContext(ctx context.Context, id string) error {
 	a.contexts.mu.Lock()
 	defer a.contexts.mu.Unlock()
 	a.contexts.all = slices.DeleteFunc(a.contexts.all, func(other *codeContext) bool { return other == c })
-	return nil
-}
-
-// warm runs what a first caller will, so that its files and pages are at hand.
-func (a *agent) warm(ctx context.Context, request wire.Warm) error {
-	a.addEnv(request.Env)
-	if _, err := os.Stat("/bin/bash"); err == nil {
-		p, begin, err := a.newProcess(wire.Command{Argv: []string{"/bin/bash", "-l", "-c", "true"}})
-		if err != nil {
-			return err
-		}
-		begin()
-		a.supervise(p)
-	}
-	for _, language := range request.Languages {
-		if err := a.warmKernel(ctx, a.contexts.defaultFor(language)); err != nil {
-			return err
-		}
-	}
-	return nil
-}
-
-func (a *agent) warmKernel(ctx context.Context, c *codeContext) error {
-	if err := c.takeTurn(ctx); err != nil {
-		return err
-	}
-	defer c.endTurn()
-	k, err := a.ensureKernel(ctx, c)
-	if err != nil {
-		return err
-	}
-	if k.send("warm", struct{}{}) != nil || !k.await(ctx, "done") {
-		c.stopKernel()
-		return wire.Errorf(wire.CodeFailed, "the %s kernel died while warming up", c.Language)
-	}
 	return nil
 }

@@ -1,6 +1,7 @@
 package guest
 
 import (
+	"cmp"
 	"errors"
 	"io/fs"
 	"os"
@@ -17,7 +18,7 @@ func (a *agent) withPath(p wire.Path, operation func(as account, name string) er
 	if err != nil {
 		return err
 	}
-	return a.act(as, func() error { return operation(as, as.resolve(p.Path)) })
+	return a.act(as, func() error { return operation(as, as.resolve(cmp.Or(p.Path, a.currentDefaults().dir))) })
 }
 
 // describeAfter is withPath for an operation that replies with the file's entry.

@@ -3,6 +3,7 @@ package guest
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"os"
@@ -29,12 +30,18 @@ var kernelCommands = map[string][]string{
 // kernel is an interpreter process. docs/interpreter.md has its protocol.
 type kernel struct {
 	*child
+	uid     int
 	control quietSocket
 	events  chan kernelEvent
 	// scriptStdin is the stdin that the kernel takes if it becomes a script.
 	scriptStdin *os.File
 	// retired is closed when none will read events again.
 	retired chan struct{}
+
+	// answers holds the answer to an activity request, which needs no turn.
+	answers    chan []byte
+	asking     sync.Mutex // guards unanswered
+	unanswered bool
 }
 
 type kernelEvent struct {
@@ -43,18 +50,16 @@ type kernelEvent struct {
 }
 
 func (a *agent) startKernel(ctx context.Context, spec wire.Context) (*kernel, error) {
-	userName := wire.DefaultUser
-	if a.sudo {
-		userName = "root" // as on E2B, where cells install system packages
-	}
-	as, err := a.account(userName)
+	as, err := a.kernelAccount()
 	if err != nil {
 		return nil, err
 	}
-	k := &kernel{events: make(chan kernelEvent), retired: make(chan struct{})}
-	if err := a.spawnKernel(k, launch{
-		argv: kernelCommands[spec.Language], env: a.environment(as, nil), dir: spec.Dir, as: as,
-	}); err != nil {
+	l := launch{argv: kernelCommands[spec.Language], env: a.environment(as, nil), dir: cmp.Or(spec.Dir, a.contextDir()), as: as}
+	if err := checkInterpreter(spec.Language, l); err != nil {
+		return nil, err
+	}
+	k := &kernel{uid: as.uid, events: make(chan kernelEvent), retired: make(chan struct{}), answers: make(chan []byte, 1)}
+	if err := a.spawnKernel(k, l); err != nil {
 		k.control.Close()
 		k.scriptStdin.Close()
 		return nil, err
@@ -78,6 +83,20 @@ func (a *agent) startKernel(ctx context.Context, spec wire.Context) (*kernel, er
 	}
 	k.redirect(nil)
 	return k, nil
+}
+
+func checkInterpreter(language string, l launch) error {
+	needed := []string{l.argv[0]}
+	if language == "bash" {
+		needed = []string{"bash", l.argv[0]}
+	}
+	for _, program := range needed {
+		if _, err := findProgram(program, l.env["PATH"], l.dir); err != nil {
+			return wire.Errorf(wire.CodeInvalid,
+				"%s cells need %s, which is not on this sandbox's PATH: install it, or use the code-interpreter-v1 template", language, program)
+		}
+	}
+	return nil
 }
 
 func (a *agent) spawnKernel(k *kernel, l launch) (err error) {
@@ -108,6 +127,13 @@ func (k *kernel) readEvents() {
 	lines.Buffer(nil, wire.MaxMessage)
 	for lines.Scan() {
 		kind, body, _ := bytes.Cut(lines.Bytes(), []byte(" "))
+		if string(kind) == "activity" {
+			select {
+			case k.answers <- bytes.Clone(body):
+			default: // none was asked for
+			}
+			continue
+		}
 		select {
 		case k.events <- kernelEvent{string(kind), bytes.Clone(body)}:
 		case <-k.retired:

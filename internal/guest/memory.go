@@ -14,21 +14,14 @@ import (
 
 // killLargest stands in for the OOM killer that gVisor lacks.
 func (a *agent) killLargest() (wire.Victim, error) {
-	proc, err := os.Open("/proc")
-	if err != nil {
-		return wire.Victim{}, err
-	}
-	defer proc.Close()
-	names, err := proc.Readdirnames(0)
+	pids, err := listProcesses()
 	if err != nil {
 		return wire.Victim{}, err
 	}
 	var victim wire.Victim
-	for _, name := range names {
-		if pid, err := strconv.Atoi(name); err == nil && pid != 1 {
-			if size := residentBytes(name); size > victim.Bytes {
-				victim = wire.Victim{PID: pid, Bytes: size}
-			}
+	for _, pid := range pids {
+		if size := residentBytes(pid); pid != 1 && size > victim.Bytes {
+			victim = wire.Victim{PID: pid, Bytes: size}
 		}
 	}
 	if victim.PID == 0 {
@@ -40,8 +33,8 @@ func (a *agent) killLargest() (wire.Victim, error) {
 	return victim, nil
 }
 
-func residentBytes(pid string) int64 {
-	statm, _ := os.ReadFile("/proc/" + pid + "/statm")
+func residentBytes(pid int) int64 {
+	statm, _ := os.ReadFile(fmt.Sprintf("/proc/%d/statm", pid))
 	fields := strings.Fields(string(statm))
 	if len(fields) < 2 {
 		return 0

@@ -16,7 +16,7 @@ type sink func(kind wire.Kind, data []byte)
 
 var readBuffers = sync.Pool{New: func() any { return new([60 << 10]byte) }}
 
-// outlet reads a child's stdout or stderr until the last writer has closed it.
+// outlet reads a child's stdout, stderr or terminal until the last writer has closed it.
 // With no sink it discards, so that a background process never blocks or gets
 // SIGPIPE because its command has returned.
 type outlet struct {
@@ -54,7 +54,11 @@ func (o *outlet) flush() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	_ = o.raw.Control(func(fd uintptr) { // fails once all has been read
-		for left := pendingBytes(fd); left > 0; {
+		left := pendingBytes(fd)
+		if o.kind == wire.KindTerminal {
+			left = terminalBuffer // it owns up to one page only
+		}
+		for left > 0 {
 			n, _ := o.forward(int(fd))
 			if n <= 0 {
 				return

@@ -14,11 +14,13 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
+var errEmptyCommand = wire.Errorf(wire.CodeInvalid, "the command is empty")
+
 // process is a running command. It outlives the streams that watch it.
 type process struct {
 	*child
 	command wire.Command
-	stdin   *os.File // nil if the command was started without one
+	stdin   *os.File // or its terminal's keyboard; nil if it was started with neither
 	// writing is held by the one call that may write to stdin.
 	writing chan struct{}
 	ended   chan struct{}
@@ -49,14 +51,24 @@ func (a *agent) start(stream *wire.Stream, command wire.Command) (wire.Exit, err
 // newProcess returns a process whose output starts to flow when begin is called.
 func (a *agent) newProcess(command wire.Command) (_ *process, begin func(), err error) {
 	if len(command.Argv) == 0 {
-		return nil, nil, wire.Errorf(wire.CodeInvalid, "the command is empty")
+		return nil, nil, errEmptyCommand
 	}
 	as, err := a.account(command.User)
 	if err != nil {
 		return nil, nil, err
 	}
 	p := &process{command: command, writing: make(chan struct{}, 1), ended: make(chan struct{})}
-	l := launch{argv: command.Argv, env: a.environment(as, command.Env), dir: as.resolve(command.Dir), as: as}
+	l := launch{argv: command.Argv, env: a.environment(as, command.Env), dir: a.workDir(as, command.Dir), as: as}
+	if err := a.adaptShell(&l); err != nil {
+		return nil, nil, err
+	}
+
+	if command.Terminal != nil {
+		if p.child, p.stdin, err = a.spawnOnTerminal(l, *command.Terminal); err != nil {
+			return nil, nil, err
+		}
+		return p, p.pump, nil
+	}
 
 	if k := a.contexts.takeKernelFor(l); k != nil {
 		p.child = k.child
@@ -112,7 +124,7 @@ func (a *agent) attach(stream *wire.Stream, selector wire.Selector) (wire.Exit, 
 }
 
 func (p *process) addWatcher(stream *wire.Stream) {
-	_ = stream.SendJSON(wire.KindStarted, wire.Started{PID: p.pid}) // await sees a closed stream
+	_ = stream.SendJSON(wire.KindStarted, wire.Started{PID: p.pid, Terminal: p.command.Terminal != nil}) // await sees a closed stream
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.watchers = append(slices.Clip(p.watchers), stream)
@@ -144,8 +156,21 @@ func (a *agent) input(ctx context.Context, input wire.Input) error {
 	if err != nil {
 		return err
 	}
-	if p.stdin == nil {
+	write := writeUntil
+	switch hasTerminal := p.command.Terminal != nil; {
+	case hasTerminal && (!input.Terminal || input.Close):
+		return wire.Errorf(wire.CodeInvalid, "process %d has a terminal, not a stdin: send it pty input, and Ctrl-D (0x04) to end that", p.pid)
+	case hasTerminal:
+		write = typeInto
+	case input.Terminal || input.Size != nil:
+		return wire.Errorf(wire.CodeInvalid, "process %d has no terminal", p.pid)
+	case p.stdin == nil:
 		return wire.Errorf(wire.CodeInvalid, "process %d has no stdin: start the command with stdin enabled", p.pid)
+	}
+	if input.Size != nil {
+		if err := resize(p.stdin, *input.Size); err != nil || len(input.Data) == 0 {
+			return err
+		}
 	}
 	select {
 	case p.writing <- struct{}{}:
@@ -154,9 +179,9 @@ func (a *agent) input(ctx context.Context, input wire.Input) error {
 		return ctx.Err()
 	}
 	if len(input.Data) > 0 {
-		err = writeUntil(ctx, p.stdin, input.Data)
+		err = write(ctx, p.stdin, input.Data)
 	}
-	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) {
+	if errors.Is(err, os.ErrClosed) || errors.Is(err, unix.EPIPE) || errors.Is(err, unix.EIO) {
 		return wire.Errorf(wire.CodeInvalid, "the stdin of process %d is closed", p.pid)
 	}
 	if input.Close {

@@ -6,7 +6,7 @@ import (
 	"io/fs"
 	"os"
 	"path"
-	"strings"
+	"path/filepath"
 
 	"golang.org/x/sys/unix"
 
@@ -35,8 +35,20 @@ func openSettingsRoot(scratch string) (*os.Root, error) {
 	return root, errors.Join(err, unix.Unmount(scratch, unix.MNT_DETACH))
 }
 
+// inSettingsRoot resolves a path's links, since an os.Root refuses absolute ones.
+func inSettingsRoot(name string) string {
+	name = path.Join("/", name)
+	if resolved, err := filepath.EvalSymlinks(name); err == nil || name == "/" {
+		return path.Join(".", resolved)
+	}
+	return path.Join(inSettingsRoot(path.Dir(name)), path.Base(name))
+}
+
 func (a *agent) writeSetting(name string, content []byte) error {
-	name = strings.TrimPrefix(name, "/")
+	name = inSettingsRoot(name)
+	if _, err := a.settingsRoot.Readlink(name); err == nil {
+		_ = a.settingsRoot.Remove(name) // it dangles
+	}
 	if err := a.settingsRoot.MkdirAll(path.Dir(name), 0o755); err != nil {
 		return err
 	}
@@ -53,13 +65,29 @@ func (a *agent) configure(setup wire.Setup) error {
 	if setup.Trust == "" {
 		return nil
 	}
+	if a.isFirst(&a.trusting) {
+		a.setEnv(trustVariables)
+	}
 	bundle, err := os.ReadFile(systemBundle)
 	if err != nil && !errors.Is(err, fs.ErrNotExist) {
 		return err
 	}
 	added := missingCertificates(bundle, []byte(setup.Trust))
-	a.setEnv(trustVariables)
-	return errors.Join(a.writeSetting(addedBundle, added), a.writeSetting(systemBundle, append(append(bundle, '\n'), added...)))
+	// A guest that has booted from saved files has both bundles already.
+	if err := a.extendBundle(addedBundle, added); err != nil || len(added) == 0 {
+		return err
+	}
+	return a.writeSetting(systemBundle, append(append(bundle, '\n'), added...))
+}
+
+// extendBundle adds the certificates that a bundle lacks, and makes one that is missing.
+func (a *agent) extendBundle(name string, wanted []byte) error {
+	bundle, err := os.ReadFile(name)
+	missing := missingCertificates(bundle, wanted)
+	if err == nil && len(missing) == 0 {
+		return nil
+	}
+	return a.writeSetting(name, append(bundle, missing...))
 }
 
 func missingCertificates(bundle, wanted []byte) (missing []byte) {
@@ -69,8 +97,8 @@ func missingCertificates(bundle, wanted []byte) (missing []byte) {
 		have[string(bytes.TrimSpace(certificate))] = true
 	}
 	for certificate := range bytes.SplitAfterSeq(wanted, end) {
-		if !have[string(bytes.TrimSpace(certificate))] {
-			missing = append(missing, certificate...)
+		if certificate = bytes.TrimSpace(certificate); len(certificate) > 0 && !have[string(certificate)] {
+			missing = append(append(missing, certificate...), '\n')
 		}
 	}
 	return missing

@@ -63,7 +63,10 @@ func (m *machine) do(ctx context.Context, call wire.Call) error {
 	return err
 }
 
-var errOutputLimit = errors.New("the output limit was reached")
+var (
+	errOutputLimit = errors.New("the output limit was reached")
+	errNoTerminals = fault.New(fault.Unsupported, "this sandbox was started by an older Caisson, which lacks terminals")
+)
 
 // outputMeter cuts a call's output at the profile's limit.
 type outputMeter struct{ left int64 }
@@ -74,7 +77,7 @@ func (o *outputMeter) pass(message wire.Message, to func(wire.Message) error) er
 		o.left -= size
 		return to(message)
 	}
-	if isBytes := message.Kind == wire.KindStdout || message.Kind == wire.KindStderr; isBytes && o.left > 0 {
+	if message.IsOutput() && o.left > 0 {
 		if err := to(wire.Message{Kind: message.Kind, Payload: message.Payload[:o.left]}); err != nil {
 			return err
 		}
@@ -86,7 +89,7 @@ func (o *outputMeter) pass(message wire.Message, to func(wire.Message) error) er
 // and leaves the command running.
 type Watcher struct {
 	Started func(pid int) error
-	// Output gets messages of wire.KindStdout and wire.KindStderr.
+	// Output gets messages of wire.KindStdout and wire.KindStderr, or of wire.KindTerminal.
 	Output func(wire.Message) error
 }
 
@@ -102,19 +105,24 @@ func (n *Node) Watch(ctx context.Context, id string, request wire.Request, watch
 	meter := outputMeter{int64(m.spec.Profile.Limits.Output)}
 	err = m.do(ctx, wire.Call{Request: request, Reply: &exit, OnMessage: func(message wire.Message) error {
 		switch {
-		case started.PID > 0 && (message.Kind == wire.KindStdout || message.Kind == wire.KindStderr):
+		case started.PID > 0 && message.IsOutput():
 			return meter.pass(message, watcher.Output)
 		case started.PID == 0 && message.Kind == wire.KindStarted:
 			if err := message.Decode(&started); err != nil || started.PID <= 0 {
 				return message.Unexpected()
 			}
+			if request.Start != nil && request.Start.Terminal != nil && !started.Terminal {
+				return errNoTerminals
+			}
 			return watcher.Started(started.PID)
 		}
 		return message.Unexpected()
 	}})
-	if errors.Is(err, errOutputLimit) {
-		kill := wire.Signal{Selector: wire.Selector{PID: started.PID}, Number: int(unix.SIGKILL)}
+	kill := wire.Signal{Selector: wire.Selector{PID: started.PID}, Number: int(unix.SIGKILL)}
+	if errors.Is(err, errOutputLimit) || errors.Is(err, errNoTerminals) {
 		_ = m.call(5*time.Second, wire.Request{Signal: &kill}, nil) // it may have ended by itself
+	}
+	if errors.Is(err, errOutputLimit) {
 		return wire.Exit{Code: -1, Signal: kill.Number, Limit: wire.LimitOutput}, nil
 	}
 	exit.Limit = knownLimit(exit.Limit)

@@ -11,22 +11,28 @@ type Kind uint8
 // Every call starts with a KindRequest and ends with a KindReply or a
 // KindError. What may come between is listed with each field of Request.
 const (
-	KindRequest Kind = 1  // Request
-	KindReply   Kind = 2  // the operation's reply
-	KindError   Kind = 3  // Error
-	KindData    Kind = 4  // bytes of a file; empty ends an upload
-	KindStdout  Kind = 5  // bytes
-	KindStderr  Kind = 6  // bytes
-	KindStarted Kind = 7  // Started
-	KindResult  Kind = 8  // a cell's result: a JSON object of formats
-	KindRaised  Kind = 9  // Raised
-	KindEntry   Kind = 10 // Entry
+	KindRequest  Kind = 1  // Request
+	KindReply    Kind = 2  // the operation's reply
+	KindError    Kind = 3  // Error
+	KindData     Kind = 4  // bytes of a file; empty ends an upload
+	KindStdout   Kind = 5  // bytes
+	KindStderr   Kind = 6  // bytes
+	KindStarted  Kind = 7  // Started
+	KindResult   Kind = 8  // a cell's result: a JSON object of formats
+	KindRaised   Kind = 9  // Raised
+	KindEntry    Kind = 10 // Entry
+	KindTerminal Kind = 11 // bytes
 )
 
 // Message is one unit of a stream.
 type Message struct {
 	Kind    Kind
 	Payload []byte
+}
+
+// IsOutput reports whether the message holds bytes that a process wrote.
+func (m Message) IsOutput() bool {
+	return m.Kind == KindStdout || m.Kind == KindStderr || m.Kind == KindTerminal
 }
 
 // Decode parses a JSON payload.

@@ -36,7 +36,7 @@ type Request struct {
 	Start *Command `json:"start,omitempty"`
 	// Attach is as Start for a process that is running, from now on.
 	Attach *Selector `json:"attach,omitempty"`
-	// Input writes to a process's stdin.
+	// Input writes to a process's stdin or terminal.
 	Input *Input `json:"input,omitempty"`
 	// Signal signals a process and its group. SIGKILL reaches all descendants.
 	Signal *Signal `json:"signal,omitempty"`
@@ -82,7 +82,8 @@ type Activity struct {
 	Busy string `json:"busy,omitempty"`
 }
 
-// Setup is sent when a guest is handed out, and after each later restore.
+// Setup is sent when a guest is handed out, and after each later restore. One
+// with Env is a new identity, for which the kernels reseed.
 type Setup struct {
 	Env map[string]string `json:"env,omitempty"`
 	// MaxProcesses is zero while the guest is in a pool, and Env is then ignored.
@@ -108,6 +109,14 @@ type Command struct {
 	Tag     string            `json:"tag,omitempty"`
 	Stdin   bool              `json:"stdin,omitempty"`
 	Timeout time.Duration     `json:"timeout,omitempty"`
+	// Terminal, if set, is the size of the one that the command gets for its input and output.
+	Terminal *TerminalSize `json:"terminal,omitempty"`
+}
+
+// TerminalSize is in characters.
+type TerminalSize struct {
+	Cols uint16 `json:"cols"`
+	Rows uint16 `json:"rows"`
 }
 
 // Process is a running command.
@@ -122,11 +131,14 @@ type Selector struct {
 	Tag string `json:"tag,omitempty"`
 }
 
-// Input is data for a command's stdin, or its end.
+// Input is data for a command's stdin, or its end; or keys or a new size for its terminal.
 type Input struct {
 	Selector
 	Data  []byte `json:"data,omitempty"`
 	Close bool   `json:"close,omitempty"`
+	// Terminal must be set if the command has one, and only then.
+	Terminal bool          `json:"terminal,omitempty"`
+	Size     *TerminalSize `json:"size,omitempty"`
 }
 
 // Signal is a Linux signal for a command.
@@ -137,8 +149,9 @@ type Signal struct {
 
 // Started opens the output of a command or a cell.
 type Started struct {
-	PID            int `json:"pid,omitempty"`
-	ExecutionCount int `json:"executionCount,omitempty"`
+	PID            int  `json:"pid,omitempty"`
+	ExecutionCount int  `json:"executionCount,omitempty"`
+	Terminal       bool `json:"terminal,omitempty"`
 }
 
 // Limit names a limit that ended something.
@@ -161,7 +174,7 @@ type Exit struct {
 }
 
 // Path names a file. One that is relative, or starts with ~, is below the
-// user's home.
+// user's home. An empty one is the default directory.
 type Path struct {
 	Path string `json:"path"`
 	User string `json:"user,omitempty"`

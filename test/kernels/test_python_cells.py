@@ -153,10 +153,6 @@ def test_sandboxes_do_not_share_random_numbers(new_sandbox):
     assert one[0] != other[0] and one[1] != other[1]
 
 
-def test_a_template_without_ipython_says_what_to_use(new_sandbox):
-    assert "code-interpreter-v1" in new_sandbox(template="base").run_code("1").error.value
-
-
 def test_a_printer_that_a_cell_registers_applies_to_scalars(sandbox):
     assert sandbox.run_code("7").results[0].html is None
     sandbox.run_code(

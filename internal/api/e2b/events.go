@@ -32,7 +32,7 @@ type StartRequest struct {
 	// Stdin is open unless this is false.
 	Stdin *bool  `json:"stdin,omitempty"`
 	Tag   string `json:"tag,omitempty"`
-	PTY   *empty `json:"pty,omitempty"`
+	PTY   *PTY   `json:"pty,omitempty"`
 }
 
 // ProcessEvent is one frame of a command's stream; one field is set.
@@ -47,6 +47,7 @@ type ProcessEvent struct {
 type ProcessData struct {
 	Stdout []byte `json:"stdout,omitempty"`
 	Stderr []byte `json:"stderr,omitempty"`
+	PTY    []byte `json:"pty,omitempty"`
 	// Notice, which is Caisson's own, marks a line that the command did not write.
 	Notice bool `json:"notice,omitempty"`
 	// Denials are what a notice is about, if it is about the network.
@@ -89,9 +90,6 @@ func (d door) start(w http.ResponseWriter, r *http.Request, guest *control.Guest
 	if err := readOnlyMessage(w, r, &request); err != nil {
 		return err
 	}
-	if request.PTY != nil {
-		return errTerminals
-	}
 	millis, err := strconv.ParseUint(cmp.Or(r.Header.Get(TimeoutHeader), "0"), 10, 40)
 	if err != nil {
 		return fault.New(fault.Invalid, "%s must be a number of milliseconds", TimeoutHeader)
@@ -100,6 +98,9 @@ func (d door) start(w http.ResponseWriter, r *http.Request, guest *control.Guest
 	command := wire.Command{
 		Argv: append([]string{config.Cmd}, config.Args...), Env: config.Envs, Dir: config.Cwd, User: userOf(r),
 		Tag: request.Tag, Stdin: request.Stdin == nil || *request.Stdin, Timeout: time.Duration(millis) * time.Millisecond,
+	}
+	if request.PTY != nil {
+		command.Terminal = &request.PTY.Size
 	}
 	return d.streamEvents(w, r, guest, func(watcher node.Watcher) (wire.Exit, error) {
 		return guest.Start(r.Context(), command, watcher)
@@ -116,13 +117,16 @@ func (d door) attach(w http.ResponseWriter, r *http.Request, guest *control.Gues
 	})
 }
 
-func (d door) streamEvents(w http.ResponseWriter, r *http.Request, guest *control.Guest, watch func(node.Watcher) (wire.Exit, error)) error {
-	interval := defaultKeepalive
+func keepaliveOf(r *http.Request) time.Duration {
 	if asked, err := strconv.ParseUint(r.Header.Get("Keepalive-Ping-Interval"), 10, 16); err == nil && asked > 0 {
-		interval = time.Duration(asked) * time.Second
+		return time.Duration(asked) * time.Second
 	}
+	return defaultKeepalive
+}
+
+func (d door) streamEvents(w http.ResponseWriter, r *http.Request, guest *control.Guest, watch func(node.Watcher) (wire.Exit, error)) error {
 	var started atomic.Bool
-	stream := newResponseStream(w, StreamContentType, interval, func() []byte {
+	stream := newResponseStream(w, StreamContentType, keepaliveOf(r), func() []byte {
 		if !started.Load() {
 			return nil // clients take nothing before the start
 		}
@@ -134,9 +138,14 @@ func (d door) streamEvents(w http.ResponseWriter, r *http.Request, guest *contro
 			return stream.write(eventFrame(ProcessEvent{Start: &wire.Selector{PID: pid}}))
 		},
 		Output: func(message wire.Message) error {
-			data := &ProcessData{Stdout: message.Payload}
-			if message.Kind == wire.KindStderr {
-				data = &ProcessData{Stderr: message.Payload}
+			data := new(ProcessData)
+			switch message.Kind {
+			case wire.KindTerminal:
+				data.PTY = message.Payload
+			case wire.KindStderr:
+				data.Stderr = message.Payload
+			default:
+				data.Stdout = message.Payload
 			}
 			return stream.write(eventFrame(ProcessEvent{Data: data}))
 		},

@@ -19,8 +19,6 @@ import (
 // ProcessService is the prefix of the calls on commands.
 const ProcessService = "/process.Process/"
 
-var errTerminals = fault.New(fault.Unsupported, "Caisson does not support terminals")
-
 // ProcessConfig is a command.
 type ProcessConfig struct {
 	Cmd  string            `json:"cmd"`
@@ -33,6 +31,8 @@ type ProcessConfig struct {
 type ProcessRequest struct {
 	Process wire.Selector `json:"process"`
 	Input   ProcessInput  `json:"input,omitzero"`
+	// PTY is the new size in an Update.
+	PTY *PTY `json:"pty,omitempty"`
 	// Signal is SIGNAL_ and a name, or a number.
 	Signal json.RawMessage `json:"signal,omitempty"`
 }
@@ -41,6 +41,11 @@ type ProcessRequest struct {
 type ProcessInput struct {
 	Stdin []byte `json:"stdin,omitempty"`
 	PTY   []byte `json:"pty,omitempty"`
+}
+
+// PTY describes a terminal.
+type PTY struct {
+	Size wire.TerminalSize `json:"size"`
 }
 
 type empty struct{}
@@ -54,7 +59,7 @@ func (d door) registerProcesses(mux *http.ServeMux) {
 		"SendInput":   unary(d, sendInput),
 		"CloseStdin":  unary(d, closeStdin),
 		"SendSignal":  unary(d, sendSignal),
-		"Update":      unary(d, func(*http.Request, *control.Guest, empty) (any, error) { return nil, errTerminals }),
+		"Update":      unary(d, update),
 	} {
 		mux.Handle("POST "+ProcessService+method, handler)
 	}
@@ -77,10 +82,21 @@ func listProcesses(r *http.Request, guest *control.Guest, _ empty) (any, error) 
 }
 
 func sendInput(r *http.Request, guest *control.Guest, request ProcessRequest) (any, error) {
-	if request.Input.PTY != nil {
-		return nil, errTerminals
+	input := wire.Input{Selector: request.Process, Data: request.Input.Stdin}
+	if keys := request.Input.PTY; keys != nil {
+		if input.Data != nil {
+			return nil, fault.New(fault.Invalid, "give input for stdin or for a terminal, not both")
+		}
+		input.Data, input.Terminal = keys, true
 	}
-	return empty{}, guest.Input(r.Context(), wire.Input{Selector: request.Process, Data: request.Input.Stdin})
+	return empty{}, guest.Input(r.Context(), input)
+}
+
+func update(r *http.Request, guest *control.Guest, request ProcessRequest) (any, error) {
+	if request.PTY == nil {
+		return nil, fault.New(fault.Invalid, "an update must give the terminal's size")
+	}
+	return empty{}, guest.Input(r.Context(), wire.Input{Selector: request.Process, Terminal: true, Size: &request.PTY.Size})
 }
 
 func closeStdin(r *http.Request, guest *control.Guest, request ProcessRequest) (any, error) {

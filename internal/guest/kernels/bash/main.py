@@ -5,11 +5,15 @@ included, and leave the shell alive. Its prompts go to /dev/null. It reads short
 pipe; whatever comes from the user travels in memory files, so no quoting mistake can derail it.
 """
 
+from __future__ import annotations
+
 import json
 import os
+import re
 import select
 import signal
 import sys
+import zlib
 
 AGENT = 3
 
@@ -21,6 +25,9 @@ STDERR = 62
 
 SESSION = os.path.join(os.path.dirname(os.path.abspath(__file__)), "session.bash")
 SAVED = b"#saved\n"
+BASH = "/bin/bash" if os.path.exists("/bin/bash") else "bash"
+# The shell does not tell whether its generator was seeded, so the cells' text must.
+SEEDING = re.compile(r"\bRANDOM=")
 
 # Bash misses a SIGINT that comes just before it starts a command, and carries on after a command that
 # catches one. So the signal is sent again at this interval, in seconds, until the cell has ended.
@@ -54,8 +61,8 @@ class Shell:
         self.runner = os.memfd_create("runner")
         self.cell = os.memfd_create("cell")
         moves = [(commands, 0), (self.runner, RUNNER), (self.cell, CELL), (status, STATUS), (2, STDERR)]
-        self._pid = os.posix_spawn(
-            "/bin/bash",
+        self.pid = os.posix_spawnp(
+            BASH,
             ["bash", "--norc", "--noprofile", "--noediting", "+m", "-i"],
             os.environ if inherit_env else {},
             file_actions=[
@@ -81,7 +88,7 @@ class Shell:
     def exit_status(self) -> int | None:
         """Returns None while the shell lives."""
         if self._exit_status is None:
-            pid, status = os.waitpid(self._pid, os.WNOHANG)
+            pid, status = os.waitpid(self.pid, os.WNOHANG)
             if pid:
                 code = os.waitstatus_to_exitcode(status)
                 self._exit_status = code if code >= 0 else 128 - code
@@ -108,6 +115,9 @@ class Kernel:
         self._count = 0
         # Commands for the shell to run before the next cell.
         self._prelude = b""
+        self._seeded = False
+        self._applied_seed = ""
+        self._reseed()
 
     def serve(self) -> None:
         send("ready")
@@ -119,6 +129,8 @@ class Kernel:
                     self._execute(body.get("code") or "", body.get("env") or {})
                 elif kind == b"setup":
                     self._setup(body.get("env") or {})
+                elif kind == b"activity":
+                    send("activity", helper=self._shell.pid)
                 elif kind == b"warm":
                     send("done")
 
@@ -126,6 +138,14 @@ class Kernel:
         usable = {name: value for name, value in env.items() if name.isidentifier() and "\0" not in value}
         os.environ.update(usable)
         self._prelude += encode("".join(f"export {item}\n" for item in assignments(usable)))
+        self._reseed()
+
+    def _reseed(self) -> None:
+        # A recording and its replays share a seed.
+        seed = os.environ.get("CAISSON_SEED", "")
+        if not self._seeded and (not seed or seed != self._applied_seed):
+            self._applied_seed = seed
+            self._prelude += b"RANDOM=%d\n" % zlib.crc32(encode(seed) or os.urandom(8))
 
     def _execute(self, code: str, env: dict[str, str]) -> None:
         self._count += 1
@@ -133,6 +153,7 @@ class Kernel:
         send("started", execution_count=self._count)
         if self._shell.exit_status() is not None:
             self._replace_shell({})
+        self._seeded = self._seeded or SEEDING.search(code) is not None
         fill(self._shell.cell, encode(code + "\n"))
         # Assignments in front of `.` last for that command only. The cell gets neither the command
         # pipe nor the status pipe.
@@ -185,6 +206,7 @@ class Kernel:
     def _replace_shell(self, cell_env: dict[str, str]) -> None:
         state = self._shell.close()
         self._shell = Shell(inherit_env=state is None)
+        self._seeded = False
         if state is None:
             print("The shell ended without saving its variables. A new one has started.", file=sys.stderr)
             return

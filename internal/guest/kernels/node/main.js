@@ -11,7 +11,9 @@ const { Interrupts } = require("./interrupts.js");
 // Its thread starts while the rest loads.
 const interrupts = new Interrupts();
 
+const activity = require("./activity.js");
 const { Cell } = require("./cell.js");
+const entropy = require("./entropy.js");
 const events = require("./events.js");
 const modules = require("./modules.js");
 const output = require("./output.js");
@@ -98,7 +100,9 @@ function handleRequests() {
     if (kind === "setup") {
       setVariables(body.env ?? {});
       random.reseed();
+      entropy.stir();
     }
+    if (kind === "activity") send("activity", JSON.stringify({ busy: activity.describe() }));
   }
 }
 
@@ -114,6 +118,7 @@ function serve() {
   });
   agent.on("close", () => process.exit(0));
   agent.on("error", () => process.exit(1));
+  activity.watch();
   send("ready");
 }
 
@@ -124,6 +129,7 @@ function reportUncaught(error) {
 
 output.makeSynchronous();
 random.install();
+entropy.install();
 modules.install();
 interrupts.ready.then(() => {
   process.on("uncaughtException", reportUncaught);

@@ -1,24 +1,26 @@
 // A Math.random that can be reseeded, which V8's cannot: clones of a snapshot would share its numbers.
 "use strict";
 
-const fs = require("node:fs");
 const process = require("node:process");
 const { imul } = Math;
 
+const entropy = require("./entropy.js");
+
 const state = new Uint32Array(4);
+let appliedSeed = "";
 
 function reseed() {
   // A recording and its replays share a seed.
-  const seed = process.env.CAISSON_SEED;
+  const seed = process.env.CAISSON_SEED ?? "";
+  if (seed && seed === appliedSeed) return;
+  appliedSeed = seed;
   if (seed) {
     const digest = require("node:crypto").createHash("sha256").update(seed).digest();
     state.set([0, 4, 8, 12].map((offset) => digest.readUInt32LE(offset)));
     return;
   }
   // Not node:crypto, whose generator is cloned along with the rest of the process.
-  const fd = fs.openSync("/dev/urandom", "r");
-  fs.readSync(fd, state);
-  fs.closeSync(fd);
+  entropy.fromSystem(state);
 }
 
 /** @type {(word: number, bits: number) => number} */

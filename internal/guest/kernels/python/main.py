@@ -4,6 +4,8 @@ import sys
 
 
 def main() -> None:
+    if sys.hexversion < 0x03090000:
+        sys.exit("Caisson needs Python 3.9 or newer for this, and python3 is " + sys.version.split()[0])
     # Each mode imports only its own half: these sources are compiled at every start.
     if sys.argv[1:2] == ["--script"]:
         from caisson_kernel import script

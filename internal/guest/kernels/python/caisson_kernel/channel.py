@@ -1,5 +1,7 @@
 """The socket to the guest agent, and the SIGINT handling that keeps its lines whole."""
 
+from __future__ import annotations
+
 import contextlib
 import json
 import os

@@ -1,5 +1,7 @@
 """Reads an axis of a chart: its label, unit, scale and ticks, and what its coordinates stand for."""
 
+from __future__ import annotations
+
 import math
 import re
 import sys

@@ -3,6 +3,8 @@
 Nothing here imports matplotlib at load time: a figure can only exist once a cell has.
 """
 
+from __future__ import annotations
+
 from typing import Any
 
 from . import chart_axes

@@ -73,7 +73,8 @@ def _show_one(figure: Any) -> None:
 
 def _default_to_agg(matplotlib: Any) -> None:
     # Otherwise pyplot looks for every GUI toolkit first.
-    if matplotlib.get_backend(auto_select=False) is None:
+    # get_backend() would too, before matplotlib 3.10.
+    if not isinstance(dict.get(matplotlib.rcParams, "backend"), str):
         matplotlib.rcParams["backend"] = "agg"
 
 

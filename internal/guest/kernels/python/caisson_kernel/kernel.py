@@ -1,5 +1,8 @@
-"""The request loop: execute, setup, warm and script."""
+"""The request loop: execute, setup, activity, warm and script."""
 
+from __future__ import annotations
+
+import _thread
 import contextlib
 import ctypes
 import gc
@@ -12,18 +15,14 @@ import time
 from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING, Any, NoReturn
 
-from . import figures, randomness, results, script, warmup
+from . import awaiting, figures, randomness, results, script, warmup
 from .channel import Channel
 
 if TYPE_CHECKING:
+    from .plain import PlainShell
     from .shell import Shell
 
 _SCRIPT_STDIN = 4
-
-_NO_IPYTHON = (
-    "Python cells need IPython, which this template does not have. "
-    "Create the sandbox from the code-interpreter-v1 template."
-)
 
 
 def serve() -> None:
@@ -36,6 +35,8 @@ def serve() -> None:
         elif kind == "setup":
             _set_variables(body.get("env") or {})
             randomness.reseed()
+        elif kind == "activity":
+            kernel.channel.send("activity", f'{{"busy":"{_unfinished_work()}"}}')
         elif kind == "warm":
             kernel.warm()
         elif kind == "script":
@@ -43,6 +44,15 @@ def serve() -> None:
             kernel.become_script(body["argv"], body.get("env") or {}, body.get("cwd") or ".")
     # Threads that cells started must not keep a kernel alive that nobody can reach.
     os._exit(0)
+
+
+def _unfinished_work() -> str:
+    # This counts the threads that run Python, and not the pools of native libraries.
+    if _thread._count() > 0:
+        return "a thread"
+    if awaiting.has_pending_tasks():
+        return "an asyncio task"
+    return "an alarm" if signal.getitimer(signal.ITIMER_REAL)[0] > 0 else ""
 
 
 def _become_user(uid: int, gid: int, groups: list[int]) -> None:
@@ -70,31 +80,33 @@ class Kernel:
                     encoding="utf-8", errors="backslashreplace", line_buffering=True, write_through=False
                 )
         randomness.watch()
-        self._shell: Shell | None = None
-        if importlib.util.find_spec("IPython") is not None:
-            from . import shell
+        self._shell = self._start_shell()
 
-            self._shell = shell.start(self._publish)
+    def _start_shell(self) -> Shell | PlainShell:
+        # An image may have no IPython, or one from before the 8.x that this kernel can drive.
+        if importlib.util.find_spec("IPython") is not None:
+            with contextlib.suppress(ImportError):
+                from . import shell
+
+                return shell.start(self._publish)
+        from . import plain
+
+        return plain.PlainShell(self._publish)
 
     def execute(self, code: str, env: Mapping[str, str]) -> None:
         self._count += 1
         self.channel.forget_interrupts()
         self.channel.send("started", f'{{"execution_count":{self._count}}}')
-        if self._shell is None:
-            error = results.error("ModuleNotFoundError", _NO_IPYTHON, f"ModuleNotFoundError: {_NO_IPYTHON}")
-            self.channel.send("error", error)
-        else:
-            with _variables(env):
-                failure = self._run(self._shell, code)
-            if failure is not None:
-                self.channel.send("error", failure)
+        with _variables(env):
+            failure = self._run(code)
+        if failure is not None:
+            self.channel.send("error", failure)
         self.channel.send("done")
 
     def warm(self) -> None:
-        if self._shell is not None:
-            quiet = io.StringIO()
-            with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
-                self._shell.rehearse(warmup.cells(first=not self._warm), warmup.NAME)
+        quiet = io.StringIO()
+        with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
+            self._shell.rehearse(warmup.cells(first=not self._warm), warmup.NAME)
         # This pages in the code that `setup` runs while a caller waits.
         randomness.reseed()
         if not self._warm:
@@ -111,10 +123,9 @@ class Kernel:
         os.set_blocking(0, True)
         stdin = io.TextIOWrapper(io.BufferedReader(io.FileIO(0, closefd=False)), "utf-8", "surrogateescape")
         vars(sys).update(stdin=stdin, __stdin__=stdin)
-        if self._shell is not None:
-            self._shell.retire()
+        self._shell.retire()
         _set_variables({**dict.fromkeys(os.environ), **env})
-        randomness.reseed()
+        randomness.reseed(restart=True)
         sys.path[:] = _python_path(env) + [p for p in self._plain_path if p not in self._inherited_path]
         try:
             os.chdir(cwd)
@@ -123,9 +134,9 @@ class Kernel:
         signal.signal(signal.SIGINT, signal.default_int_handler)
         script.run(argv)
 
-    def _run(self, shell: "Shell", code: str) -> str | None:
+    def _run(self, code: str) -> str | None:
         """Runs one cell, and returns the body of its error event if it failed."""
-        channel = self.channel
+        channel, shell = self.channel, self._shell
         error: BaseException | None
         self._publishing = True
         try:
@@ -154,7 +165,7 @@ class Kernel:
     def _end_forked_child(self, error: BaseException | None) -> NoReturn:
         """Stops a child of os.fork() that ran to the end of the cell from serving requests."""
         self.channel.flush_output()
-        if isinstance(error, SystemExit) and isinstance(error.code, int | None):
+        if isinstance(error, SystemExit) and (error.code is None or isinstance(error.code, int)):
             os._exit((error.code or 0) & 0xFF)
         os._exit(0 if error is None else 1)
 

@@ -49,8 +49,9 @@ def _pillow(image_type: Any, display: Callable[..., object], cell_prefix: str) -
 
     def save(image: object, fp: object, *args: object, **kwargs: object) -> None:
         original(image, fp, *args, **kwargs)
+        caller = sys._getframe(1).f_code.co_filename
         # Libraries save through Pillow too: matplotlib's savefig would show its figure twice.
-        if isinstance(fp, str | os.PathLike) and sys._getframe(1).f_code.co_filename.startswith(cell_prefix):
+        if isinstance(fp, (str, os.PathLike)) and caller.startswith(cell_prefix):
             display(image)
 
     def show(image: object, *_args: object, **_kwargs: object) -> None:

@@ -3,11 +3,15 @@
 # IPython is only partly annotated.
 # mypy: allow-subclassing-any, allow-untyped-calls, disable-error-code="assignment,override"
 
+from __future__ import annotations
+
 import atexit
 import builtins
 import contextlib
+import functools
 import linecache
 import os
+import shutil
 import site
 import subprocess
 import sys
@@ -17,6 +21,7 @@ from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 import IPython
+from IPython.core.async_helpers import get_asyncio_loop
 from IPython.core.compilerop import CachingCompiler
 from IPython.core.display_functions import display
 from IPython.core.displayhook import DisplayHook
@@ -34,7 +39,7 @@ _SCALARS = (int, float, bool, str)
 _HIDDEN_FOLDERS = (tracebacks.KERNEL_FOLDER, os.path.dirname(IPython.__file__) + os.sep)
 
 
-def start(publish: Publish) -> "Shell":
+def start(publish: Publish) -> Shell:
     config = Config()
     config.HistoryManager.enabled = False
     config.HistoryManager.hist_file = ":memory:"
@@ -47,7 +52,7 @@ def start(publish: Publish) -> "Shell":
         display_pub_class=_Displays,
     )
     shell.publish = publish
-    shell.loop_runner = awaiting.run
+    shell.loop_runner = functools.partial(awaiting.run, get_loop=get_asyncio_loop)
     shell.set_hook("show_in_pager", _print_page)
     atexit.unregister(shell.atexit_operations)
     warnings.filterwarnings("ignore", message="To exit: use")
@@ -218,7 +223,7 @@ class Shell(InteractiveShell):
         return super().transform_ast(node)
 
     def showtraceback(self, exc_tuple: Any = None, *_args: object, **_kwargs: object) -> None:
-        error = exc_tuple[1] if exc_tuple else sys.exception()
+        error = exc_tuple[1] if exc_tuple else sys.exc_info()[1]
         if error is None and hasattr(sys, "last_exc"):
             traceback.print_exception(sys.last_exc, file=sys.stdout)
         elif self._shown_error is None:
@@ -232,7 +237,7 @@ class Shell(InteractiveShell):
         command = self.var_expand(cmd, depth=1)
         sys.stdout.flush()
         sys.stderr.flush()
-        self.user_ns["_exit_code"] = subprocess.call(["/bin/bash", "-c", command])
+        self.user_ns["_exit_code"] = subprocess.call([shutil.which("bash") or "/bin/sh", "-c", command])
 
     def enable_gui(self, gui: object = None) -> None:
         """Does nothing: a sandbox has no screen."""

@@ -1,8 +1,14 @@
 """Takes the kernel's own frames out of tracebacks."""
 
+from __future__ import annotations
+
+import builtins
 import os
+from typing import Any
 
 KERNEL_FOLDER = os.path.dirname(os.path.dirname(__file__)) + os.sep
+# Python 3.11 brought it.
+_GROUP: Any = getattr(builtins, "BaseExceptionGroup", ())
 
 
 def hide_frames(error: BaseException, folders: tuple[str, ...] = (KERNEL_FOLDER,)) -> None:
@@ -24,5 +30,5 @@ def hide_frames(error: BaseException, folders: tuple[str, ...] = (KERNEL_FOLDER,
             earlier.tb_next, entry = entry, earlier
         current.__traceback__ = entry
         pending += (current.__cause__, current.__context__)
-        if isinstance(current, BaseExceptionGroup):
+        if isinstance(current, _GROUP):
             pending += current.exceptions
