@@ -50,6 +50,45 @@ func (e envFlag) Set(text string) error {
 	return nil
 }
 
+// pairsFlag collects KEY=VALUE.
+type pairsFlag map[string]string
+
+func (p pairsFlag) Type() string   { return "KEY=VALUE" }
+func (p pairsFlag) String() string { return "" }
+
+func (p pairsFlag) Set(text string) error {
+	key, value, given := strings.Cut(text, "=")
+	if !given || key == "" {
+		return errors.New("it must be KEY=VALUE")
+	}
+	if other, twice := p[key]; twice && other != value {
+		return fmt.Errorf("%s is given twice", key)
+	}
+	p[key] = value
+	return nil
+}
+
+// sizeFlag takes what the policy file does.
+type sizeFlag policy.Size
+
+func (s *sizeFlag) Type() string { return "size" }
+
+func (s *sizeFlag) String() string {
+	if *s == 0 {
+		return ""
+	}
+	return policy.Size(*s).String()
+}
+
+func (s *sizeFlag) Set(text string) error {
+	parsed, err := policy.ParseSize(text)
+	if err == nil && parsed == 0 {
+		return errors.New("it must be more than zero")
+	}
+	*s = sizeFlag(parsed)
+	return err
+}
+
 func addGrantFlags(flags *pflag.FlagSet, grants *policy.OperatorGrants) {
 	flags.StringSliceVar(&grants.Allow, "allow", nil, "let the code reach `HOST[:PORT]`, *.DOMAIN or a range of addresses")
 	flags.StringSliceVar(&grants.AllowPrivate, "allow-private", nil, "as --allow, for a `HOST[:PORT]` that may resolve to a private address")

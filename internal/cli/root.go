@@ -18,7 +18,7 @@ import (
 // version is set by the build.
 var version = "unknown"
 
-// Exit statuses of run and exec, beside the guest's own.
+// Exit statuses of run, exec and shell, beside the guest's own.
 const (
 	statusTimeout = 124
 	statusRefused = 125
@@ -55,8 +55,9 @@ func Main() int {
 	root.SetFlagErrorFunc(func(cmd *cobra.Command, err error) error {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
-	run, exec, replay := a.runCommand(), a.execCommand(), a.replayCommand()
-	root.AddCommand(run, exec, a.serveCommand(), a.envCommand(), a.lsCommand(), a.killCommand(), a.keyCommand(),
+	run, exec, shell, replay := a.runCommand(), a.execCommand(), a.shellCommand(), a.replayCommand()
+	root.AddCommand(run, exec, shell, a.serveCommand(), a.envCommand(), a.createCommand(), a.lsCommand(), a.killCommand(),
+		a.cpCommand(), a.logsCommand(), a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.snapshotCommand(), a.keyCommand(),
 		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
 		a.templateCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	root.SetArgs(cgroup.Args())
@@ -69,7 +70,7 @@ func Main() int {
 		return int(status)
 	}
 	warn("%v", err)
-	if cmd == run || cmd == exec || cmd == replay {
+	if cmd == run || cmd == exec || cmd == shell || cmd == replay {
 		return statusRefused
 	}
 	return 1

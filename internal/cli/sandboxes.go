@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"iter"
 	"maps"
 	"os"
 	"slices"
@@ -13,7 +14,9 @@ import (
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/caisson-sandbox/caisson/client"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -44,40 +47,68 @@ func printTable(rows [][]string) error {
 	return table.Flush()
 }
 
+// collect returns all that a list yields, and never nil, which JSON would print as null.
+func collect[Item any](list iter.Seq2[Item, error]) ([]Item, error) {
+	all := []Item{}
+	for item, err := range list {
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, item)
+	}
+	return all, nil
+}
+
+// filterFlags pick sandboxes.
+type filterFlags struct {
+	state    string
+	metadata pairsFlag
+}
+
+func (f *filterFlags) add(flags *pflag.FlagSet) {
+	f.metadata = pairsFlag{}
+	flags.StringVar(&f.state, "state", "", "only those in this `state`: running or paused")
+	flags.VarP(f.metadata, "metadata", "m", "only those with this metadata; give it again for more that they must have")
+}
+
+func (f *filterFlags) list(ctx context.Context, sdk *client.Client) ([]client.Info, error) {
+	return collect(sdk.List(ctx, client.Filter{State: client.State(f.state), Metadata: f.metadata}))
+}
+
 func (a *app) lsCommand() *cobra.Command {
 	var asJSON, quiet bool
-	cmd := &cobra.Command{
-		Use:     "ls",
-		Aliases: []string{"list"},
-		Short:   "List the server's running sandboxes",
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			return a.withServer(cmd.Context(), func(ctx context.Context, client *apiclient.Client) error {
-				sandboxes, err := client.List(ctx)
-				if err != nil {
-					return err
+	var filter filterFlags
+	cmd := a.sdkCommand("ls", "List the server's sandboxes, running and paused", cobra.NoArgs,
+		func(ctx context.Context, sdk *client.Client, _ []string) error {
+			sandboxes, err := filter.list(ctx, sdk)
+			if err != nil {
+				return err
+			}
+			if asJSON {
+				return printJSON(sandboxes)
+			}
+			var rows [][]string
+			if !quiet {
+				rows = append(rows, []string{"ID", "TEMPLATE", "CPUS", "MEMORY", "STATE", "AGE", "ENDS IN", "METADATA"})
+			}
+			for _, s := range sandboxes {
+				endsIn := "-"
+				if s.State == client.Running {
+					endsIn = wholeSeconds(time.Until(s.Deadline))
 				}
-				if asJSON {
-					return printJSON(sandboxes)
+				row := []string{
+					s.ID, s.Template, fmt.Sprint(s.CPUs), (policy.Size(s.MemoryMiB) * policy.MiB).String(),
+					string(s.State), wholeSeconds(time.Since(s.StartedAt)), endsIn, formatPairs(s.Metadata),
 				}
-				var rows [][]string
-				if !quiet {
-					rows = append(rows, []string{"ID", "TEMPLATE", "CPUS", "MEMORY", "AGE", "ENDS IN", "METADATA"})
+				if quiet {
+					row = row[:1]
 				}
-				for _, s := range sandboxes {
-					row := []string{
-						s.SandboxID, s.TemplateID, fmt.Sprint(s.CPUCount), (policy.Size(s.MemoryMB) * policy.MiB).String(),
-						wholeSeconds(time.Since(s.StartedAt)), wholeSeconds(time.Until(s.EndAt)), formatPairs(s.Metadata),
-					}
-					if quiet {
-						row = row[:1]
-					}
-					rows = append(rows, row)
-				}
-				return printTable(rows)
-			})
-		},
-	}
+				rows = append(rows, row)
+			}
+			return printTable(rows)
+		})
+	cmd.Aliases = []string{"list"}
+	filter.add(cmd.Flags())
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	cmd.Flags().BoolVarP(&quiet, "quiet", "q", false, "print only the IDs")
 	return cmd
@@ -94,19 +125,48 @@ func formatPairs(pairs map[string]string) string {
 }
 
 func (a *app) killCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:   "kill ID...",
-		Short: "End sandboxes",
-		Args:  cobra.MinimumNArgs(1),
-		RunE: func(cmd *cobra.Command, ids []string) error {
-			return a.withServer(cmd.Context(), func(ctx context.Context, client *apiclient.Client) (err error) {
-				for _, id := range ids {
-					err = errors.Join(err, client.Kill(ctx, id))
+	var all bool
+	var filter filterFlags
+	picks := func() bool { return all || filter.state != "" || len(filter.metadata) > 0 }
+	checkArgs := func(_ *cobra.Command, ids []string) error {
+		if picks() == (len(ids) > 0) {
+			return errors.New("either name the sandboxes, or pick them with --metadata, --state or --all")
+		}
+		return nil
+	}
+	cmd := a.sdkCommand("kill {ID... | --metadata KEY=VALUE | --state STATE | --all}", "End sandboxes, and print the IDs of those picked by a flag", checkArgs,
+		func(ctx context.Context, sdk *client.Client, ids []string) error {
+			if picks() {
+				picked, err := filter.list(ctx, sdk)
+				if err != nil {
+					return err
+				}
+				for _, s := range picked {
+					ids = append(ids, s.ID)
+				}
+			}
+			return forEach(ctx, ids, func(id string) error {
+				err := sdk.Sandbox(id).Kill(ctx)
+				if err == nil && picks() {
+					fmt.Println(printable(id))
 				}
 				return err
 			})
-		},
+		})
+	filter.add(cmd.Flags())
+	cmd.Flags().BoolVar(&all, "all", false, "all of the team's, running and paused")
+	return cmd
+}
+
+// forEach goes on past a mistake in one name, but not past what would fail for all.
+func forEach(ctx context.Context, names []string, do func(name string) error) (all error) {
+	for _, name := range names {
+		err := do(name)
+		if all = errors.Join(all, err); ctx.Err() != nil || errors.Is(err, client.ErrUnreachable) {
+			break
+		}
 	}
+	return all
 }
 
 func (a *app) execCommand() *cobra.Command {
