@@ -166,6 +166,9 @@ func networkDetails(request policy.NetworkRequest) audit.Details {
 	if request.Proxy != nil {
 		details["proxy"] = request.Proxy.Address
 	}
+	if !request.Inbound.IsZero() {
+		details["inbound"] = request.Inbound
+	}
 	return details
 }
 
@@ -177,7 +180,10 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	request.Operator = e.asked.Network.Operator
+	if err := e.asked.Network.Inbound.CheckUnchanged(request.Inbound); err != nil {
+		return err
+	}
+	request.Operator, request.Inbound = e.asked.Network.Operator, e.asked.Network.Inbound
 	network, err := c.resolveNetwork(e, request)
 	if err = cmp.Or(err, c.checkReferences(ctx, by.Team, request)); err != nil {
 		return err

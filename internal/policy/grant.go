@@ -31,6 +31,7 @@ type NetworkRequest struct {
 	// Headers are set on HTTPS requests, by host. They allow nothing.
 	Headers map[string]map[string]string `json:"headers,omitempty"`
 	Proxy   *CallerProxy                 `json:"proxy,omitempty"`
+	Inbound Inbound                      `json:"inbound,omitzero"`
 
 	// Operator is beyond the ceiling. Only an admin may set it.
 	Operator OperatorGrants `json:"operator,omitzero"`
@@ -85,6 +86,7 @@ func (p Profile) Network(request NetworkRequest, mirrors []Rule) (*Network, erro
 		n.deny(request.DenyOut),
 		n.setHeaders(request.Headers),
 		n.setProxy(request.Proxy),
+		request.Inbound.check(),
 	)
 	if err != nil {
 		return nil, err

@@ -39,6 +39,8 @@ type core struct {
 	options Options
 	audit   *audit.Recorder
 	control *control.Control
+	// ports is set in a server.
+	ports *control.Ports
 
 	mu     sync.Mutex // guards stores
 	stores []*store.Store
@@ -83,12 +85,17 @@ func (c *core) openStore(ctx context.Context, path string) (*store.Store, error)
 }
 
 // close stops the node first, which ends the calls that the HTTP server would wait for.
-func (c *core) close(doors *http.Server) error {
+func (c *core) close(doors ...*http.Server) error {
 	c.control.Close()
 	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
 	defer cancel()
-	if doors != nil && doors.Shutdown(ctx) != nil {
-		doors.Close()
+	for _, door := range doors {
+		if door.Shutdown(ctx) != nil {
+			door.Close()
+		}
+	}
+	if c.ports != nil {
+		c.ports.Close()
 	}
 	return c.closeFiles()
 }
@@ -102,17 +109,21 @@ func (c *core) closeFiles() (err error) {
 	return errors.Join(err, c.audit.Close())
 }
 
-func (c *core) doors(authenticate func(context.Context, string) (control.Principal, error)) *http.Server {
-	door := httpio.Door{Control: c.control, Authenticate: authenticate, Log: c.options.Log}
+func (c *core) door(authenticate func(context.Context, string) (control.Principal, error)) httpio.Door {
+	return httpio.Door{Control: c.control, Authenticate: authenticate, Log: c.options.Log}
+}
+
+// api has every route.
+func (c *core) api(door httpio.Door) http.Handler {
 	mux := http.NewServeMux()
 	e2b.Register(mux, door)
 	admin.Register(mux, door, c.options.Version)
-	mux.HandleFunc("/", door.NoRoute)
+	return door.Seal(mux)
+}
+
+func (c *core) httpServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler: http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-			w.Header().Set("X-Content-Type-Options", "nosniff")
-			mux.ServeHTTP(w, r)
-		}),
+		Handler:           handler,
 		ReadHeaderTimeout: 30 * time.Second,
 		// Longer than the SDKs keep a connection, so that none is closed as they reuse it.
 		IdleTimeout:    15 * time.Minute,

@@ -48,18 +48,20 @@ func embed(ctx context.Context, options Options, nodeConfig *node.Config) (_ *Em
 		return nil, err
 	}
 	// Only this process reaches these doors, so a key's name is proof enough.
-	e.doors = e.core.doors(func(_ context.Context, name string) (control.Principal, error) { return control.BuiltIn[name], nil })
+	door := e.core.door(func(_ context.Context, name string) (control.Principal, error) { return control.BuiltIn[name], nil })
+	e.doors = e.core.httpServer(e.core.api(door))
 	go func() { _ = e.doors.Serve(e.pipes) }() // it ends with Close
 	return e, nil
 }
 
-// serverPorts has that of a server on the same data directory.
+// serverPorts has those of a server on the same data directory.
 func (e *Embedded) serverPorts() []uint16 {
-	at, err := netip.ParseAddrPort(strings.TrimPrefix(e.core.options.Dirs.ServerURL(0), "http://"))
+	dirs := e.core.options.Dirs
+	at, err := netip.ParseAddrPort(strings.TrimPrefix(dirs.ServerURL(0), "http://"))
 	if err != nil {
 		return nil
 	}
-	return []uint16{at.Port()}
+	return append(announcedPorts(dirs), at.Port())
 }
 
 // shareApprovals lets in whoever can read the data directory, as its admin key does on a server.
@@ -96,7 +98,7 @@ func (e *Embedded) Close() error {
 	e.doors.Close()
 	e.sharing.Do(func() {})
 	e.stopSharing()
-	return e.core.close(nil)
+	return e.core.close()
 }
 
 type pipeListener struct {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/http"
 	"os"
 	"regexp"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
@@ -23,6 +25,7 @@ var (
 type ServeOptions struct {
 	Options
 	Listen string
+	Ports  PortOptions
 	// AgentKey, if set, becomes the secret of the built-in agent key.
 	AgentKey     string
 	PoolSize     int
@@ -43,9 +46,14 @@ func Serve(ctx context.Context, options ServeOptions) error {
 		return fmt.Errorf("%w; pass another --listen", err)
 	}
 	defer listener.Close()
+	inbound, err := options.Ports.open(listener, options.Log)
+	if err != nil {
+		return err
+	}
+	defer inbound.close()
 
 	c, err := openCore(ctx, options.Options, options.Dirs.Database(), control.Config{
-		OwnPorts: func() []uint16 { return []uint16{listener.Addr().(*net.TCPAddr).AddrPort().Port()} },
+		OwnPorts: func() []uint16 { return inbound.ownPorts },
 		Node: &node.Config{
 			SnapshotDir: options.Dirs.Snapshots(),
 			PoolSize:    options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
@@ -57,22 +65,31 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	url := c.localURL(listener.Addr().(*net.TCPAddr))
 	err = c.installKeys(ctx, options.AgentKey)
 	if err == nil {
-		err = errors.Join(c.control.Prewarm(), options.Dirs.Announce(url))
+		err = errors.Join(c.control.Prewarm(), announcePorts(options.Dirs, inbound.ownPorts), options.Dirs.Announce(url))
 	}
 	if err != nil {
-		return errors.Join(err, c.close(nil))
+		return errors.Join(err, c.close())
 	}
 
-	doors := c.doors(c.control.Authenticate)
-	failed := make(chan error, 1)
-	go func() { failed <- doors.Serve(listener) }()
-	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here`, "url", url, "data", options.Dirs.Data)
+	door := c.door(c.control.Authenticate)
+	door.Domain, door.Observer = inbound.domain.String(), c.control.Observe()
+	c.ports = c.control.OpenPorts(options.Ports.RequireToken)
+	router := ports.NewRouter(door, c.ports, inbound.domain)
+	doors := []*http.Server{c.httpServer(router.Before(c.api(door), inbound.listener == nil))}
+	failed := make(chan error, 2)
+	if inbound.listener != nil {
+		apart := c.httpServer(router)
+		doors = append(doors, apart)
+		go func() { failed <- inbound.serve(apart) }()
+	}
+	go func(api *http.Server) { failed <- api.Serve(listener) }(doors[0])
+	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here`, "url", url, "domain", door.Domain, "data", options.Dirs.Data)
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
 	}
 	options.Log.Info("shutting down", "suspending", c.control.Stats().Running)
-	return errors.Join(err, options.Dirs.Withdraw(), c.close(doors))
+	return errors.Join(err, options.Dirs.Withdraw(), c.close(doors...))
 }
 
 func (c *core) localURL(listening *net.TCPAddr) string {

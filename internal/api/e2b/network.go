@@ -8,13 +8,14 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-// Network is E2B's options for egress. Its dnsServers have no effect, since the
+// Network is E2B's options for traffic out and in. Its dnsServers have no effect, since the
 // gateway answers for every name server.
 type Network struct {
 	AllowOut    []string                 `json:"allowOut,omitempty"`
 	DenyOut     []string                 `json:"denyOut,omitempty"`
 	Rules       map[string][]networkRule `json:"rules,omitempty"`
 	EgressProxy *policy.CallerProxy      `json:"egressProxy,omitempty"`
+	policy.Inbound
 }
 
 type networkRule struct {
@@ -28,7 +29,7 @@ func (n *Network) request(allowInternet *bool) policy.NetworkRequest {
 	if n == nil {
 		return request
 	}
-	request.AllowOut, request.DenyOut, request.Proxy = n.AllowOut, n.DenyOut, n.EgressProxy
+	request.AllowOut, request.DenyOut, request.Proxy, request.Inbound = n.AllowOut, n.DenyOut, n.EgressProxy, n.Inbound
 	for host, rules := range n.Rules {
 		if request.Headers == nil {
 			request.Headers = map[string]map[string]string{}
@@ -45,7 +46,7 @@ func (n *Network) request(allowInternet *bool) policy.NetworkRequest {
 
 // networkOf shows what was asked for, without the proxy's password.
 func networkOf(asked policy.NetworkRequest) *Network {
-	n := &Network{AllowOut: asked.AllowOut, DenyOut: asked.DenyOut}
+	n := &Network{AllowOut: asked.AllowOut, DenyOut: asked.DenyOut, Inbound: asked.Inbound}
 	if asked.Proxy != nil {
 		n.EgressProxy = new(*asked.Proxy)
 		n.EgressProxy.Password = ""
@@ -57,7 +58,7 @@ func networkOf(asked policy.NetworkRequest) *Network {
 		n.Rules[host] = make([]networkRule, 1)
 		n.Rules[host][0].Transform.Headers = headers
 	}
-	if n.AllowOut == nil && n.DenyOut == nil && n.Rules == nil && n.EgressProxy == nil {
+	if n.AllowOut == nil && n.DenyOut == nil && n.Rules == nil && n.EgressProxy == nil && asked.Inbound.IsZero() {
 		return nil
 	}
 	return n

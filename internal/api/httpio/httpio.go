@@ -17,8 +17,14 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-// bodyTimeout frees the server from a client that never finishes a JSON body.
-const bodyTimeout = time.Minute
+// SandboxHeader names the sandbox that a request is for.
+const SandboxHeader = "E2b-Sandbox-Id"
+
+const (
+	// bodyTimeout frees the server from a client that never finishes a JSON body.
+	bodyTimeout = time.Minute
+	maxEchoedID = 64
+)
 
 var statuses = map[fault.Kind]int{
 	fault.Invalid:         http.StatusBadRequest,
@@ -42,6 +48,8 @@ type Door struct {
 	Log          *slog.Logger
 	// Domain is what the SDKs put after PORT-ID. to reach a port of a sandbox. It may be empty.
 	Domain string
+	// Observer has the sandboxes' metrics and logs. Only a server has one.
+	Observer *control.Observer
 }
 
 // Public returns what a caller may be told of an error. One that is not a
@@ -73,7 +81,11 @@ func Status(w http.ResponseWriter, f *fault.Error) int {
 func (d Door) WriteError(w http.ResponseWriter, r *http.Request, err error) {
 	f := d.Public(r, err)
 	status := Status(w, f)
-	WriteJSON(w, status, map[string]any{"code": status, "message": f.Message})
+	body := map[string]any{"code": status, "message": f.Message}
+	if id := r.Header.Get(SandboxHeader); f.Kind == fault.Gone && id != "" {
+		body["sandboxId"] = id[:min(len(id), maxEchoedID)]
+	}
+	WriteJSON(w, status, body)
 }
 
 // WriteJSON answers with a value.
@@ -124,6 +136,15 @@ func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 // NoRoute is the answer for a path or a method that nothing serves.
 func (d Door) NoRoute(w http.ResponseWriter, r *http.Request) {
 	d.WriteError(w, r, fault.New(fault.NotFound, "there is no route %s %.256q", r.Method, r.URL.Path))
+}
+
+// Seal finishes a mux of Caisson's own routes.
+func (d Door) Seal(mux *http.ServeMux) http.Handler {
+	mux.HandleFunc("/", d.NoRoute)
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Content-Type-Options", "nosniff")
+		mux.ServeHTTP(w, r)
+	})
 }
 
 // ReadBody reads a body of up to limit bytes.
