@@ -49,6 +49,11 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if from.Tar != nil {
 		bundle.Annotations[tarAnnotation] = descriptorPath(tarFD)
 	}
+	if len(shape.Mounts) > 0 {
+		if err := prepareExchange(bundle, place, from); err != nil {
+			return nil, err
+		}
+	}
 	spec, err := json.Marshal(bundle)
 	if err != nil {
 		return nil, err
@@ -105,7 +110,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if err := d.runsc(place, shape, command, args...); err != nil {
 		return nil, err
 	}
-	if from.Memory {
+	if from.Memory && len(shape.Mounts) == 0 {
 		endGofer(place)
 	}
 
@@ -120,17 +125,23 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 // endGofer ends the file server, whose one mount a restored guest no longer
 // has. What is left has neither capabilities nor a way to host files.
 func endGofer(place *footprint.Footprint) {
-	var state struct {
-		GoferPID int `json:"goferPid"`
-	}
-	encoded, _ := os.ReadFile(filepath.Join(place.Dir, fmt.Sprintf("%s_sandbox:%[1]s.state", place.ID)))
-	if json.Unmarshal(encoded, &state) != nil {
-		return
-	}
-	if gofer, err := place.OpenProcess(state.GoferPID); err == nil {
+	if gofer, err := place.OpenProcess(readState(place).GoferPID); err == nil {
 		gofer.Kill()
 		gofer.Close()
 	}
+}
+
+// state is part of runsc's record of a machine.
+type state struct {
+	Status   string `json:"status"`
+	GoferPID int    `json:"goferPid"`
+}
+
+// readState returns the zero value if there is no record.
+func readState(place *footprint.Footprint) (s state) {
+	encoded, _ := os.ReadFile(filepath.Join(place.Dir, fmt.Sprintf("%s_sandbox:%[1]s.state", place.ID)))
+	_ = json.Unmarshal(encoded, &s)
+	return s
 }
 
 // Flags returns runsc's global flags for a shape, but for those that name a
@@ -155,7 +166,11 @@ func (d *Driver) Flags(shape isolation.Shape) []string {
 }
 
 func (d *Driver) runsc(place *footprint.Footprint, shape isolation.Shape, command shim.Command, args ...string) error {
-	command.Argv = append([]string{filepath.Join(d.BinDir, "runsc")}, d.Flags(shape)...)
+	program := "runsc"
+	if len(shape.Mounts) > 0 {
+		program = VolumeRuntime
+	}
+	command.Argv = append([]string{filepath.Join(d.BinDir, program)}, d.Flags(shape)...)
 	command.Argv = append(command.Argv, "--root="+place.Dir, "--log="+filepath.Join(place.Dir, logFile),
 		"--panic-log=/proc/self/fd/2", "--network=sandbox", "--network-proxy-path="+filepath.Join(place.Dir, linkSocket))
 	command.Argv = append(append(command.Argv, args...), place.ID)

@@ -2,7 +2,6 @@ package gvisor
 
 import (
 	"fmt"
-	"os"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
 
@@ -11,10 +10,9 @@ import (
 )
 
 const (
-	nobody = 65534
-	// goferMount is a bind mount of an empty folder. runsc puts the writable
+	// GoferMount is a bind mount of an empty folder. runsc puts the writable
 	// layer on disk only if some mount brings a gofer; the agent unmounts it.
-	goferMount = "/mnt"
+	GoferMount = "/mnt"
 	openFiles  = 65536
 )
 
@@ -46,17 +44,14 @@ func (d *Driver) Spec(shape isolation.Shape) *specs.Spec {
 		sharedMemory = append(sharedMemory, "noexec")
 	}
 	// The gofer is root only in a user namespace, and nobody outside it.
-	uid, gid := uint32(os.Geteuid()), uint32(os.Getegid())
-	if uid == 0 {
-		uid, gid = nobody, nobody
-	}
-	return &specs.Spec{
+	uid, gid := isolation.VolumeOwner()
+	spec := &specs.Spec{
 		Version:  specs.Version,
 		Hostname: "sandbox",
 		Root:     &specs.Root{Path: d.EmptyDir},
 		Process: &specs.Process{
 			Args: []string{
-				wire.AgentDir + "/caisson-guest", "--unmount=" + goferMount,
+				wire.AgentDir + "/caisson-guest", "--unmount=" + GoferMount,
 				fmt.Sprint("--read-only-root=", shape.ReadOnlyRoot),
 				fmt.Sprint("--sudo=", shape.Sudo),
 				fmt.Sprint("--exec-tmp=", shape.ExecTmp),
@@ -77,7 +72,7 @@ func (d *Driver) Spec(shape isolation.Shape) *specs.Spec {
 			{Destination: "/sys/fs/cgroup", Type: "cgroup", Source: "cgroup"},
 			{Destination: "/dev/shm", Type: "tmpfs", Source: "shm", Options: sharedMemory},
 			{Destination: wire.AgentDir, Type: "erofs", Source: descriptorPath(agentFD), Options: []string{"ro"}},
-			{Destination: goferMount, Type: "bind", Source: d.EmptyDir, Options: []string{"ro", "bind"}},
+			{Destination: GoferMount, Type: "bind", Source: d.EmptyDir, Options: []string{"ro", "bind"}},
 		},
 		Annotations: map[string]string{
 			"dev.gvisor.spec.rootfs.source":  descriptorPath(imageFD),
@@ -90,8 +85,12 @@ func (d *Driver) Spec(shape isolation.Shape) *specs.Spec {
 				{Type: specs.NetworkNamespace, Path: "/proc/self/ns/net"}, // the shim's
 				{Type: specs.UserNamespace},
 			},
-			UIDMappings: []specs.LinuxIDMapping{{ContainerID: 0, HostID: uid, Size: 1}},
-			GIDMappings: []specs.LinuxIDMapping{{ContainerID: 0, HostID: gid, Size: 1}},
+			UIDMappings: []specs.LinuxIDMapping{{ContainerID: 0, HostID: uint32(uid), Size: 1}},
+			GIDMappings: []specs.LinuxIDMapping{{ContainerID: 0, HostID: uint32(gid), Size: 1}},
 		},
 	}
+	if len(shape.Mounts) > 0 {
+		addVolumes(spec, shape.Mounts)
+	}
+	return spec
 }
