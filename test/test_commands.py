@@ -1,7 +1,10 @@
 """Commands, through the newest Python SDK."""
 
+import asyncio
+
 import pytest
 from e2b import (
+    AsyncSandbox,
     AuthenticationException,
     CommandExitException,
     InvalidArgumentException,
@@ -105,3 +108,18 @@ def test_a_timeout_ends_the_command_and_not_the_sandbox(base):
 def test_orphans_are_reaped(base):
     base.commands.run("for i in 1 2 3; do (true &); done")
     eventually(lambda: "Z" not in base.commands.run("ps -e -o stat=").stdout, "the zombies to go")
+
+
+def test_several_clients_follow_one_command(server, base):
+    first = base.commands.run("echo before; touch said; read line; echo $line", background=True, stdin=True)
+    eventually(lambda: base.files.exists("said"), "the first line")
+
+    async def follow():
+        sandbox = await AsyncSandbox.connect(base.sandbox_id, **server.options)
+        leaving, staying = [await sandbox.commands.connect(first.pid) for _ in range(2)]
+        await leaving.disconnect()
+        await sandbox.commands.send_stdin(first.pid, "after\n")
+        return await staying.wait()
+
+    assert asyncio.run(follow()).stdout == "after\n"
+    assert first.wait().stdout == "before\nafter\n"

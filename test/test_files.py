@@ -98,3 +98,40 @@ def test_mistakes(base):
     ):
         with pytest.raises(InvalidArgumentException):
             use()
+
+
+def test_links(base):
+    base.commands.run(
+        "mkdir -p top/sub; cd top; touch file; ln -s file to-file; ln -s sub to-dir; ln -s gone to-none"
+    )
+    links = {e.name: (e.type, e.symlink_target_type, e.symlink_target) for e in base.files.list("top")[2:]}
+    assert links == {
+        "to-file": (FileType.SYMLINK, FileType.FILE, "/home/user/top/file"),
+        "to-dir": (FileType.SYMLINK, FileType.DIR, "/home/user/top/sub"),
+        "to-none": (FileType.SYMLINK, None, "gone"),
+    }
+    base.files.write("top/to-dir/inner", "x")
+    assert [entry.name for entry in base.files.list("top/to-dir")] == ["inner"]
+    base.files.remove("top/to-dir")
+    assert base.files.read("top/sub/inner") == "x"
+
+
+@pytest.mark.parametrize("profile", ["standard", "strict"])
+def test_metadata(new_sandbox, profile):
+    files = (sandbox := new_sandbox(template="base", metadata={"caisson.profile": profile})).files
+    assert files.write("/tmp/a", "longer", metadata={"Author": "Ada", "b": "c"}).metadata == {
+        "author": "Ada",
+        "b": "c",
+    }
+    assert files.write("/tmp/a", "short", metadata={"d": "e f"}).metadata == {"d": "e f"}
+    assert files.rename("/tmp/a", "top/a").metadata == {"d": "e f"}
+    sandbox.commands.run("""python3 -c 'import os; os.setxattr("top/a", "user.e2b.g", b"h")'""")
+    assert files.list("top")[0].metadata == {"d": "e f", "g": "h"}
+
+    for too_much in ({"k" * 247: "v"}, {"k": "v" * 4087}):
+        with pytest.raises(InvalidArgumentException, match="metadata"):
+            files.write("top/a", "lost", metadata=too_much)
+    assert files.read("top/a") == "short"
+    assert files.write("top/a", "", metadata={"k": "v" * 4086}).metadata == {"k": "v" * 4086}
+    files.write("top/a", "plain")
+    assert files.get_info("top/a").metadata is None

@@ -3,6 +3,8 @@ package control
 import (
 	"context"
 	"io"
+	"maps"
+	"slices"
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -13,6 +15,8 @@ import (
 
 const (
 	maxPath = 4096
+	// maxMetadataKey is what the prefix leaves of an extended attribute's name.
+	maxMetadataKey = 255 - len(wire.MetadataPrefix)
 	// maxListing is some 150,000 entries of the usual size.
 	maxListing = 32 * policy.MiB
 )
@@ -36,17 +40,28 @@ func checkPath(path string) error {
 
 // ReadFile calls open once with the file's entry, and copies the file to what it returns.
 func (g *Guest) ReadFile(ctx context.Context, path wire.Path, open func(wire.Entry) io.Writer) error {
+	return g.read(ctx, wire.Request{ReadFile: &path}, wire.ReadRange{Path: path}, audit.Details{}, open)
+}
+
+// ReadRange is ReadFile for a part. A file whose entry is not Sized comes whole.
+func (g *Guest) ReadRange(ctx context.Context, part wire.ReadRange, open func(wire.Entry) io.Writer) error {
+	return g.read(ctx, wire.Request{ReadRange: &part}, part, audit.Details{"range": part.Range}, open)
+}
+
+// read holds the guest to the size that it gives.
+func (g *Guest) read(ctx context.Context, request wire.Request, part wire.ReadRange, details audit.Details, open func(wire.Entry) io.Writer) error {
 	var to io.Writer
-	return g.onPath(ctx, "file.read", path, audit.Details{}, wire.Call{
-		Request: wire.Request{ReadFile: &path},
+	var entry wire.Entry
+	var left int64
+	err := g.onPath(ctx, "file.read", part.Path, details, wire.Call{
+		Request: request,
 		OnMessage: func(message wire.Message) (err error) {
-			switch {
-			case message.Kind == wire.KindEntry && to == nil:
-				var entry wire.Entry
-				if err = message.Decode(&entry); err == nil {
-					to = open(entry)
-				}
-			case message.Kind == wire.KindData && to != nil && len(message.Payload) > 0:
+			switch size := int64(len(message.Payload)); {
+			case message.Kind == wire.KindEntry && to == nil && message.Decode(&entry) == nil && entry.Size >= 0:
+				_, left = part.Within(entry.Size)
+				to = open(entry)
+			case message.Kind == wire.KindData && to != nil && size > 0 && (size <= left || !entry.Sized):
+				left -= size
 				_, err = to.Write(message.Payload)
 			default:
 				err = message.Unexpected()
@@ -54,15 +69,42 @@ func (g *Guest) ReadFile(ctx context.Context, path wire.Path, open func(wire.Ent
 			return err
 		},
 	})
+	if err == nil && (to == nil || entry.Sized && left > 0) {
+		return fault.New(fault.Guest, "the sandbox's guest agent sent only a part of the file")
+	}
+	return err
 }
 
 // WriteFile creates or replaces a file.
 func (g *Guest) WriteFile(ctx context.Context, file wire.WriteFile, content io.Reader) (entry wire.Entry, err error) {
+	if err := checkFileMetadata(file.Metadata); err != nil {
+		return entry, err
+	}
+	details := audit.Details{"readOnly": file.ReadOnly}
+	if len(file.Metadata) > 0 {
+		details["metadata"] = slices.Sorted(maps.Keys(file.Metadata))
+	}
 	err = g.entry.recorder.Upload(file, content, func(content io.Reader) error {
-		return g.onPath(ctx, "file.write", file.Path, audit.Details{"readOnly": file.ReadOnly},
-			wire.Call{Request: wire.Request{WriteFile: &file}, Upload: content, Reply: &entry})
+		return g.onPath(ctx, "file.write", file.Path, details, wire.Call{Request: wire.Request{WriteFile: &file}, Upload: content, Reply: &entry})
 	})
+	if err == nil && len(file.Metadata) > 0 && len(entry.Metadata) == 0 {
+		return entry, fault.New(fault.Unsupported, "the file was written without its metadata: this sandbox may have been started by an older Caisson")
+	}
 	return entry, err
+}
+
+func checkFileMetadata(metadata map[string]string) error {
+	size := 0
+	for key, value := range metadata {
+		if key == "" || len(key) > maxMetadataKey || strings.ContainsFunc(key+value, func(r rune) bool { return r < ' ' || r > '~' }) {
+			return fault.New(fault.Invalid, "the metadata %.64q must be printable ASCII, with a key of 1 to %d bytes", key, maxMetadataKey)
+		}
+		size += len(wire.MetadataPrefix) + len(key) + len(value)
+	}
+	if size > wire.MaxMetadata {
+		return fault.New(fault.Invalid, "a file's metadata takes at most %d bytes, with %d more for each key", wire.MaxMetadata, len(wire.MetadataPrefix))
+	}
+	return nil
 }
 
 // ListDir lists a folder.

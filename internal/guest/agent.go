@@ -32,6 +32,7 @@ type agent struct {
 	jobs         *jobs
 	processes    processTable
 	contexts     contextTable
+	watches      watchTable
 	// profile is what is known of the login profile.
 	profile struct {
 		sync.Mutex
@@ -140,7 +141,9 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	case r.Processes != nil:
 		return a.processes.list(), nil
 	case r.ReadFile != nil:
-		return nil, a.readFile(stream, *r.ReadFile)
+		return nil, a.readFile(stream, wire.ReadRange{Path: *r.ReadFile})
+	case r.ReadRange != nil:
+		return nil, a.readFile(stream, *r.ReadRange)
 	case r.WriteFile != nil:
 		return a.writeFile(stream, *r.WriteFile)
 	case r.ListDir != nil:
@@ -153,6 +156,14 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return a.move(*r.Move)
 	case r.Remove != nil:
 		return nil, a.remove(*r.Remove)
+	case r.WatchDir != nil:
+		return nil, a.watchDir(stream, *r.WatchDir)
+	case r.CreateWatcher != nil:
+		return a.createWatcher(*r.CreateWatcher)
+	case r.PollWatcher != nil:
+		return nil, a.watches.poll(stream, *r.PollWatcher)
+	case r.RemoveWatcher != nil:
+		return nil, a.watches.remove(*r.RemoveWatcher)
 	case r.Execute != nil:
 		return a.execute(stream, *r.Execute)
 	case r.CreateContext != nil:

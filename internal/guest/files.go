@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"errors"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -57,10 +58,10 @@ func openRegular(name string, flags int, mode fs.FileMode) (*os.File, fs.FileInf
 	return nil, nil, err
 }
 
-func (a *agent) readFile(stream *wire.Stream, p wire.Path) error {
+func (a *agent) readFile(stream *wire.Stream, request wire.ReadRange) error {
 	var file *os.File
 	var entry wire.Entry
-	err := a.withPath(p, func(_ account, name string) (err error) {
+	err := a.withPath(request.Path, func(_ account, name string) (err error) {
 		var info fs.FileInfo
 		if file, info, err = openRegular(name, os.O_RDONLY, 0); err == nil {
 			entry = wire.Entry{Path: name, Size: info.Size(), Mode: uint32(info.Mode().Perm()), Modified: info.ModTime()}
@@ -71,10 +72,25 @@ func (a *agent) readFile(stream *wire.Stream, p wire.Path) error {
 		return err
 	}
 	defer file.Close()
+	entry.Sized = knowsItsSize(file)
 	if err := stream.SendJSON(wire.KindEntry, entry); err != nil {
 		return err
 	}
-	return stream.SendAll(file)
+	if !entry.Sized {
+		return stream.SendAll(file)
+	}
+	start, length := request.Within(entry.Size)
+	rest := &io.LimitedReader{R: io.NewSectionReader(file, start, length), N: length}
+	if err := stream.SendAll(rest); err != nil || rest.N == 0 {
+		return err
+	}
+	return wire.Errorf(wire.CodeFailed, "%q became shorter while it was read", entry.Path)
+}
+
+func knowsItsSize(file *os.File) bool {
+	var mount unix.Statfs_t
+	return withDescriptor(file, func(fd int) error { return unix.Fstatfs(fd, &mount) }) == nil &&
+		mount.Type != unix.PROC_SUPER_MAGIC && mount.Type != unix.SYSFS_MAGIC
 }
 
 func (a *agent) writeFile(stream *wire.Stream, request wire.WriteFile) (wire.Entry, error) {
@@ -97,10 +113,13 @@ func (a *agent) writeFile(stream *wire.Stream, request wire.WriteFile) (wire.Ent
 		}
 		file, _, err = openRegular(name, os.O_WRONLY|os.O_CREATE|os.O_EXCL, mode)
 		if created = err == nil; created {
-			return file.Chown(as.uid, as.gid)
+			if err := file.Chown(as.uid, as.gid); err != nil || len(request.Metadata) == 0 {
+				return err
+			}
+			return replaceMetadata(file, request.Metadata)
 		}
 		if errors.Is(err, fs.ErrExist) && !request.ReadOnly {
-			file, _, err = openRegular(name, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, mode)
+			file, err = reopen(name, mode, request.Metadata)
 		}
 		return err
 	})
@@ -120,6 +139,22 @@ func (a *agent) writeFile(stream *wire.Stream, request wire.WriteFile) (wire.Ent
 		return wire.Entry{}, err
 	}
 	return a.stat(request.Path)
+}
+
+// reopen empties a file that exists, unless it cannot take the metadata.
+func reopen(name string, mode fs.FileMode, metadata map[string]string) (*os.File, error) {
+	flags := os.O_WRONLY | os.O_CREATE
+	if len(metadata) == 0 {
+		flags |= os.O_TRUNC // spares a copy of the image's version
+	}
+	file, _, err := openRegular(name, flags, mode)
+	if err == nil {
+		err = replaceMetadata(file, metadata)
+	}
+	if err == nil && len(metadata) > 0 {
+		err = file.Truncate(0)
+	}
+	return file, err
 }
 
 // makeDirs is mkdir -p, with each new folder given to the user.

@@ -66,10 +66,12 @@ func (d describer) describe(name string) (wire.Entry, error) {
 		if entry.LinkTarget, err = filepath.EvalSymlinks(name); err != nil {
 			entry.LinkTarget, _ = os.Readlink(name) // it dangles
 		}
-		if target, err := os.Stat(name); err == nil {
+		target, err := os.Stat(name)
+		if entry.Dangling = err != nil; err == nil {
 			info = target
 		}
 	}
+	entry.Metadata = readMetadata(name)
 	entry.Dir, entry.Mode = info.IsDir(), uint32(info.Mode().Perm())
 	return entry, nil
 }

@@ -79,5 +79,8 @@ func copyFile(from, to string) error {
 		return err
 	}
 	_, err = io.Copy(target, source)
+	if metadata := readMetadata(from); err == nil && metadata != nil {
+		err = replaceMetadata(target, metadata)
+	}
 	return errors.Join(err, target.Close())
 }

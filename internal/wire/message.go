@@ -22,6 +22,7 @@ const (
 	KindRaised   Kind = 9  // Raised
 	KindEntry    Kind = 10 // Entry
 	KindTerminal Kind = 11 // bytes
+	KindChange   Kind = 12 // Change
 )
 
 // Message is one unit of a stream.

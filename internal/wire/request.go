@@ -45,6 +45,8 @@ type Request struct {
 
 	// ReadFile sends an Entry, then Data.
 	ReadFile *Path `json:"readFile,omitempty"`
+	// ReadRange is as ReadFile, but of a file that is Sized it sends only that part.
+	ReadRange *ReadRange `json:"readRange,omitempty"`
 	// WriteFile receives Data up to an empty one, and replies with an Entry.
 	WriteFile *WriteFile `json:"writeFile,omitempty"`
 	// ListDir sends an Entry for each file.
@@ -54,6 +56,14 @@ type Request struct {
 	MakeDir *Path `json:"makeDir,omitempty"`
 	Move    *Move `json:"move,omitempty"`
 	Remove  *Path `json:"remove,omitempty"`
+
+	// WatchDir sends Started, then a Change for each, until the stream is closed.
+	WatchDir *Watch `json:"watchDir,omitempty"`
+	// CreateWatcher replies with an ID, under which the changes are kept.
+	CreateWatcher *Watch `json:"createWatcher,omitempty"`
+	// PollWatcher sends each Change since the last poll.
+	PollWatcher   *string `json:"pollWatcher,omitempty"`
+	RemoveWatcher *string `json:"removeWatcher,omitempty"`
 
 	// Execute sends Started, output, results and at most one Raised, and replies
 	// with a CellEnd. Closing the stream interrupts the cell.
@@ -180,12 +190,45 @@ type Path struct {
 	User string `json:"user,omitempty"`
 }
 
+// ReadRange names a part of a file.
+type ReadRange struct {
+	Path
+	Range
+}
+
+// Range is some bytes of a file. A negative Offset counts from the end, and a
+// zero Length reaches it.
+type Range struct {
+	Offset int64 `json:"offset,omitempty"`
+	Length int64 `json:"length,omitempty"`
+}
+
+// Within returns the part of the range that a file of that size has.
+func (r Range) Within(size int64) (start, length int64) {
+	if start = min(r.Offset, size); r.Offset < 0 {
+		start = max(size+r.Offset, 0)
+	}
+	if length = size - start; r.Length > 0 {
+		length = min(length, r.Length)
+	}
+	return start, length
+}
+
+// A file's metadata is its extended attributes that start with MetadataPrefix.
+// Their names and values together take at most MaxMetadata bytes.
+const (
+	MetadataPrefix = "user.e2b."
+	MaxMetadata    = 4096
+)
+
 // WriteFile creates or replaces a file, and creates its parents.
 type WriteFile struct {
 	Path
 	// ReadOnly makes a new file that belongs to root and that none may write.
 	ReadOnly   bool `json:"readOnly,omitempty"`
 	Executable bool `json:"executable,omitempty"`
+	// Metadata replaces all that the file had.
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 // ListDir lists a folder to a depth of at least one.
@@ -211,6 +254,11 @@ type Entry struct {
 	Group       string    `json:"group"`
 	Modified    time.Time `json:"modified"`
 	LinkTarget  string    `json:"linkTarget,omitempty"`
+	// Dangling is set for a link whose target cannot be described.
+	Dangling bool              `json:"dangling,omitempty"`
+	Metadata map[string]string `json:"metadata,omitempty"`
+	// Sized promises a read that Size is what it will find. The files of /proc do not know theirs.
+	Sized bool `json:"sized,omitempty"`
 }
 
 // Context is an interpreter with its own variables.

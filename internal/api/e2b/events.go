@@ -90,14 +90,14 @@ func (d door) start(w http.ResponseWriter, r *http.Request, guest *control.Guest
 	if err := readOnlyMessage(w, r, &request); err != nil {
 		return err
 	}
-	millis, err := strconv.ParseUint(cmp.Or(r.Header.Get(TimeoutHeader), "0"), 10, 40)
+	timeout, err := timeoutOf(r)
 	if err != nil {
-		return fault.New(fault.Invalid, "%s must be a number of milliseconds", TimeoutHeader)
+		return err
 	}
 	config := request.Process
 	command := wire.Command{
 		Argv: append([]string{config.Cmd}, config.Args...), Env: config.Envs, Dir: config.Cwd, User: userOf(r),
-		Tag: request.Tag, Stdin: request.Stdin == nil || *request.Stdin, Timeout: time.Duration(millis) * time.Millisecond,
+		Tag: request.Tag, Stdin: request.Stdin == nil || *request.Stdin, Timeout: timeout,
 	}
 	if request.PTY != nil {
 		command.Terminal = &request.PTY.Size
@@ -115,6 +115,14 @@ func (d door) attach(w http.ResponseWriter, r *http.Request, guest *control.Gues
 	return d.streamEvents(w, r, guest, func(watcher node.Watcher) (wire.Exit, error) {
 		return guest.Attach(r.Context(), request.Process, watcher)
 	})
+}
+
+func timeoutOf(r *http.Request) (time.Duration, error) {
+	millis, err := strconv.ParseUint(cmp.Or(r.Header.Get(TimeoutHeader), "0"), 10, 40)
+	if err != nil {
+		return 0, fault.New(fault.Invalid, "%s must be a number of milliseconds", TimeoutHeader)
+	}
+	return time.Duration(millis) * time.Millisecond, nil
 }
 
 func keepaliveOf(r *http.Request) time.Duration {

@@ -2,7 +2,6 @@ package e2b
 
 import (
 	"cmp"
-	"compress/gzip"
 	"errors"
 	"io"
 	"mime"
@@ -10,6 +9,8 @@ import (
 	"net/http"
 	"path"
 	"strings"
+
+	"github.com/klauspost/compress/gzip"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
@@ -23,43 +24,57 @@ const (
 	ExecutableHeader = "Caisson-Executable"
 )
 
+// MetadataHeaderPrefix and a key make a header of an upload that sets metadata.
+const MetadataHeaderPrefix = "X-Metadata-"
+
 // maxParts bounds the answer to one upload.
 const maxParts = 10_000
 
 var errNoPath = fault.New(fault.Invalid, "name the file in the query parameter path")
 
 func (d door) registerFiles(mux *http.ServeMux) {
-	mux.Handle("GET /files", d.inSandbox(d.WriteError, d.download))
-	mux.Handle("POST /files", d.inSandbox(d.WriteError, d.upload))
+	mux.Handle("GET /files", d.withTokenOrSignature(d.download))
+	mux.Handle("POST /files", d.withTokenOrSignature(d.upload))
 }
 
-func (d door) download(w http.ResponseWriter, r *http.Request, guest *control.Guest) error {
-	name := r.URL.Query().Get("path")
-	if name == "" {
-		return errNoPath
+// withTokenOrSignature also lets in a signed URL. Its route must take the path
+// from the query, if that has one, and the user from userOf.
+func (d door) withTokenOrSignature(route guestFunc) http.HandlerFunc {
+	byToken := d.inSandbox(d.WriteError, route)
+	return func(w http.ResponseWriter, r *http.Request) {
+		query := r.URL.Query()
+		if !query.Has("signature") || r.Header.Get(AccessTokenHeader) != "" {
+			byToken(w, r)
+			return
+		}
+		// The URL is the whole credential, so a page that has it may see the answer.
+		w.Header().Set("Access-Control-Allow-Origin", "*")
+		w.Header().Set("Cache-Control", "no-store")
+		guest, err := d.Control.EnterSigned(r.Context(), control.SignedURL{
+			Path: wire.Path{Path: query.Get("path"), User: userOf(r)}, Write: r.Method == http.MethodPost,
+			Expiry: query.Get("signature_expiration"), Signature: query.Get("signature"),
+		})
+		if err == nil {
+			err = route(w, r, guest)
+		}
+		if err != nil {
+			d.WriteError(w, r, err)
+		}
 	}
-	begun := false
-	err := guest.ReadFile(r.Context(), wire.Path{Path: name, User: userOf(r)}, func(wire.Entry) io.Writer {
-		httpio.MarkAsDownload(w)
-		begun = true
-		return w
-	})
-	if err != nil && begun {
-		panic(http.ErrAbortHandler) // a part must not pass for the whole
-	}
-	return err
 }
 
 type written struct {
-	Name string `json:"name"`
-	Path string `json:"path"`
-	Type string `json:"type"`
+	Name     string            `json:"name"`
+	Path     string            `json:"path"`
+	Type     string            `json:"type"`
+	Metadata map[string]string `json:"metadata,omitempty"`
 }
 
 func (d door) upload(w http.ResponseWriter, r *http.Request, guest *control.Guest) error {
-	for name := range r.Header {
-		if strings.HasPrefix(name, "X-Metadata-") {
-			return fault.New(fault.Unsupported, "Caisson does not support metadata on files")
+	metadata := map[string]string{}
+	for name, values := range r.Header {
+		if key, ok := strings.CutPrefix(name, MetadataHeaderPrefix); ok {
+			metadata[strings.ToLower(key)] = values[0]
 		}
 	}
 	body, err := decompress(r)
@@ -72,10 +87,10 @@ func (d door) upload(w http.ResponseWriter, r *http.Request, guest *control.Gues
 			return errNoPath
 		}
 		entry, err := guest.WriteFile(r.Context(), wire.WriteFile{
-			Path:     wire.Path{Path: name, User: userOf(r)},
+			Path: wire.Path{Path: name, User: userOf(r)}, Metadata: metadata,
 			ReadOnly: r.Header.Get(ReadOnlyHeader) == "true", Executable: r.Header.Get(ExecutableHeader) == "true",
 		}, callerReader{content})
-		files = append(files, written{path.Base(entry.Path), entry.Path, "file"})
+		files = append(files, written{path.Base(entry.Path), entry.Path, "file", entry.Metadata})
 		return err
 	}
 

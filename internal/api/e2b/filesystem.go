@@ -17,6 +17,8 @@ const FilesystemService = "/filesystem.Filesystem/"
 const (
 	TypeFile      = "FILE_TYPE_FILE"
 	TypeDirectory = "FILE_TYPE_DIRECTORY"
+	// TypeSymlink is only for a link that dangles. Older SDKs would drop one with no type.
+	TypeSymlink = "FILE_TYPE_SYMLINK"
 )
 
 // PathRequest is the body of each call on a file.
@@ -29,27 +31,32 @@ type PathRequest struct {
 
 // Entry describes a file. For a link, Type and Mode describe its target.
 type Entry struct {
-	Name          string    `json:"name"`
-	Path          string    `json:"path"`
-	Type          string    `json:"type"`
-	Size          int64     `json:"size,string"`
-	Mode          uint32    `json:"mode"`
-	Permissions   string    `json:"permissions"`
-	Owner         string    `json:"owner"`
-	Group         string    `json:"group"`
-	ModifiedTime  time.Time `json:"modifiedTime"`
-	IsSymlink     bool      `json:"isSymlink,omitempty"`
-	SymlinkTarget string    `json:"symlinkTarget,omitempty"`
+	Name          string            `json:"name"`
+	Path          string            `json:"path"`
+	Type          string            `json:"type"`
+	Size          int64             `json:"size,string"`
+	Mode          uint32            `json:"mode"`
+	Permissions   string            `json:"permissions"`
+	Owner         string            `json:"owner"`
+	Group         string            `json:"group"`
+	ModifiedTime  time.Time         `json:"modifiedTime"`
+	IsSymlink     bool              `json:"isSymlink,omitempty"`
+	SymlinkTarget string            `json:"symlinkTarget,omitempty"`
+	Metadata      map[string]string `json:"metadata,omitempty"`
 }
 
 func entryOf(e wire.Entry) Entry {
 	kind := TypeFile
-	if e.Dir {
+	switch {
+	case e.Dangling:
+		kind = TypeSymlink
+	case e.Dir:
 		kind = TypeDirectory
 	}
 	return Entry{
 		Name: path.Base(e.Path), Path: e.Path, Type: kind, Size: e.Size, Mode: e.Mode, Permissions: e.Permissions,
 		Owner: e.Owner, Group: e.Group, ModifiedTime: e.Modified.UTC(), IsSymlink: e.LinkTarget != "", SymlinkTarget: e.LinkTarget,
+		Metadata: e.Metadata,
 	}
 }
 
@@ -87,10 +94,5 @@ func (d door) registerFilesystem(mux *http.ServeMux) {
 	} {
 		mux.Handle("POST "+FilesystemService+method, unary(d, handler))
 	}
-
-	noWatches := func(http.ResponseWriter, *http.Request, *control.Guest) error {
-		return fault.New(fault.Unsupported, "Caisson does not support watching directories")
-	}
-	mux.Handle("POST "+FilesystemService+"WatchDir", d.inSandbox(d.writeStreamError, noWatches))
-	mux.Handle("POST "+FilesystemService+"{watcherCall}", d.inSandbox(d.writeUnaryError, noWatches))
+	d.registerWatches(mux)
 }
