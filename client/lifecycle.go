@@ -141,6 +141,9 @@ func (c *Client) Snapshots(ctx context.Context, filter SnapshotFilter) iter.Seq2
 // RemoveSnapshot deletes a snapshot, by its ID or a name. Sandboxes that were
 // made from it go on.
 func (c *Client) RemoveSnapshot(ctx context.Context, snapshot string) error {
+	if snapshot == "" {
+		return &APIError{Status: http.StatusNotFound, Message: "no snapshot is named"}
+	}
 	// Templates share the route that deletes, and one must not go by mistake.
 	for _, err := range c.Snapshots(ctx, SnapshotFilter{Name: snapshot}) {
 		if err != nil {

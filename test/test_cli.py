@@ -1,4 +1,4 @@
-"""The commands other than run and serve. test_keys.py has caisson key."""
+"""The commands that have no file of their own, as run, shell, cp and key do."""
 
 import json
 
@@ -40,6 +40,97 @@ def test_kill_goes_on_past_a_mistake(server, new_sandbox):
     assert done.returncode == 1 and "no-such" in done.stderr
     assert not one.is_running() and not other.is_running()
     assert json.loads(server.cli("ls", "--json").stdout) == []
+
+
+def output(server, *args):
+    done = server.cli(*args)
+    assert done.returncode == 0, done.stderr
+    return done.stdout.strip()
+
+
+def test_create_then_pick_by_metadata(server):
+    flags = ["-m", "job=a b", "-m", "n=1", "-e", "A=b", "--memory", "256MiB", "--timeout", "1h"]
+    first = json.loads(output(server, "create", *flags, "--json"))
+    second = output(server, "create", "base", "-m", "job=a b", "-m", "n=2")
+    other = output(server, "create", "-m", "job=other")
+    assert (first["templateID"], first["memoryMB"], first["state"]) == ("base", 256, "running")
+    assert output(server, "exec", first["sandboxID"], "printenv", "A") == "b"
+    assert output(server, "ls", "-q", "-m", "job=a b", "-m", "n=2") == second
+
+    assert output(server, "kill", "-m", "job=none") == ""
+    assert output(server, "kill", "-m", "job=a b").split() == [first["sandboxID"], second]
+    assert output(server, "kill", "--all") == other
+    assert output(server, "ls", "-q") == ""
+
+
+@pytest.mark.parametrize(
+    ("args", "cause"),
+    [
+        (["kill"], "either name"),
+        (["kill", "x", "--all"], "either name"),
+        (["kill", "-m", "job"], "KEY=VALUE"),
+        (["kill", "-m", "a=1", "-m", "a=2"], "twice"),
+        (["ls", "--state", "asleep"], "asleep"),
+        (["create", "--volume", "data"], "data:/mnt/data"),
+        (["create", "--profile", "none"], "no profile"),
+        (["fork", "x", "--count", "0"], "--count"),
+        (["pause", "no-such"], "not found"),
+        (["resume", "no-such"], "not found"),
+        (["logs", "no-such"], "not found"),
+        (["snapshot", "rm", "base"], "not found"),
+    ],
+    ids=lambda value: " ".join(value) if isinstance(value, list) else "",
+)
+def test_a_mistake_is_named(server, args, cause):
+    done = server.cli(*args)
+    assert (done.returncode, done.stdout) == (1, "") and cause in done.stderr
+
+
+def test_pause_resume_fork_and_snapshot(server, base):
+    parent = base.sandbox_id
+    base.files.write("file", "kept")
+    base.commands.run("sleep 600", background=True, timeout=0).disconnect()
+
+    def state(sandbox_id):
+        script = "cat file; grep -qsx sleep /proc/[0-9]*/comm && echo ' alive'; true"
+        return output(server, "exec", sandbox_id, "sh", "-c", script)
+
+    output(server, "pause", parent)
+    assert output(server, "ls", "-q", "--state", "paused") == parent
+    assert output(server, "ls", "-q", "--state", "running") == ""
+    refused = server.cli("cp", f"{parent}:file", "-")
+    assert refused.returncode == 1 and "paused" in refused.stderr
+    forks = output(server, "fork", parent, "--count", "2").split()
+    assert [state(fork) for fork in forks] == ["kept alive"] * 2
+    output(server, "resume", parent)
+    assert state(parent) == "kept alive"
+
+    snapshot = output(server, "snapshot", "create", parent, "from-cli")
+    listed = json.loads(output(server, "snapshot", "ls", "--sandbox", parent, "--json"))
+    assert [one["snapshotID"] for one in listed] == [snapshot]
+    assert "from-cli" in output(server, "snapshot", "ls")
+    child = output(server, "create", "from-cli")
+    assert state(child) == "kept alive"
+    output(server, "snapshot", "rm", "from-cli")
+    assert "from-cli" not in output(server, "snapshot", "ls")
+
+    output(server, "pause", "--disk-only", parent)
+    output(server, "resume", parent)
+    assert state(parent) == "kept"
+    output(server, "kill", child, *forks)
+
+
+def test_logs_follow_to_the_end_and_keep_hostile_text_as_text(server, base):
+    with server.cli.start("logs", "--follow", base.sandbox_id) as following:
+        first = following.stdout.readline()
+        base.commands.run("true marker '\x1b[2J\nforged\u202e'")
+        base.kill()
+        lines = (first + following.stdout.read()).removesuffix("\n").split("\n")
+        assert following.wait(30) == 0
+    (command,) = (line for line in lines if "marker" in line)
+    assert "forged" in command and all(line.isprintable() for line in lines)
+    entries = output(server, "logs", "--json", base.sandbox_id).split("\n")
+    assert len([json.loads(entry) for entry in entries if entry.isprintable()]) == len(lines)
 
 
 def test_env_gives_the_agent_key_and_never_the_admin_key(server, caisson):

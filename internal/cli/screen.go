@@ -19,7 +19,7 @@ const (
 var (
 	// drawing is what a full-screen program needs: the cursor, colours, erasing,
 	// scrolling, modes, character sets, and the reports of position and kind.
-	drawing = regexp.MustCompile(`^\x1b(\[[?>]?[0-9;:]*([@A-MPSTXZ` + "`" + `a-hlmnrsu]| q|!p)|[78=>DEHMc]|[()][0AB])$`)
+	drawing = regexp.MustCompile(`^\x1b(\[[<=>?]?[0-9;:]*([@A-MPSTXZ` + "`" + `a-hlmnrsu]| q|!p)|[78=>DEHMc]|[()][0AB])$`)
 	// unfinished is the start of a sequence.
 	unfinished = regexp.MustCompile(`^\x1b(\[[ -?]*|[ -/]*)$`)
 )
