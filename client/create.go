@@ -84,7 +84,11 @@ func (n Network) encode() object {
 	for host, headers := range n.Headers {
 		rules[host] = []object{{"transform": object{"headers": headers}}}
 	}
-	return object{"allowOut": n.Allow, "denyOut": n.Deny, "rules": rules, "allowPublicTraffic": !n.PrivatePorts}
+	network := object{"allowOut": n.Allow, "denyOut": n.Deny, "rules": rules}
+	if n.PrivatePorts {
+		network["allowPublicTraffic"] = false
+	}
+	return network
 }
 
 func (o CreateOptions) encode() object {

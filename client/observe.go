@@ -37,11 +37,12 @@ func (s *Sandbox) Metrics(ctx context.Context, since time.Time) ([]Metric, error
 	return metrics, err
 }
 
-// LogEntry is something that happened in a sandbox or to it.
+// LogEntry is something that happened in a sandbox or to it. A command's output is not logged.
 type LogEntry struct {
 	Time time.Time `json:"timestamp"`
 	// Level is debug, info, warn or error.
-	Level   string            `json:"level"`
+	Level string `json:"level"`
+	// Message is the action and the Fields in one line.
 	Message string            `json:"message"`
 	Fields  map[string]string `json:"fields"`
 }

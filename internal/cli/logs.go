@@ -4,11 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
-	"maps"
 	"os"
-	"slices"
-	"strconv"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -49,14 +45,7 @@ func printLogEntry(entry client.LogEntry, asJSON bool) error {
 		}
 		return err
 	}
-	line := fmt.Sprintf("%s %-5s %s", entry.Time.Local().Format(time.DateTime+".000"), entry.Level, entry.Message)
-	for _, name := range slices.Sorted(maps.Keys(entry.Fields)) {
-		value := entry.Fields[name]
-		if value == "" || strings.ContainsAny(value, ` "`) { // so that it cannot pass for several fields
-			value = strconv.Quote(value)
-		}
-		line += " " + name + "=" + value
-	}
-	_, err := fmt.Println(printable(line))
+	// The message has the fields in it.
+	_, err := fmt.Println(printable(fmt.Sprintf("%s %-5s %s", entry.Time.Local().Format(time.DateTime+".000"), entry.Level, entry.Message)))
 	return err
 }
