@@ -2,29 +2,12 @@
 
 import os
 import signal
-import time
 
 import pytest
 from e2b import SandboxException
-from harness import Server, cell, eventually, shell
+from harness import Server, eventually, shell
 from harness.host import machines_of_process, processes_naming
-
-
-def give_state(sandbox):
-    cell(sandbox, "import random; random.seed(7); kept = 41")
-    sandbox.files.write("note", "written")
-    return sandbox.commands.run("read name; echo hello $name", background=True, stdin=True, timeout=0).pid
-
-
-def assert_state_kept(sandbox, pid):
-    assert cell(sandbox, "kept + 1, round(random.random(), 4)").text == "(42, 0.3238)"
-    assert sandbox.files.read("note") == "written"
-    assert sandbox.commands.run("echo $COLOUR").stdout == "teal\n"
-    joined = sandbox.commands.connect(pid)
-    sandbox.commands.send_stdin(pid, "again\n")
-    assert joined.wait().stdout == "hello again\n"
-    before = time.time()
-    assert before - 1 < float(cell(sandbox, "import time; time.time()").text) < time.time() + 1
+from harness.state import assert_state_kept, give_state
 
 
 def test_a_clean_shutdown_saves_sandboxes_for_the_next_start(start_server):
@@ -38,7 +21,6 @@ def test_a_clean_shutdown_saves_sandboxes_for_the_next_start(start_server):
     server.start()
     assert_state_kept(sandbox, pid)
     assert sandbox.get_info().end_at == deadline
-    assert list((server.data / "suspended").iterdir()) == []
 
 
 def test_the_watchdog_freezes_guests_and_the_next_server_takes_them_over(start_server):
@@ -88,7 +70,7 @@ def test_nothing_outlives_the_server(start_server):
     server.stop()
     assert [left for machine in machines for left in machine.remains()] == []
     eventually(lambda: not node_dir.exists() and not processes_naming(str(node_dir)), "the watchdog to leave")
-    assert list((server.data / "suspended").iterdir()) == []
+    assert list(server.data.glob("snapshots/*/*")) == []
     with open("/proc/self/mountinfo") as mounts:
         assert node_dir.name not in mounts.read()
 

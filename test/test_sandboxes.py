@@ -97,7 +97,7 @@ def test_refusals_reach_the_caller_as_words(server, base):
     with pytest.raises(SandboxException, match="no-such.*base and code-interpreter-v1"):
         server.create(template="no-such")
     with pytest.raises(SandboxException, match="does not support"):
-        base.pause()
+        server.create(mcp={"fetch": {}})
 
 
 def test_the_async_client(server):

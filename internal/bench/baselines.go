@@ -80,7 +80,7 @@ func newBareRestorer(ctx context.Context, options server.Options) (_ *bareRestor
 		ID: newID(), BinDir: options.Dirs.Bin, CacheDir: options.Dirs.Cache,
 		Cgroups: options.Cgroups, Waive: options.Waive, Progress: options.Progress, Log: options.Log,
 	}
-	maker, err := node.Open(config, nil)
+	maker, err := node.Open(config, node.Hooks{})
 	if err != nil {
 		return nil, err
 	}

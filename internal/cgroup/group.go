@@ -88,10 +88,16 @@ func (g *Group) LimitMemory(bytes int64) error {
 	if g.V2 {
 		return g.write(Memory, "memory.max", limit)
 	}
-	if err := g.write(Memory, "memory.limit_in_bytes", limit); err != nil {
+	// The limit with swap may never be below the other, so the order depends on which way they move.
+	const alone, withSwap = "memory.limit_in_bytes", "memory.memsw.limit_in_bytes"
+	err := g.write(Memory, alone, limit)
+	if errors.Is(err, unix.EINVAL) {
+		return errors.Join(g.writeIfPresent(Memory, withSwap, limit), g.write(Memory, alone, limit))
+	}
+	if err != nil {
 		return err
 	}
-	return g.writeIfPresent(Memory, "memory.memsw.limit_in_bytes", limit)
+	return g.writeIfPresent(Memory, withSwap, limit)
 }
 
 // LimitTasks caps host processes and threads.

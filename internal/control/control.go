@@ -79,8 +79,10 @@ type Control struct {
 	// tokenKey derives sandboxes' tokens and handles, so that none need be stored.
 	tokenKey []byte
 
-	// live holds an *entry for each sandbox that is starting or running.
-	live      sync.Map
+	// live holds an *entry for each sandbox that is starting, running or paused.
+	live sync.Map
+	// requests holds the calls with an idempotency key that are under way.
+	requests  sync.Map
 	approvals approvals
 	templates templates
 	volumes   volumes
@@ -132,15 +134,17 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 		return err
 	}
 
-	config.ID, config.Log = c.nodeID, c.log
+	config.ID, config.Log, config.Runtimes = c.nodeID, c.log, c.policy.Runtimes
 	config.World, config.Trust = egress.World{Dialer: c.dialer, Authority: c.authority}, Once(c.trust)
-	if c.node, err = node.Open(config, c.ended); err != nil {
+	if c.node, err = node.Open(config, node.Hooks{Ended: c.ended, Expired: c.expired, Hibernated: c.hibernated}); err != nil {
 		return err
 	}
 	if config.SnapshotDir != "" {
-		c.takeOver(inherited)
+		if err = c.takeOver(ctx, inherited); err != nil {
+			c.node.Close()
+		}
 	}
-	return nil
+	return err
 }
 
 // Close stops the node. Calls in flight fail.
@@ -149,8 +153,9 @@ func (c *Control) Close() {
 	if c.node != nil {
 		c.node.Close()
 	}
-	// Those that are left have been suspended.
+	// Those that are left are on disk.
 	for _, e := range c.live.Range {
+		e.(*entry).stopExpiry()
 		if err := c.keepScrub(context.Background(), e.(*entry)); err != nil {
 			c.log.Error("could not store what a cassette leaves out", "error", err)
 		}

@@ -4,35 +4,13 @@ import (
 	"cmp"
 	"context"
 	"maps"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
-	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/template"
-)
-
-// Choices travel as metadata, so that the stock SDKs can make them.
-const (
-	ChoiceProfile = "caisson.profile"
-	ChoiceTier    = "caisson.tier"
-	ChoiceCPUs    = "caisson.cpus"
-	ChoiceMemory  = "caisson.memory"
-	ChoiceRecord  = "caisson.record"
-	ChoiceReplay  = "caisson.replay"
-	// ChoiceOneShot marks the sandbox of a caisson run.
-	ChoiceOneShot = "caisson.one-shot"
-)
-
-const (
-	choicePrefix = "caisson."
-	maxMetadata  = 64 * policy.KiB
-	maxEnv       = 512 * policy.KiB
-	// maxVariable is Linux's own limit on one name and value.
-	maxVariable = 128*policy.KiB - 2
 )
 
 // CreateRequest asks for a sandbox.
@@ -46,6 +24,21 @@ type CreateRequest struct {
 	CPUs    float64
 	Memory  policy.Size
 	Network policy.NetworkRequest
+	Mounts  []MountRequest
+	// Lifecycle's WakeFor need only be above zero: the timeout takes its place.
+	Lifecycle store.Lifecycle
+	// Key, if set, makes the call safe to repeat.
+	Key string `json:"-"`
+}
+
+// origin is what a new sandbox starts from: a template, or else a copy of a sandbox.
+type origin struct {
+	template template.Template
+	capture  *node.Capture
+	// profile and details are those of what was captured.
+	profile policy.Profile
+	details audit.Details
+	request store.Request
 }
 
 // Create gives the caller a new sandbox.
@@ -54,21 +47,71 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 		return Sandbox{}, err
 	}
 	request.Template = cmp.Or(request.Template, template.Base)
-	e := &entry{record: store.Sandbox{
-		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
-		Template: request.Template, Metadata: request.Metadata, State: store.Running,
-	}}
-	network, err := c.prepare(ctx, by, e, request)
+	made, err := c.onlyOnce(ctx, by, request.Key, request, func(id store.Request) ([]Sandbox, error) {
+		from, err := c.findOrigin(ctx, by, &request)
+		if err != nil {
+			c.note(by.event("sandbox.refused", audit.Details{"reason": outcomeOf(err)}))
+			return nil, err
+		}
+		if from.request = id; from.capture != nil {
+			defer from.capture.Close()
+		}
+		created, err := c.createFrom(ctx, by, request, from)
+		return []Sandbox{created}, err
+	})
 	if err != nil {
+		return Sandbox{}, err
+	}
+	return made[0], nil
+}
+
+// findOrigin takes a name for that of a snapshot, if one has it.
+func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateRequest) (from origin, err error) {
+	// Before an image is fetched or a snapshot unpacked for a request that would be refused.
+	if _, err := c.admit(by, *request, origin{}); err != nil {
+		return from, err
+	}
+	if template.Check(request.Template) != nil {
+		if from, err = c.openSnapshot(ctx, by, request); err != nil || from.capture != nil {
+			return from, err
+		}
+	}
+	from.template, err = c.resolveTemplate(ctx, by, request.Template)
+	return from, err
+}
+
+// create makes a sandbox of a template that has been resolved, for a caller who may have one.
+func (c *Control) create(ctx context.Context, by Principal, request CreateRequest, t template.Template) (Sandbox, error) {
+	request.Template = cmp.Or(request.Template, t.Name)
+	return c.createFrom(ctx, by, request, origin{template: t})
+}
+
+func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *entry {
+	return &entry{record: store.Sandbox{
+		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
+		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
+	}}
+}
+
+func (c *Control) createFrom(ctx context.Context, by Principal, request CreateRequest, from origin) (Sandbox, error) {
+	e := c.newEntry(by, request, from)
+	if err := c.prepare(ctx, by, e, request, from); err != nil {
 		c.closeTape(e)
 		c.note(by.event("sandbox.refused", audit.Details{"reason": outcomeOf(err)}))
 		return Sandbox{}, err
 	}
+	return c.launch(ctx, e, request, from)
+}
 
+// launch starts the sandbox of an entry that has been filled in.
+func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, from origin) (Sandbox, error) {
+	if from.request.Key != "" {
+		ctx = context.WithoutCancel(ctx) // its caller will ask again
+	}
 	// The lock keeps the sandbox's end from being recorded before its start.
 	e.mu.Lock()
 	c.live.Store(e.record.ID, e)
-	started, err := c.start(ctx, e, network, request)
+	started, err := c.start(ctx, e, request, from)
 	record := e.record
 	e.mu.Unlock()
 	if err == nil && ctx.Err() != nil {
@@ -88,42 +131,61 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 }
 
 // prepare takes every decision on a request, and fills in the entry.
-func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request CreateRequest) (_ *policy.Network, err error) {
-	if e.record.Profile, err = c.admit(by, request); err != nil {
-		return nil, err
+func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request CreateRequest, from origin) (err error) {
+	record := &e.record
+	if record.Profile, err = c.admit(by, request, from); err != nil {
+		return err
 	}
-	if e.asked.Network, err = forCaller(by, e.record.Profile, request.Network); err != nil {
-		return nil, err
+	if e.asked.Network, err = forCaller(by, record.Profile, request.Network); err != nil {
+		return err
 	}
-	e.record.Profile.ByOperator = by.Role == Admin && (isOneShot(e.record) || !request.Network.Operator.IsZero())
+	record.Profile.ByOperator = from.profile.ByOperator || by.Role == Admin && (isOneShot(*record) || !request.Network.Operator.IsZero())
+	mounts, err := c.resolveMounts(ctx, by.Team, record.Profile, request.Mounts)
+	if err != nil {
+		return err
+	}
+	for i, asked := range request.Mounts {
+		record.Mounts = append(record.Mounts, store.Mount{Name: asked.Name, Path: asked.Path, ReadOnly: asked.ReadOnly, Volume: mounts[i].Volume})
+	}
 	if err := c.openTape(e, request.Env); err != nil {
-		return nil, err
+		return err
 	}
-	network, err := c.resolveNetwork(e, e.asked.Network)
-	return network, cmp.Or(err, c.checkReferences(ctx, by.Team, e.asked.Network))
+	_, err = c.resolveNetwork(e, e.asked.Network)
+	return cmp.Or(err, c.checkReferences(ctx, by.Team, e.asked.Network))
 }
 
-func (c *Control) start(ctx context.Context, e *entry, network *policy.Network, request CreateRequest) (started bool, err error) {
+func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, from origin) (started bool, err error) {
 	record := &e.record
 	lifetime := record.Profile.Limits.Lifetime
 	timeout := min(cmp.Or(request.Timeout, lifetime), lifetime)
-	err = c.record(eventOf(*record, "sandbox.create", audit.Details{
+	if record.Lifecycle.WakeFor > 0 {
+		record.Lifecycle.WakeFor = max(timeout, shortestWake)
+	}
+	details := audit.Details{
 		"template": record.Template, "profile": record.Profile, "timeout": timeout.Seconds(),
 		"metadata": request.Metadata, "env": envNames(request.Env), "network": networkDetails(e.asked.Network),
-	}))
+	}
+	if maps.Copy(details, from.details); record.Mounts != nil {
+		details["volumes"] = record.Mounts
+	}
+	if err := c.record(eventOf(*record, "sandbox.create", details)); err != nil {
+		return false, err
+	}
+	spec, err := c.specOf(ctx, e)
 	if err != nil {
 		return false, err
 	}
-	spec := c.specOf(e, network)
+	spec.Template = from.template
 	spec.Env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.Template}
 	c.configureGuest(ctx, e, &spec)
 	header := c.headerFor(e, request, timeout, spec.Env)
 	maps.Copy(spec.Env, request.Env)
-	handedOut, err := c.node.Create(ctx, spec, timeout)
+	handedOut, err := c.node.Create(ctx, spec, from.capture, timeout)
 	if err != nil {
 		return false, err
 	}
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
+	record.Notice = handedOut.Notice
 	if e.recorder != nil {
 		header.Image = e.image
 		if err := e.recorder.Begin(header); err != nil {
@@ -138,75 +200,3 @@ func (c *Control) start(ctx context.Context, e *entry, network *policy.Network, 
 }
 
 func isOneShot(record store.Sandbox) bool { return record.Metadata[ChoiceOneShot] == "true" }
-
-// admit checks a request, and returns the profile that it gets.
-func (c *Control) admit(by Principal, request CreateRequest) (policy.Profile, error) {
-	if template.Check(request.Template) != nil {
-		return policy.Profile{}, fault.New(fault.NotFound, "template %.128q not found: this server has %s",
-			request.Template, strings.Join(template.Names(), " and "))
-	}
-	if err := checkEnv(request.Env); err != nil {
-		return policy.Profile{}, err
-	}
-	if sizeOf(request.Metadata) > maxMetadata {
-		return policy.Profile{}, fault.New(fault.TooLarge, "the metadata is larger than %v", maxMetadata)
-	}
-	asked := policy.Request{CPUs: request.CPUs, Memory: request.Memory, Timeout: request.Timeout, Operator: by.Role == Admin}
-	for name, value := range request.Metadata {
-		if err := applyChoice(&asked, name, value); err != nil {
-			return policy.Profile{}, err
-		}
-	}
-	return c.policy.Resolve(asked)
-}
-
-func applyChoice(asked *policy.Request, name, value string) (err error) {
-	switch name {
-	case ChoiceProfile:
-		asked.Profile = value
-	case ChoiceTier:
-		asked.Tier = value
-	case ChoiceCPUs:
-		asked.CPUs, err = policy.ParseCPUs(value)
-	case ChoiceMemory:
-		asked.Memory, err = policy.ParseMemory(value)
-	case ChoiceRecord, ChoiceReplay: // see openTape
-	case ChoiceOneShot:
-		asked.OneShot = value == "true"
-	default:
-		// A choice that is mistyped or not supported must not pass for one that was made.
-		if strings.HasPrefix(name, choicePrefix) {
-			return fault.New(fault.Invalid, "the metadata key %.128q is no choice that this server knows; it has %s",
-				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoiceRecord, ChoiceReplay}, ", "))
-		}
-	}
-	if err != nil {
-		return fault.New(fault.Invalid, "%s: %v", name, err)
-	}
-	return nil
-}
-
-func checkEnv(env map[string]string) error {
-	if sizeOf(env) > maxEnv {
-		return fault.New(fault.TooLarge, "the environment variables are larger than %v", maxEnv)
-	}
-	for name, value := range env {
-		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-			return fault.New(fault.Invalid, "the environment variable %.128q has an empty name, an = in its name, or a NUL", name)
-		}
-		if policy.Size(len(name)+len(value)) > maxVariable {
-			return fault.New(fault.TooLarge, "the environment variable %.128q is larger than 128KiB", name)
-		}
-	}
-	return nil
-}
-
-func sizeOf(pairs map[string]string) (size policy.Size) {
-	for name, value := range pairs {
-		size += policy.Size(len(name) + len(value) + 2)
-	}
-	return size
-}
-
-// envNames is what is recorded of variables, whose values are often secret.
-func envNames(env map[string]string) []string { return slices.Sorted(maps.Keys(env)) }

@@ -18,12 +18,20 @@ import (
 // keptDenials is how many different refusals a result can show.
 const keptDenials = 16
 
-// entry is a live sandbox.
+// entry is a sandbox that has not ended.
 type entry struct {
-	// mu orders changes to the node and the store, and guards record and asked.
+	// turn is held for the whole of a change of state or of deadline, and of a snapshot. Take it before mu.
+	turn sync.Mutex
+	// pausing has new calls wait for the turn.
+	pausing atomic.Bool
+
+	// mu orders changes to the store, and guards the fields below. The record's
+	// ID, Team and Mounts never change.
 	mu     sync.Mutex
 	record store.Sandbox
 	asked  asked
+	// expiry removes it once it has been paused for too long.
+	expiry *time.Timer
 
 	// image is the digest of the one that it started from.
 	image string
@@ -51,6 +59,14 @@ func (e *entry) read() store.Sandbox {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	return e.record
+}
+
+func (e *entry) stopExpiry() {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if e.expiry != nil {
+		e.expiry.Stop()
+	}
 }
 
 func (e *entry) tape() egress.Tape {

@@ -28,8 +28,12 @@ type Guest struct {
 
 // IsRunning is all that is told without a token.
 func (c *Control) IsRunning(id string) error {
-	if _, ok := c.live.Load(id); !ok {
+	found, ok := c.live.Load(id)
+	if !ok {
 		return errGone
+	}
+	if e := found.(*entry); e.pausing.Load() || e.read().State == store.Paused {
+		return node.ErrPaused
 	}
 	return nil
 }
@@ -58,8 +62,14 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 }
 
 // enter opens a sandbox for a caller who has been let in. It resumes one that wakes on traffic.
-func (c *Control) enter(_ context.Context, e *entry) (*Guest, error) {
-	return &Guest{c, e, e.read(), time.Now()}, nil
+func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
+	record := e.read()
+	if e.pausing.Load() || record.State == store.Paused {
+		if record, err = c.wakeOnTraffic(ctx, e); err != nil {
+			return nil, err
+		}
+	}
+	return &Guest{c, e, record, time.Now()}, nil
 }
 
 // Explain says in a clause which of the sandbox's limits was reached.

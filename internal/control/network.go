@@ -11,10 +11,8 @@ import (
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
-	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/mirror"
-	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -124,39 +122,6 @@ func (c *Control) checkReferences(ctx context.Context, team string, request poli
 	return nil
 }
 
-// specOf returns a sandbox as its node needs it.
-func (c *Control) specOf(e *entry, network *policy.Network) node.Spec {
-	record := e.record
-	return node.Spec{
-		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Template: record.Template, Profile: record.Profile,
-		OneShot: isOneShot(record),
-		Egress:  egress.Spec{Network: network, Supervisor: &supervisor{c, e, record}, Tape: e.tape()},
-	}
-}
-
-// configureGuest tells a new guest of its handles and its mirrors.
-func (c *Control) configureGuest(ctx context.Context, e *entry, spec *node.Spec) {
-	rules := spec.Egress.Network.Rules()
-	// One that can never have a network is spared the certificates.
-	spec.Trust = !spec.OneShot || len(rules) > 0 || e.player != nil
-	for _, rule := range rules {
-		if rule.Secret != "" {
-			found, _ := c.openSecret(ctx, e.record.Team, rule.Secret) // its first use says what is wrong
-			for _, name := range cmp.Or(found.Binding, new(secret.Binding)).Variables(rule.Secret) {
-				spec.Env[name] = spec.Egress.Supervisor.Handle(rule.Secret)
-			}
-		}
-	}
-	mirrors := c.mirrorsFor(e.record.Profile, e.asked.Network)
-	if e.player != nil && e.player.Header.Packages {
-		mirrors = c.mirrors()
-	}
-	if maps.Copy(spec.Env, mirrors.Env); mirrors.Env == nil {
-		spec.Env["PIP_RETRIES"] = "1" // else it takes eight seconds to report a denial
-	}
-	spec.Files = mirrors.Files
-}
-
 // networkDetails is what is recorded of a request: no header's value and no password.
 func networkDetails(request policy.NetworkRequest) audit.Details {
 	details := audit.Details{
@@ -178,6 +143,8 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 	if err != nil {
 		return err
 	}
+	e.turn.Lock()
+	defer e.turn.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	if err := e.asked.Network.Inbound.CheckUnchanged(request.Inbound); err != nil {
@@ -202,7 +169,9 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 	if err := c.store.SetNetwork(context.WithoutCancel(ctx), id, c.epoch, sealed); err != nil {
 		return goneAsNotFound(err, id)
 	}
-	e.asked, e.record.Network = next, sealed
+	if e.asked, e.record.Network = next, sealed; e.record.State == store.Paused {
+		return nil
+	}
 	return goneAsNotFound(c.node.SetNetwork(id, network), id)
 }
 

@@ -66,20 +66,20 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 	return c.describe(record), err
 }
 
-// Get returns a running sandbox of the caller's team.
+// Get returns a running or paused sandbox of the caller's team.
 func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, error) {
 	sandbox, err := c.Lookup(ctx, by, id)
+	if e, ok := c.live.Load(id); ok && err == nil && sandbox.State != store.Ended {
+		e := e.(*entry)
+		e.mu.Lock()
+		sandbox.Sandbox, sandbox.Asked = e.record, e.asked.Network
+		e.mu.Unlock()
+	}
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))
 	}
 	if err == nil && sandbox.Profile.ByOperator && by.Role != Admin {
 		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key can use it", id)
-	}
-	if e, ok := c.live.Load(id); ok && err == nil && sandbox.Network != "" {
-		e := e.(*entry)
-		e.mu.Lock()
-		defer e.mu.Unlock()
-		sandbox.Asked = e.asked.Network
 	}
 	return sandbox, err
 }
@@ -94,17 +94,17 @@ func (c *Control) liveEntry(ctx context.Context, by Principal, id string) (*entr
 	return nil, errNoSandbox(id)
 }
 
-// List returns the running sandboxes of the caller's team, oldest first.
+// List returns the running and paused sandboxes of the caller's team, oldest first.
 func (c *Control) List(ctx context.Context, by Principal) ([]store.Sandbox, error) {
 	if err := c.require(by, Agent, "listing sandboxes"); err != nil {
 		return nil, err
 	}
-	return c.store.RunningSandboxes(ctx, by.Team)
+	return c.store.LiveSandboxes(ctx, by.Team)
 }
 
-// Usage measures a running sandbox from outside.
+// Usage measures a sandbox from outside. One that is paused or hibernates uses nothing.
 func (c *Control) Usage(ctx context.Context, by Principal, id string) (node.Usage, error) {
-	if _, err := c.Get(ctx, by, id); err != nil {
+	if sandbox, err := c.Get(ctx, by, id); err != nil || sandbox.State == store.Paused {
 		return node.Usage{}, err
 	}
 	usage, err := c.node.Usage(id)
@@ -116,11 +116,21 @@ func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
 	if _, err := c.Get(ctx, by, id); err != nil {
 		return err
 	}
-	event := by.event("sandbox.kill", nil)
-	event.Sandbox = id
-	c.note(event) // stopping code is always safe
-	return goneAsNotFound(c.node.Kill(id), id)
+	c.note(by.eventOn(id, "sandbox.kill", nil)) // stopping code is always safe
+	// First without the turn, which a long pause or fork may hold.
+	if err := c.node.Kill(id); !fault.Is(err, fault.Gone) {
+		return err
+	}
+	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+		if record.State == store.Paused {
+			return c.endPaused(e, node.Killed)
+		}
+		return c.node.Kill(id)
+	})
 }
+
+// IsHibernating reports whether a sandbox is on disk until its next call.
+func (c *Control) IsHibernating(id string) bool { return c.node.IsHibernating(id) }
 
 func goneAsNotFound(err error, id string) error {
 	if fault.Is(err, fault.Gone) || errors.Is(err, store.ErrNotFound) {
@@ -129,49 +139,40 @@ func goneAsNotFound(err error, id string) error {
 	return err
 }
 
-// SetTimeout has a sandbox end that long from now, or with its lifetime.
-func (c *Control) SetTimeout(ctx context.Context, by Principal, id string, timeout time.Duration) error {
-	_, err := c.moveDeadline(ctx, by, id, timeout, "sandbox.timeout", false)
-	return err
+// SetTimeout has a running sandbox reach its deadline that long from now, or
+// with its lifetime. With onlyLater, a deadline that is further off stays.
+func (c *Control) SetTimeout(ctx context.Context, by Principal, id string, timeout time.Duration, onlyLater bool) error {
+	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+		if record.State == store.Paused {
+			return fault.New(fault.NotFound, "sandbox %q was not found running: it is paused and has no deadline; connect to it with a timeout", id)
+		}
+		return c.moveDeadline(ctx, by, e, timeout, "sandbox.timeout", onlyLater)
+	})
 }
 
-// Connect returns a running sandbox, and sees that it lasts for the timeout,
-// within its lifetime.
-func (c *Control) Connect(ctx context.Context, by Principal, id string, timeout time.Duration) (Sandbox, error) {
-	return c.moveDeadline(ctx, by, id, timeout, "sandbox.connect", true)
-}
-
-func (c *Control) moveDeadline(ctx context.Context, by Principal, id string, timeout time.Duration, action string, onlyLater bool) (Sandbox, error) {
-	e, err := c.liveEntry(ctx, by, id)
-	if err != nil {
-		return Sandbox{}, err
+// moveDeadline needs the turn.
+func (c *Control) moveDeadline(ctx context.Context, by Principal, e *entry, timeout time.Duration, action string, onlyLater bool) error {
+	record := e.read()
+	if err := record.Profile.CheckTimeout(timeout); err != nil {
+		return err
+	}
+	deadline := time.Now().Add(timeout)
+	if last := record.LastMoment(); deadline.After(last) {
+		deadline = last
+	}
+	if onlyLater && deadline.Before(record.EndAt) {
+		deadline = record.EndAt
+	}
+	if err := c.record(by.eventOn(record.ID, action, audit.Details{"deadline": deadline.UTC()})); err != nil || deadline.Equal(record.EndAt) {
+		return err
+	}
+	if err := c.node.SetDeadline(record.ID, deadline); err != nil {
+		return err
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := e.record.Profile.CheckTimeout(timeout); err != nil {
-		return Sandbox{}, err
-	}
-
-	deadline := time.Now().Add(timeout)
-	if last := e.record.StartedAt.Add(e.record.Profile.Limits.Lifetime); deadline.After(last) {
-		deadline = last
-	}
-	if onlyLater && deadline.Before(e.record.EndAt) {
-		deadline = e.record.EndAt
-	}
-	event := by.event(action, audit.Details{"deadline": deadline.UTC()})
-	event.Sandbox = id
-	if err := c.record(event); err != nil {
-		return Sandbox{}, err
-	}
-	if !deadline.Equal(e.record.EndAt) {
-		if err := c.node.SetDeadline(id, deadline); err != nil {
-			return Sandbox{}, goneAsNotFound(err, id)
-		}
-		e.record.EndAt = deadline
-		err = c.store.SetDeadline(context.WithoutCancel(ctx), id, c.epoch, deadline)
-	}
-	return c.describe(e.record), err
+	e.record.EndAt = deadline
+	return c.store.SetDeadline(context.WithoutCancel(ctx), record.ID, c.epoch, deadline)
 }
 
 // ended is the node's report.
@@ -180,19 +181,24 @@ func (c *Control) ended(id string, end node.End) {
 	if !ok {
 		return
 	}
-	defer c.live.Delete(id)
 	e := found.(*entry)
 	e.mu.Lock()
 	defer e.mu.Unlock()
-
-	c.closeTape(e)
-	ctx := context.Background()
 	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": end.Cause}))
-	if err := c.store.EndSandbox(ctx, id, c.epoch, end.At, string(end.Cause)); err != nil {
+	if err := c.store.EndSandbox(context.Background(), id, c.epoch, end.At, string(end.Cause)); err != nil {
 		c.log.Error("could not record the end of a sandbox", "sandbox", id, "error", err)
 	}
+	c.forget(e, end.Cause)
+}
+
+// forget drops the entry of a sandbox whose end the store has been told of. It needs the entry's lock.
+func (c *Control) forget(e *entry, cause node.Cause) {
+	defer c.live.Delete(e.record.ID)
+	e.record.State, e.record.Cause = store.Ended, string(cause)
+	c.armExpiry(e)
+	c.closeTape(e)
 	if c.endings.Add(1)%forgetEvery == 0 {
-		if err := c.store.ForgetSandboxes(ctx, end.At.Add(-remembered)); err != nil {
+		if err := c.store.ForgetSandboxes(context.Background(), time.Now().Add(-remembered)); err != nil {
 			c.log.Warn("could not remove old records", "error", err)
 		}
 	}

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"context"
 	"runtime"
 	"sync"
 	"time"
@@ -11,74 +12,149 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-func (c *Control) takeOver(inherited []store.Sandbox) {
-	var wanted []*entry
-	var ids []string
-	for _, record := range inherited {
-		record.Profile = c.policy.Current(record.Profile)
-		if last := record.StartedAt.Add(record.Profile.Limits.Lifetime); record.EndAt.After(last) {
-			record.EndAt = last
-		}
-		e := &entry{record: record}
-		c.live.Store(record.ID, e)
-		if !time.Now().Before(record.EndAt) {
-			c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
-		} else if isOneShot(record) {
-			c.ended(record.ID, node.End{Cause: node.Shutdown, At: time.Now()}) // the watchdog has ended it
-		} else if err := c.policy.Permits(record.Profile); err != nil {
-			c.log.Warn("a sandbox does not resume", "sandbox", record.ID, "reason", err)
-			c.ended(record.ID, node.End{Cause: node.PolicyChange, At: time.Now()})
-		} else {
-			wanted, ids = append(wanted, e), append(ids, record.ID)
-		}
+const rolledBack = "its machine was lost without being saved, as in a power cut, so it has the state that it last resumed with"
+
+func (c *Control) takeOver(ctx context.Context, inherited []store.Sandbox) error {
+	wanted := node.Inheritance{Running: map[string]bool{}, Paused: map[string]bool{}, Snapshots: map[string]bool{}}
+	snapshots, err := c.store.SnapshotsOfNode(ctx, c.nodeID)
+	if err != nil {
+		return err
 	}
-	c.node.Recover(ids)
+	for _, snapshot := range snapshots {
+		wanted.Snapshots[snapshot.ID] = true
+	}
+	var entries []*entry
+	for _, record := range inherited {
+		e := c.inherit(record)
+		switch e.record.State {
+		case store.Running:
+			wanted.Running[record.ID] = true
+		case store.Paused:
+			wanted.Paused[record.ID] = true
+		default:
+			continue
+		}
+		entries = append(entries, e)
+	}
+	recovered, err := c.node.Recover(wanted)
+	if err != nil {
+		return err
+	}
 
 	var resuming sync.WaitGroup
 	slots := make(chan struct{}, runtime.NumCPU())
-	for i, e := range wanted {
+	for _, e := range entries {
 		slots <- struct{}{}
 		resuming.Go(func() {
 			defer func() { <-slots }()
-			if err := c.resume(e); err != nil {
-				c.log.Error("a sandbox was lost", "sandbox", ids[i], "error", err)
-				c.ended(ids[i], node.End{Cause: node.Lost, At: time.Now()})
+			e.turn.Lock()
+			defer e.turn.Unlock()
+			if c.reopen(e); wanted.Running[e.record.ID] {
+				c.carryOn(e, recovered[e.record.ID])
 			}
 		})
 	}
 	resuming.Wait()
+	return nil
 }
 
-func (c *Control) resume(e *entry) error {
+// inherit returns a sandbox under today's policy, and ends one that is not to go on.
+func (c *Control) inherit(record store.Sandbox) *entry {
+	record.Profile = c.policy.Current(record.Profile)
+	if last := record.LastMoment(); record.State == store.Running && record.EndAt.After(last) {
+		record.EndAt = last
+	}
+	e := &entry{record: record}
+	c.live.Store(record.ID, e)
+	switch forbidden := c.policy.Permits(record.Profile); {
+	case record.State == store.Paused || record.Lifecycle.PauseAtDeadline: // the policy may yet allow it again
+	case !time.Now().Before(record.EndAt):
+		c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
+	case isOneShot(record):
+		c.ended(record.ID, node.End{Cause: node.Shutdown, At: time.Now()}) // the watchdog has ended it
+	case forbidden != nil:
+		c.log.Warn("a sandbox does not resume", "sandbox", record.ID, "reason", forbidden)
+		c.ended(record.ID, node.End{Cause: node.PolicyChange, At: time.Now()})
+	}
+	return e
+}
+
+// reopen asks today's policy for the network that the sandbox had.
+func (c *Control) reopen(e *entry) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	if err := c.record(eventOf(e.record, "sandbox.resume", audit.Details{"epoch": c.epoch})); err != nil {
-		return err
+	c.armExpiry(e)
+	var err error
+	if e.asked, err = c.openAsked(e.record); err == nil {
+		err = c.openTape(e, nil)
 	}
-	network, err := c.reopenNetwork(e)
+	if err == nil && e.recorder != nil {
+		err = e.recorder.Continue(e.asked.Scrub...)
+	}
+	if err == nil {
+		_, err = c.resolveNetwork(e, e.asked.Network)
+	}
 	if err != nil {
 		// Its state is worth more than its network, which its owner can ask for again.
 		c.log.Warn("a sandbox resumes with no network", "sandbox", e.record.ID, "reason", err)
-		e.asked.Network = policy.NetworkRequest{NoInternet: true}
-		if network, err = c.resolveNetwork(e, e.asked.Network); err != nil {
-			return err
-		}
+		e.asked.Network = policy.NetworkRequest{NoInternet: true, Inbound: policy.Inbound{Public: new(false), Loopback: new(false)}}
 	}
-	return c.node.Resume(c.specOf(e, network), e.record.EndAt)
 }
 
-// reopenNetwork asks today's policy for what the sandbox had.
-func (c *Control) reopenNetwork(e *entry) (_ *policy.Network, err error) {
-	if e.asked, err = c.openAsked(e.record); err != nil {
-		return nil, err
-	}
-	if err := c.openTape(e, nil); err != nil {
-		return nil, err
-	}
-	if e.recorder != nil {
-		if err := e.recorder.Continue(e.asked.Scrub...); err != nil {
-			return nil, err
+// carryOn has a sandbox that was running run again. One that cannot is paused, if anything is left of it.
+func (c *Control) carryOn(e *entry, left node.Recovered) {
+	record, now := e.read(), time.Now()
+	pausedAt, notice := now, ""
+	switch {
+	case !left.Whole && !left.Earlier:
+		c.log.Error("a sandbox was lost", "sandbox", record.ID)
+		c.ended(record.ID, node.End{Cause: node.Lost, At: now})
+		return
+	case !left.Whole:
+		notice = rolledBack
+	case !now.Before(record.EndAt) && !record.Lifecycle.PauseAtDeadline:
+		c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
+		c.node.Discard(record.ID)
+		return
+	case !now.Before(record.EndAt):
+		pausedAt = record.EndAt
+	default:
+		err := c.resumeInherited(e)
+		if err == nil {
+			return
 		}
+		c.log.Error("a sandbox could not resume, and is paused", "sandbox", record.ID, "error", err)
+		notice = "it was paused because it could not resume when the server started: " + outcomeOf(err)
 	}
-	return c.resolveNetwork(e, e.asked.Network)
+	c.note(eventOf(record, "sandbox.pause", audit.Details{"cause": "takeover", "notice": notice}))
+	if err := c.notePaused(e, pausedAt, notice); err != nil {
+		c.log.Error("could not record a pause", "sandbox", record.ID, "error", err)
+	}
+}
+
+func (c *Control) resumeInherited(e *entry) error {
+	ctx, record := context.Background(), e.read()
+	if err := c.policy.Permits(record.Profile); err != nil {
+		return err
+	}
+	if err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch})); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	spec, err := c.specOf(ctx, e)
+	e.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	started, err := c.node.Resume(ctx, spec, node.Resumption{Takeover: true, Until: func(time.Time) time.Time { return record.EndAt }})
+	if err != nil || started.Notice == "" {
+		return err
+	}
+	c.log.Warn("a sandbox resumed from disk only", "sandbox", record.ID, "reason", started.Notice)
+	c.note(eventOf(record, "sandbox.notice", audit.Details{"notice": started.Notice}))
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	e.record.Notice = started.Notice
+	_ = c.store.SetState(ctx, e.record) // this run still shows the notice
+	return nil
 }

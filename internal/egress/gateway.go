@@ -93,6 +93,8 @@ type Spec struct {
 	Network    *policy.Network
 	Supervisor Supervisor
 	Tape       Tape
+	// Spent is how much of its total the sandbox had used before this link.
+	Spent int64
 }
 
 // Gateway is one sandbox's way out.
@@ -116,6 +118,9 @@ type Gateway struct {
 	sessions         atomic.Int64
 	tokens           tokenCache
 
+	// turn is taken for each packet from the guest.
+	turn chan struct{}
+
 	mu    sync.Mutex // guards the fields below
 	flows map[*flow]bool
 	web   *web
@@ -127,11 +132,11 @@ func (w *World) Attach(link net.Conn, spec Spec) *Gateway {
 		spec.Network, spec.Supervisor = new(policy.Network), nobody{}
 	}
 	g := &Gateway{
-		world: w, link: link, supervisor: spec.Supervisor, tape: spec.Tape, flows: map[*flow]bool{},
+		world: w, link: link, supervisor: spec.Supervisor, tape: spec.Tape, flows: map[*flow]bool{}, turn: make(chan struct{}, 1),
 		actions: rate.NewLimiter(actionsPerSecond, actionBurst), denials: rate.NewLimiter(denialsPerSecond, denialBurst),
 	}
 	g.network.Store(spec.Network)
-	g.meter.init(spec.Network.Caps())
+	g.meter.init(spec.Network.Caps(), spec.Spent)
 	g.ctx, g.cancel = context.WithCancel(context.Background())
 	g.work.Go(g.readPackets)
 	return g
@@ -151,6 +156,33 @@ func (g *Gateway) Update(network *policy.Network) {
 	if g.web != nil {
 		g.web.dropUpstreams()
 	}
+}
+
+// Hold passes on nothing from the guest until release is called, or Close is.
+func (g *Gateway) Hold() (release func()) {
+	if !g.takeTurn() {
+		return func() {}
+	}
+	return func() { <-g.turn }
+}
+
+func (g *Gateway) takeTurn() bool {
+	select {
+	case g.turn <- struct{}{}:
+		return true
+	case <-g.ctx.Done():
+		return false
+	}
+}
+
+// Spent returns how much of its total the sandbox has used.
+func (g *Gateway) Spent() int64 { return g.meter.total - g.meter.left.Load() }
+
+// InUse reports whether a connection is open.
+func (g *Gateway) InUse() bool {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	return len(g.flows) > 0
 }
 
 // Close ends every connection, and returns when each has been recorded.

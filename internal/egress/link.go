@@ -34,11 +34,12 @@ func (g *Gateway) readPackets() {
 	// packet is a lookup or a SYN, and fits.
 	for space := make([]byte, 2048); g.ctx.Err() == nil; space = slices.Grow(space[:0], Interface.MTU)[:Interface.MTU] {
 		n, err := g.link.Read(space)
-		if err != nil {
+		if err != nil || !g.takeTurn() {
 			return
 		}
 		packet, pace := header.IPv4(space[:n]), others
 		func() {
+			defer func() { <-g.turn }()
 			defer g.survive()
 			switch {
 			case !packet.IsValid(n) || packet.More() || packet.FragmentOffset() != 0:

@@ -11,12 +11,14 @@ import (
 
 // meter holds a sandbox to its caps on bytes.
 type meter struct {
-	left atomic.Int64
-	pace *rate.Limiter
+	total int64
+	left  atomic.Int64
+	pace  *rate.Limiter
 }
 
-func (m *meter) init(caps policy.Caps) {
-	m.left.Store(int64(caps.Total))
+func (m *meter) init(caps policy.Caps, spent int64) {
+	m.total = int64(caps.Total)
+	m.left.Store(m.total - spent)
 	m.pace = rate.NewLimiter(rate.Limit(caps.Rate), int(max(caps.Rate/10, policy.KiB)))
 }
 

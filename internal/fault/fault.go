@@ -28,6 +28,8 @@ const (
 	Unavailable Kind = "unavailable"
 	// Gone means that the sandbox a call was aimed at has ended.
 	Gone Kind = "gone"
+	// Damaged means that something stored is not as it was written.
+	Damaged Kind = "damaged"
 	// Guest means that the guest broke the protocol or failed in its own way.
 	Guest Kind = "guest"
 )
@@ -36,6 +38,8 @@ const (
 type Error struct {
 	Kind    Kind
 	Message string
+	// FromGuest marks an answer of the guest's, which says nothing of Caisson's health.
+	FromGuest bool
 }
 
 func (e *Error) Error() string { return e.Message }

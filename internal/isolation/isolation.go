@@ -60,6 +60,23 @@ type Driver interface {
 	// Snapshot saves a machine to an empty folder. It works on one that an
 	// earlier server started.
 	Snapshot(place *footprint.Footprint, shape Shape, dir string, how Save) error
+	// Suspend stops every task of the guest, until it is called with false.
+	// Unlike a frozen cgroup, a suspended machine can be snapshotted.
+	Suspend(place *footprint.Footprint, shape Shape, suspended bool) error
+	// HoldsFiles reports whether a file of a snapshot is of the writable layer, and not of memory.
+	HoldsFiles(name string) bool
+	// ExportFiles writes a snapshot's writable layer as a tar file. It runs no
+	// program, so it works on the snapshots of any build of the runtime.
+	ExportFiles(dir string, to io.Writer) error
+
+	// Programs lists the runtime's files below its folder, and Version names their release.
+	Programs() []string
+	Version() string
+	// CPUFeatures lists those of this host that a guest's memory may come to rely on.
+	CPUFeatures() []string
+	// Using returns a driver of another build of the runtime.
+	Using(binDir string) Driver
+
 	// HostTasks is the most host tasks that a guest of so many tasks needs.
 	HostTasks(guestTasks int) int
 }

@@ -47,7 +47,7 @@ func (m *machine) do(ctx context.Context, call wire.Call) error {
 		if kind == fault.NoSpace {
 			message += ": " + ExplainLimit(wire.LimitDisk, m.spec.Profile)
 		}
-		return fault.New(kind, "%s", message)
+		return &fault.Error{Kind: kind, Message: message, FromGuest: true}
 	}
 	switch {
 	case errors.Is(err, wire.ErrClosed):

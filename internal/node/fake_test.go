@@ -65,12 +65,12 @@ func newTestNode(t *testing.T) *testNode {
 	n := &testNode{ends: map[string][]Cause{}}
 	n.Node = &Node{
 		config: Config{CacheDir: t.TempDir(), Cgroups: &cgroup.Parent{}, Log: slog.New(slog.DiscardHandler)},
-		dir:    dir, room: newFairQueue(8), running: map[string]*machine{}, closing: context.Background(),
-		onEnd: func(id string, end End) {
+		dir:    dir, room: newFairQueue(8), sandboxes: map[string]*sandbox{}, closing: context.Background(),
+		hooks: Hooks{Ended: func(id string, end End) {
 			n.endsMu.Lock()
 			defer n.endsMu.Unlock()
 			n.ends[id] = append(n.ends[id], end.Cause)
-		},
+		}},
 	}
 	return n
 }
@@ -97,14 +97,16 @@ func (n *testNode) add(t *testing.T, id string, play agent) net.Conn {
 	must(t, errors.Join(err, consoleWriter.Close()))
 	n.drivers = map[string]isolation.Driver{testTier: pipeDriver{machine: &isolation.Machine{Control: hostEnd, Link: link, Console: console}}}
 
-	shape := isolation.Shape{Tier: testTier}
-	place, err := n.newPlace(shape)
+	shape := isolation.Shape{Tier: testTier, Image: os.DevNull, Agent: os.DevNull}
+	place, err := n.newPlace(shape, nil)
 	must(t, err)
-	m, err := n.start(place, shape, "")
+	m, err := n.start(place, launch{about: description{Shape: shape}, origin: isolation.Origin{Memory: true}})
 	must(t, err)
 	t.Cleanup(func() { m.finish(End{Cause: Shutdown}) })
 	n.room.force()
-	_, err = m.handOut(Spec{ID: id, Profile: testProfile}, func(now time.Time) time.Time { return now.Add(testTimeout) })
+	s := n.newSandbox(Spec{ID: id, Profile: testProfile})
+	s.hasSlot = true
+	_, err = s.handOut(m, func(now time.Time) time.Time { return now.Add(testTimeout) }, nil)
 	must(t, err)
 	return guestEnd
 }
@@ -117,8 +119,8 @@ func (n *testNode) causes(id string) []Cause {
 
 func (n *testNode) expectEmpty(t *testing.T) {
 	t.Helper()
-	if left := footprint.List(n.dir.Name()); len(left) > 0 || len(n.running) > 0 || !n.room.idle() {
-		t.Errorf("the node has %d footprints, %d sandboxes and %d slots taken", len(left), len(n.running), n.room.held)
+	if left := footprint.List(n.dir.Name()); len(left) > 0 || len(n.sandboxes) > 0 || !n.room.idle() {
+		t.Errorf("the node has %d footprints, %d sandboxes and %d slots taken", len(left), len(n.sandboxes), n.room.held)
 	}
 }
 

@@ -95,3 +95,10 @@ func hostMemoryIsLow() bool {
 	available, known := hostMemory("MemAvailable")
 	return known && available < memoryReserve
 }
+
+// hostMemoryIsShort comes well before hostMemoryIsLow, since hibernating takes some too.
+func hostMemoryIsShort() bool {
+	total, _ := hostMemory("MemTotal")
+	available, known := hostMemory("MemAvailable")
+	return known && available < max(total/10, 2*memoryReserve)
+}

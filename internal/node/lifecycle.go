@@ -18,7 +18,7 @@ const (
 	unused state = iota
 	// running belongs to one sandbox. Nothing leads back from it.
 	running
-	// suspending is being saved, and then ends here without its sandbox ending.
+	// suspending has been saved, and ends here without its sandbox ending.
 	suspending
 	ended
 )
@@ -51,6 +51,7 @@ const (
 	OutOfTasks   Cause = Cause(wire.LimitProcesses)
 	GuestFault   Cause = "guest_fault"
 	PolicyChange Cause = "policy"
+	Expired      Cause = "expired"
 	Shutdown     Cause = "shutdown"
 	Crashed      Cause = "crashed"
 	Lost         Cause = "lost"
@@ -83,6 +84,8 @@ func (c Cause) Explain(profile policy.Profile) string {
 		return "its guest agent broke the protocol"
 	case PolicyChange:
 		return "the policy has changed, and no longer allows it"
+	case Expired:
+		return "it was paused for longer than its retention"
 	case Shutdown:
 		return "Caisson shut down"
 	case Lost:

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -8,11 +9,14 @@ import (
 	"fmt"
 	"os"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -22,27 +26,47 @@ const agentTimeout = time.Minute
 // machine is one guest, from its start until all that it held is released.
 type machine struct {
 	node    *Node
-	shape   isolation.Shape
+	driver  isolation.Driver
 	place   *footprint.Footprint
 	guest   *isolation.Machine
 	session *wire.Session
-	// trusting is set once the guest has its certificates.
-	trusting bool
+	// images are held open and locked, so that no cache drops them.
+	images []*os.File
+	// booted is set if it did not start from saved memory, and trusting once the guest has its certificates.
+	booted, trusting bool
+	// saving is set while a snapshot is taken, and outOfMemory if the host's kernel ended it.
+	saving, outOfMemory atomic.Bool
 	// gone is closed when the machine has been released.
 	gone chan struct{}
+	// about changes only as the machine is handed out.
+	about description
 
 	mu    sync.Mutex // guards the fields below
 	state state
-	// spec is set once, as the machine is handed out.
-	spec     Spec
-	gateway  *egress.Gateway
-	deadline time.Time
-	timer    *time.Timer
-	end      End
+	// These are set once, as the machine is handed out.
+	sandbox *sandbox
+	spec    Spec
+	gateway *egress.Gateway
+	// ancestor is the snapshot that it most likely resembles.
+	ancestor *ancestor
+	// keptSpent is how much egress the watchdog's record knows of.
+	keptSpent int64
+	// why is what calls get that the machine's end has cut off.
+	why error
 }
 
-// newPlace makes the folder and the cgroup for a machine of that shape.
-func (n *Node) newPlace(shape isolation.Shape) (*footprint.Footprint, error) {
+// launch is what a machine starts from.
+type launch struct {
+	about  description
+	origin isolation.Origin
+	// driver is set only if the machine cannot run on the installed runtime.
+	driver   isolation.Driver
+	ancestor *ancestor
+}
+
+// newPlace makes the folder and the cgroup for a machine of that shape. It
+// takes the caps of a profile if callers' code may run from the first moment.
+func (n *Node) newPlace(shape isolation.Shape, caps *policy.Profile) (*footprint.Footprint, error) {
 	var id [8]byte // runsc matches IDs by prefix, so all have one length
 	rand.Read(id[:])
 	place, err := footprint.Create(n.dir.Name(), hex.EncodeToString(id[:]), n.config.Cgroups)
@@ -50,31 +74,48 @@ func (n *Node) newPlace(shape isolation.Shape) (*footprint.Footprint, error) {
 		return nil, err
 	}
 	// The runtime takes the number of CPUs to show from this.
-	if err := place.Cgroup.LimitCPU(float64(shape.CPUs)); err != nil {
+	if err = place.Cgroup.LimitCPU(float64(shape.CPUs)); err == nil && caps != nil {
+		err = n.limit(place, shape, *caps)
+	}
+	if err != nil {
 		return nil, errors.Join(err, place.Destroy())
 	}
 	return place, nil
 }
 
 // start boots or restores a machine. It destroys the place if it fails.
-func (n *Node) start(place *footprint.Footprint, shape isolation.Shape, snapshot string) (*machine, error) {
-	err := os.MkdirAll(n.config.ScratchDir(), 0o700)
-	var guest *isolation.Machine
-	if err == nil {
-		guest, err = n.drivers[shape.Tier].Start(place, shape, isolation.Origin{Dir: snapshot, Memory: snapshot != ""})
+func (n *Node) start(place *footprint.Footprint, l launch) (*machine, error) {
+	m := &machine{
+		node: n, driver: cmp.Or(l.driver, n.drivers[l.about.Shape.Tier]), place: place,
+		about: l.about, booted: !l.origin.Memory, gone: make(chan struct{}),
 	}
-	if err != nil {
+	if err := m.connect(l.origin); err != nil {
+		if place.Cgroup.OutOfMemory() {
+			err = errors.Join(fault.New(fault.Invalid, "the sandbox did not start: it needs more memory than its limit"), err)
+		}
+		closeAll(m.images)
 		return nil, errors.Join(err, place.Destroy())
 	}
-	session, err := wire.Dial(guest.Control, time.Now().Add(agentTimeout))
-	if err != nil {
-		err = fmt.Errorf("%w: %s", err, guest.LastWords())
-		guest.Close()
-		return nil, errors.Join(err, place.Destroy())
-	}
-	m := &machine{node: n, shape: shape, place: place, guest: guest, session: session, gone: make(chan struct{})}
+	m.ancestor = l.ancestor.retain()
 	go m.awaitFailure()
 	return m, nil
+}
+
+func (m *machine) connect(origin isolation.Origin) (err error) {
+	if err := os.MkdirAll(m.node.config.ScratchDir(), 0o700); err != nil {
+		return err
+	}
+	if m.images, err = holdImages(m.about.Shape); err != nil {
+		return err
+	}
+	if m.guest, err = m.driver.Start(m.place, m.about.Shape, origin); err != nil {
+		return err
+	}
+	if m.session, err = wire.Dial(m.guest.Control, time.Now().Add(agentTimeout)); err != nil {
+		defer m.guest.Close()
+		return fmt.Errorf("%w: %s", err, m.guest.LastWords())
+	}
+	return nil
 }
 
 // awaitFailure ends a machine whose agent can no longer be reached.
@@ -92,6 +133,7 @@ func (m *machine) awaitFailure() {
 		cause = GuestFault
 	case group.OutOfMemory():
 		cause = OutOfMemory
+		m.outOfMemory.Store(true)
 	case group.OutOfTasks():
 		cause = OutOfTasks
 	}
@@ -101,49 +143,57 @@ func (m *machine) awaitFailure() {
 	m.finish(End{Cause: cause})
 }
 
-// finish ends the machine, unless something else already is, and waits until
-// it has been released.
+// finish ends the machine and its sandbox, unless something else already is,
+// and waits until it has been released.
 func (m *machine) finish(end End) {
 	m.mu.Lock()
-	was := m.state
 	first := m.state.become(ended)
 	if first {
 		end.At = time.Now()
-		m.end = end
+		m.why = &EndedError{end.Cause, end.Cause.Explain(m.spec.Profile)}
 	}
 	m.mu.Unlock()
 	if first {
-		m.release(was == running, &end)
+		m.release(true)
+		if m.sandbox != nil {
+			m.sandbox.leave(m.why, &end)
+		} else {
+			m.node.dropFromPools(m)
+		}
+		close(m.gone)
 	}
 	<-m.gone
 }
 
-// release frees what the machine held. If a sandbox ended with it, end says how.
-func (m *machine) release(handedOut bool, end *End) {
-	n := m.node
-	defer close(m.gone)
+// claim takes a machine that has been saved out of use, and reports whether it
+// had not ended first. The caller then releases it, and closes gone.
+func (m *machine) claim(why error) bool {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	claimed := m.state.become(suspending)
+	if claimed {
+		m.why = why
+	}
+	return claimed
+}
+
+// release frees what the machine held. One that is not destroyed is left to the watchdog.
+func (m *machine) release(destroy bool) {
 	m.session.Close()
 	m.guest.Close()
-	if err := m.place.Destroy(); err != nil {
-		n.config.Log.Error("could not release a machine", "machine", m.place.ID, "error", err)
+	if destroy {
+		if err := m.place.Destroy(); err != nil {
+			m.node.config.Log.Error("could not release a machine", "machine", m.place.ID, "error", err)
+		}
 	}
 	if m.gateway != nil {
 		m.gateway.Close()
 	}
-	if !handedOut {
-		n.dropFromPools(m)
-		return
-	}
-	m.timer.Stop()
-	if end != nil {
-		n.onEnd(m.spec.ID, *end)
-	}
-	n.mu.Lock()
-	delete(n.running, m.spec.ID)
-	n.mu.Unlock()
-	n.room.release()
-	n.refillSoon()
+	closeAll(m.images)
+	m.replaceAncestor(nil)
 }
+
+func (m *machine) endedErrorLocked() error { return m.why }
 
 // call runs a call of the node's own, which no caller's context bounds.
 func (m *machine) call(timeout time.Duration, request wire.Request, reply any) error {

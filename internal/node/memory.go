@@ -52,6 +52,8 @@ func (m *machine) watchMemory() {
 		switch {
 		case err != nil:
 			pause = time.Second // the cgroup goes with the machine; else the cap still holds
+		case m.saving.Load():
+			pause = 10 * shortestWatch // the guest is stopped, and what grows is the runtime
 		case used < threshold:
 			lastKill = time.Time{}
 		case profile.OOMKillsSandbox || group.OutOfMemory():

@@ -4,7 +4,7 @@
 // It has no database and takes no policy decision. It is given resolved
 // profiles through calls that could cross a network, and reports each ending.
 //
-// Lock order: Node.mu, then a machine's mu.
+// Lock order: a sandbox's turn, Node.mu, a sandbox's mu, then a machine's mu.
 package node
 
 import (
@@ -17,6 +17,7 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,7 +30,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/shim"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
 )
 
 // Config describes a node.
@@ -40,9 +43,11 @@ type Config struct {
 	// BinDir holds the shim, the guest agent's image and the runtimes.
 	BinDir   string
 	CacheDir string
-	// SnapshotDir keeps sandboxes while no server runs. If it is empty, they end
+	// SnapshotDir keeps what is saved of sandboxes. If it is empty, they end
 	// with this process.
 	SnapshotDir string
+	// Runtimes says which may run.
+	Runtimes policy.Runtimes
 
 	// Cgroups is where limits are enforced. Waive lists those that need not be.
 	Cgroups *cgroup.Parent
@@ -64,13 +69,29 @@ type Config struct {
 	Log      *slog.Logger
 }
 
+// Hooks are how a node tells control of what no call has caused.
+type Hooks struct {
+	// Ended is called once for each sandbox that ends on the node, when all that it held is released.
+	Ended func(id string, end End)
+	// Expired is to pause a sandbox whose deadline has come.
+	Expired func(id string) error
+	// Hibernated is called when a sandbox falls asleep, and when it wakes.
+	Hibernated func(id string, asleep bool)
+}
+
 // Node is one machine's sandboxes.
 type Node struct {
 	config  Config
 	dir     *os.File
 	shim    *shim.Client
 	drivers map[string]isolation.Driver
-	onEnd   func(id string, end End)
+	hooks   Hooks
+	// snapshots is nil if the node keeps none.
+	snapshots *snapshot.Store
+	staging   staging
+	// roomIsMemory is set if the capacity was taken from the host's memory.
+	roomIsMemory  bool
+	memoryIsShort func() bool
 
 	// room admits callers up to MaxSandboxes, and starts as many as the CPUs can start at once.
 	room, starts *fairQueue
@@ -83,15 +104,14 @@ type Node struct {
 	cancel  context.CancelFunc
 	work    sync.WaitGroup
 
-	mu      sync.Mutex // guards the fields below, and every pool's
-	running map[string]*machine
-	pools   map[poolKey]*pool
-	closed  bool
+	mu        sync.Mutex // guards the fields below, and every pool's
+	sandboxes map[string]*sandbox
+	pools     map[string]*pool
+	closed    bool
 }
 
-// Open starts a node. onEnd is called once for each sandbox that Create or
-// Resume returned, when it has ended and all that it held is released.
-func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
+// Open starts a node.
+func Open(config Config, hooks Hooks) (*Node, error) {
 	if err := errors.Join(CheckInstallation(config.BinDir), config.Waive.check(config.Cgroups)); err != nil {
 		return nil, err
 	}
@@ -112,27 +132,42 @@ func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
 	if err != nil {
 		return nil, err
 	}
-	undo.Release()
+	undo.Add(helper.Close)
 
-	if config.MaxSandboxes == 0 {
+	roomIsMemory := config.MaxSandboxes == 0
+	if roomIsMemory {
 		config.MaxSandboxes = defaultMaxSandboxes()
 	}
 	config.World.SpoolDir, config.World.Log = config.ScratchDir(), config.Log
 	n := &Node{
-		config: config, dir: dir, shim: helper, onEnd: onEnd,
+		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memoryIsShort: hostMemoryIsShort,
 		drivers: map[string]isolation.Driver{
 			gvisor.Tier: &gvisor.Driver{BinDir: config.BinDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper},
 		},
 		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1),
 		wakeRefill: make(chan struct{}, 1),
-		running:    map[string]*machine{}, pools: map[poolKey]*pool{},
+		sandboxes:  map[string]*sandbox{}, pools: map[string]*pool{},
 	}
+	if _, _, err := n.installedRuntime(gvisor.Tier); err != nil {
+		return nil, err
+	}
+	if config.SnapshotDir != "" {
+		if n.snapshots, err = snapshot.OpenStore(config.SnapshotDir); err != nil {
+			return nil, fmt.Errorf("opening the snapshots: %w", err)
+		}
+		n.sweepStaging() // its own last run's must go before this one has any
+	}
+	undo.Release()
 	n.closing, n.cancel = context.WithCancel(context.Background())
 	n.work.Go(func() {
+		n.sweepStaging()
 		if err := base.Sweep(); err != nil {
 			config.Log.Warn("could not release all that dead servers left", "error", err)
 		}
 	})
+	if n.snapshots != nil {
+		n.work.Go(n.hibernateIdle)
+	}
 	for range max(1, runtime.NumCPU()/4) {
 		n.work.Go(n.refillPools)
 	}
@@ -142,7 +177,7 @@ func Open(config Config, onEnd func(id string, end End)) (*Node, error) {
 // ScratchDir holds the writable layers.
 func (c Config) ScratchDir() string { return filepath.Join(c.CacheDir, "scratch") }
 
-// Close suspends the running sandboxes that it keeps, and ends the rest.
+// Close saves the running sandboxes that it keeps, and ends the rest.
 func (n *Node) Close() {
 	n.mu.Lock()
 	n.closed = true
@@ -151,26 +186,18 @@ func (n *Node) Close() {
 	n.work.Wait()
 
 	n.mu.Lock()
-	var all []*machine
-	for _, m := range n.running {
-		all = append(all, m)
-	}
+	sandboxes := slices.Collect(maps.Values(n.sandboxes))
+	var pooled []*machine
 	for _, p := range n.pools {
-		all = append(all, p.ready...)
+		pooled = append(pooled, p.ready...)
 	}
 	n.mu.Unlock()
-	var closing sync.WaitGroup
-	slots := make(chan struct{}, 2*runtime.NumCPU())
-	for _, m := range all {
-		slots <- struct{}{}
-		closing.Go(func() {
-			defer func() { <-slots }()
-			if !m.suspend() {
-				m.finish(End{Cause: Shutdown})
-			}
-		})
+	inParallel(pooled, func(m *machine) { m.finish(End{Cause: Shutdown}) })
+	inParallel(sandboxes, (*sandbox).shutDown)
+	if n.snapshots != nil {
+		n.snapshots.Close()
 	}
-	closing.Wait()
+	n.staging.close()
 	n.shim.Close()
 	n.dir.Close()
 }
@@ -188,25 +215,24 @@ func (n *Node) begin() error {
 	return nil
 }
 
-// enter returns a sandbox's machine, which it wakes if need be. The sandbox
-// counts as busy until leave is called.
-func (n *Node) enter(_ context.Context, id string) (_ *machine, leave func(), _ error) {
-	m, err := n.find(id)
-	return m, func() {}, err
-}
-
 // awake returns the machines that run now, by sandbox. Using one does not keep it awake.
 func (n *Node) awake() map[string]*machine {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	return maps.Clone(n.running)
+	machines := make(map[string]*machine, len(n.sandboxes))
+	for id, s := range n.sandboxes {
+		if m := s.current(); m != nil {
+			machines[id] = m
+		}
+	}
+	return machines
 }
 
-func (n *Node) find(id string) (*machine, error) {
+func (n *Node) find(id string) (*sandbox, error) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	if m := n.running[id]; m != nil {
-		return m, nil
+	if s := n.sandboxes[id]; s != nil {
+		return s, nil
 	}
 	if n.closed {
 		return nil, errClosed
@@ -216,10 +242,12 @@ func (n *Node) find(id string) (*machine, error) {
 
 // Stats is a node's load.
 type Stats struct {
-	Running  int `json:"running"`
-	Capacity int `json:"capacity"`
-	Queued   int `json:"queued"`
-	Pooled   int `json:"pooled"`
+	// Running counts those that hibernate too.
+	Running     int `json:"running"`
+	Hibernating int `json:"hibernating"`
+	Capacity    int `json:"capacity"`
+	Queued      int `json:"queued"`
+	Pooled      int `json:"pooled"`
 	// Warm says whether every pool that Prewarm asked for is full, and Ready
 	// whether each has been. A pool that load has drained is no reason to get none.
 	Ready      bool  `json:"ready"`
@@ -236,7 +264,12 @@ func (n *Node) Stats() Stats {
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	stats.Running = len(n.running)
+	stats.Running = len(n.sandboxes)
+	for _, s := range n.sandboxes {
+		if s.current() == nil {
+			stats.Hibernating++
+		}
+	}
 	for _, p := range n.pools {
 		stats.Pooled += len(p.ready)
 		if p.pinned {
@@ -258,9 +291,13 @@ type Usage struct {
 
 // Usage measures a sandbox from outside.
 func (n *Node) Usage(id string) (usage Usage, err error) {
-	m, err := n.find(id)
+	s, err := n.find(id)
 	if err != nil {
 		return usage, err
+	}
+	m := s.current()
+	if m == nil {
+		return usage, nil // it hibernates
 	}
 	if group := m.place.Cgroup; !group.Has(cgroup.Memory) || !group.Has(cgroup.CPUAcct) {
 		return usage, fault.New(fault.Unsupported, "this server has no cgroups to measure with")

@@ -11,13 +11,16 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
+	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 var errPreparing = errors.New("preparing the template")
 
 // pool holds restored, unused machines of one shape. Node.mu guards it.
 type pool struct {
-	key poolKey
+	template template.Template
+	// profile is that of the first caller. The others have the same shape.
+	profile policy.Profile
 	// pinned pools are kept full however long they go unused.
 	pinned   bool
 	warmed   bool
@@ -42,14 +45,18 @@ type preparation struct {
 func (n *Node) Prewarm(templateName string, profile policy.Profile) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p := n.poolLocked(keyOf(templateName, profile))
+	p := n.poolLocked(template.Template{Name: templateName}, profile)
 	p.pinned = true
 	n.prepareLocked(p)
 }
 
-func (n *Node) poolLocked(key poolKey) *pool {
+func (n *Node) poolLocked(t template.Template, profile policy.Profile) *pool {
+	key := keyOf(t, shapeOf(profile))
+	if t.Image.Path != "" {
+		key += keyOf(profile.Limits) // its machines wait under them
+	}
 	if n.pools[key] == nil {
-		n.pools[key] = &pool{key: key}
+		n.pools[key] = &pool{template: t, profile: profile}
 	}
 	return n.pools[key]
 }
@@ -69,7 +76,7 @@ func (n *Node) prepareLocked(p *pool) *preparation {
 	p.preparing = attempt
 	n.work.Go(func() {
 		defer close(attempt.done)
-		s, err := n.prepare(n.closing, p.key)
+		s, err := n.prepare(n.closing, p.template, p.profile)
 		n.mu.Lock()
 		defer n.mu.Unlock()
 		p.preparing = nil
@@ -78,10 +85,10 @@ func (n *Node) prepareLocked(p *pool) *preparation {
 			n.refillSoon()
 			return
 		}
-		attempt.err = fmt.Errorf("%w %s: %w", errPreparing, p.key.template, err)
+		attempt.err = fmt.Errorf("%w %s: %w", errPreparing, p.template.Name, err)
 		p.retryAt = time.Now().Add(prepareRetry)
 		if p.pinned && !n.closed {
-			n.config.Log.Error("could not prepare a template", "template", p.key.template, "error", err)
+			n.config.Log.Error("could not prepare a template", "template", p.template.Name, "error", err)
 		}
 	})
 	return attempt
@@ -90,7 +97,7 @@ func (n *Node) prepareLocked(p *pool) *preparation {
 // take returns a machine from the pool, one on its way there, or a new one.
 func (n *Node) take(ctx context.Context, spec Spec) (*machine, error) {
 	n.mu.Lock()
-	p := n.poolLocked(keyOf(spec.Template, spec.Profile))
+	p := n.poolLocked(spec.Template, spec.Profile)
 	p.lastUsed = time.Now()
 	defer n.refillSoon()
 	if len(p.ready) > 0 {
@@ -113,18 +120,11 @@ func (n *Node) take(ctx context.Context, spec Spec) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.starts.acquire(ctx, spec.Tenant); err != nil {
-		return nil, n.explainWait(err, "more are being asked for than this machine can start")
+	if err := n.awaitStart(ctx, spec.Tenant); err != nil {
+		return nil, err
 	}
 	defer n.starts.release()
-	for hostMemoryIsLow() {
-		select {
-		case <-ctx.Done():
-			return nil, n.explainWait(context.Cause(ctx), "the machine is out of memory; kill a sandbox")
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-	place, err := n.newPlace(s.shape)
+	place, err := n.newPlace(s.about.Shape, s.caps)
 	if err != nil {
 		return nil, err
 	}
@@ -149,7 +149,7 @@ func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
 			if err := context.Cause(ctx); !errors.Is(err, errQueueTimeout) {
 				return nil, err
 			}
-			return nil, fault.New(fault.Busy, "the template %s is being built, which takes a few minutes the first time", p.key.template)
+			return nil, fault.New(fault.Busy, "the template %s is being built, which takes a few minutes the first time", p.template.Name)
 		}
 	}
 }
@@ -157,7 +157,7 @@ func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
 // restore starts a machine of a pool. After a failure the source is made
 // again, since a cache can be spoilt or emptied at any time.
 func (n *Node) restore(p *pool, s *source, place *footprint.Footprint) (*machine, error) {
-	m, err := n.start(place, s.shape, s.snapshot)
+	m, err := n.start(place, s.launch())
 	if err == nil {
 		return m, nil
 	}

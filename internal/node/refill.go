@@ -135,12 +135,12 @@ func (n *Node) refill(p *pool, s *source, r *refill) {
 		p.ready = append(p.ready, r.machine)
 	} else if !n.closed {
 		p.retryAt = time.Now().Add(refillRetry)
-		n.config.Log.Error("could not refill a pool", "template", p.key.template, "error", r.err)
+		n.config.Log.Error("could not refill a pool", "template", p.template.Name, "error", r.err)
 	}
 }
 
 func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
-	place, err := n.newPlace(s.shape)
+	place, err := n.newPlace(s.about.Shape, s.caps)
 	if err != nil {
 		return nil, err
 	}
@@ -153,7 +153,7 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 	err = m.setUp(wire.Setup{}, true)
 	// A restored guest maps its pages as it touches them. Do that before a caller waits for it.
 	if err == nil && !r.isUrgent() {
-		err = m.call(agentTimeout, wire.Request{Warm: &s.warm}, nil)
+		err = m.call(agentTimeout, wire.Request{Warm: &s.about.Warm}, nil)
 	}
 	if err == nil {
 		err = r.promote()
@@ -168,9 +168,10 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 func (n *Node) retireIdlePools() {
 	var retired []*machine
 	n.mu.Lock()
-	for _, p := range n.pools {
-		if p.isIdle() {
-			retired, p.ready = append(retired, p.ready...), nil
+	for key, p := range n.pools {
+		if p.isIdle() && p.preparing == nil && len(p.refills) == 0 {
+			retired = append(retired, p.ready...)
+			delete(n.pools, key)
 		}
 	}
 	n.mu.Unlock()

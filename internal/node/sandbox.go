@@ -2,29 +2,29 @@ package node
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"fmt"
-	"path/filepath"
-	"strings"
+	"sync"
 	"time"
 
-	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
-	"github.com/caisson-sandbox/caisson/internal/wire"
+	"github.com/caisson-sandbox/caisson/internal/template"
 )
+
+// pauseRetry is how often a sandbox that could not be paused at its deadline is tried again.
+const pauseRetry = 10 * time.Second
 
 // Spec is a sandbox as control has decided it.
 type Spec struct {
 	ID string
 	// Tenant is whose turn a wait for a sandbox counts against.
-	Tenant   string
-	Template string
+	Tenant string
+	// Template has only its name if it is built in.
+	Template template.Template
 	Profile  policy.Profile
+	Mounts   []isolation.Mount
 	Env      map[string]string
 	// Files are settings for the guest, and Trust gives it the certificates that egress needs.
 	Files  map[string]string
@@ -32,184 +32,255 @@ type Spec struct {
 	Egress egress.Spec
 	// OneShot ends with the server, since its caller does not come back.
 	OneShot bool
+	// PauseAtDeadline has the node call Hooks.Expired rather than end the sandbox.
+	PauseAtDeadline bool
 }
 
-// Started says when a sandbox was handed out, and the digest of its image.
-type Started struct {
-	At    time.Time
-	Image string
+// ErrPaused is what a call gets whose sandbox is paused. It has the words by which
+// E2B's clients know one that is not running.
+var ErrPaused = fault.New(fault.Gone, "The sandbox was not found running: it is paused, and connecting to it resumes it")
+
+// sandbox is one that callers may use: it has a machine, or is hibernating.
+type sandbox struct {
+	node *Node
+	id   string
+	// turn is held while the sandbox is saved or woken.
+	turn chan struct{}
+	// gone is closed when it has left the node.
+	gone chan struct{}
+	// onKept, which needs the turn, is the last step of a hand-out that can fail.
+	onKept func() error
+
+	mu      sync.Mutex // guards the fields below
+	spec    Spec
+	machine *machine
+	// stopping has calls wait for the turn, since the machine may not outlast it.
+	stopping bool
+	// stalled refuses calls, while the sandbox is frozen past its deadline.
+	stalled error
+	// left is what calls get once it has ended or been paused.
+	left error
+	// hasSlot says whether it counts against the node's room.
+	hasSlot  bool
+	deadline time.Time
+	timer    *time.Timer
+	calls    int
+	idle     idleness
 }
 
-// Create hands out a machine that no caller has used. The timeout runs from then.
-func (n *Node) Create(ctx context.Context, spec Spec, timeout time.Duration) (started Started, err error) {
+func (n *Node) newSandbox(spec Spec) *sandbox {
+	return &sandbox{node: n, id: spec.ID, spec: spec, turn: make(chan struct{}, 1), gone: make(chan struct{})}
+}
+
+func (s *sandbox) takeTurn(ctx context.Context) error {
+	select {
+	case s.turn <- struct{}{}:
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.left != nil {
+		<-s.turn
+	}
+	return s.left
+}
+
+func (s *sandbox) endTurn() {
+	s.mu.Lock()
+	s.stopping = false
+	s.mu.Unlock()
+	<-s.turn
+}
+
+// withTurn runs an operation that Close waits for. Its machine is nil if the sandbox hibernates.
+func (n *Node) withTurn(ctx context.Context, id string, operation func(*sandbox, *machine) error) error {
 	if err := n.begin(); err != nil {
-		return started, err
+		return err
 	}
 	defer n.work.Done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(n.closing, func() { cancel(errClosed) })()
-	if wait := n.config.QueueTimeout; wait > 0 {
-		defer time.AfterFunc(wait, func() { cancel(errQueueTimeout) }).Stop()
-	}
-
-	if err := n.room.acquire(ctx, spec.Tenant); err != nil {
-		return started, n.explainWait(err, fmt.Sprintf("all %d places for sandboxes are taken; kill one, or raise --max-sandboxes", n.config.MaxSandboxes))
-	}
-	// A second try covers a machine that died in its pool, and a spoilt snapshot.
-	for range 2 {
-		var m *machine
-		if m, err = n.take(ctx, spec); err == nil {
-			if err = n.limit(m.place, m.shape, spec.Profile); err == nil {
-				started.Image = strings.TrimSuffix(filepath.Base(m.shape.Image), ".erofs")
-				started.At, err = m.handOut(spec, func(now time.Time) time.Time { return now.Add(timeout) })
-			}
-			if err != nil {
-				m.finish(End{Cause: Crashed})
-			}
-		}
-		if _, refused := fault.As(err); err == nil || refused || ctx.Err() != nil || errors.Is(err, errPreparing) {
-			break
-		}
-		n.config.Log.Warn("could not start a sandbox", "template", spec.Template, "error", err)
-	}
+	s, err := n.find(id)
 	if err != nil {
+		return err
+	}
+	if err := s.takeTurn(ctx); err != nil {
+		return err
+	}
+	defer s.endTurn()
+	return operation(s, s.current())
+}
+
+func (s *sandbox) current() *machine {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.machine
+}
+
+// enter returns a sandbox's machine, which it wakes if need be. The sandbox
+// counts as busy until leave is called.
+func (n *Node) enter(ctx context.Context, id string) (_ *machine, leave func(), _ error) {
+	s, err := n.find(id)
+	if err != nil {
+		return nil, nil, err
+	}
+	s.countCall(1)
+	leave = func() { s.countCall(-1) }
+	for err == nil {
+		s.mu.Lock()
+		m, ready := s.machine, s.machine != nil && !s.stopping
+		err = errors.Join(s.left, s.stalled)
+		s.mu.Unlock()
+		if err == nil && ready {
+			return m, leave, nil
+		}
+		if err == nil {
+			err = n.withTurn(ctx, id, func(s *sandbox, m *machine) error {
+				if m != nil {
+					return nil
+				}
+				return s.wake(ctx)
+			})
+		}
+	}
+	leave()
+	return nil, nil, err
+}
+
+func (s *sandbox) countCall(change int) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.calls += change
+	s.idle = idleness{since: time.Now()}
+}
+
+// leave takes the sandbox off the node, unless something else has. If it has ended, end says how.
+func (s *sandbox) leave(why error, end *End) {
+	n := s.node
+	s.mu.Lock()
+	first, hadSlot := s.left == nil, s.hasSlot
+	if first {
+		s.left, s.machine, s.hasSlot = why, nil, false
+		s.timer.Stop()
+	}
+	s.mu.Unlock()
+	if !first {
+		<-s.gone
+		return
+	}
+	defer close(s.gone)
+	if end != nil {
+		n.hooks.Ended(s.id, *end)
+		n.Discard(s.id)
+	}
+	n.mu.Lock()
+	delete(n.sandboxes, s.id)
+	n.mu.Unlock()
+	if hadSlot {
 		n.room.release()
 	}
-	return started, err
+	n.refillSoon()
 }
 
-var errQueueTimeout = errors.New("the wait for a sandbox is over")
-
-func (n *Node) explainWait(err error, reason string) error {
-	if errors.Is(err, errQueueTimeout) {
-		return fault.New(fault.Busy, "no sandbox was free within %s: %s", n.config.QueueTimeout, reason)
-	}
-	return err
-}
-
-// limit applies a profile's caps from outside the guest.
-func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile policy.Profile) error {
-	group, limits := place.Cgroup, profile.Limits
-	if group.Has(cgroup.Memory) {
-		used, err := memoryInUse(group, memoryThreshold(limits.Memory))
-		if err != nil {
-			return err
+// end does not wait for a pause that is under way, which ending the machine cuts short.
+func (s *sandbox) end(cause Cause) {
+	for {
+		if m := s.current(); m != nil {
+			m.finish(End{Cause: cause})
 		}
-		if used >= memoryThreshold(limits.Memory) {
-			return fault.New(fault.Invalid, "%v of memory is too little: this template starts with %dMiB in use", limits.Memory, used>>20)
+		if s.takeTurn(context.Background()) != nil {
+			<-s.gone
+			return
 		}
+		s.mu.Lock()
+		hibernating, profile := s.machine == nil, s.spec.Profile
+		s.mu.Unlock()
+		if hibernating {
+			s.leave(&EndedError{cause, cause.Explain(profile)}, &End{cause, time.Now()})
+		}
+		s.endTurn()
 	}
-	err := errors.Join(
-		group.LimitMemory(int64(limits.Memory)),
-		group.LimitTasks(n.drivers[shape.Tier].HostTasks(limits.Processes)),
-	)
-	if limits.CPUs != float64(shape.CPUs) {
-		err = errors.Join(err, group.LimitCPU(limits.CPUs))
-	}
-	return err
-}
-
-// handOut makes the machine a sandbox's. The caller holds a slot of n.room,
-// which passes to the machine unless this fails.
-func (m *machine) handOut(spec Spec, deadlineFrom func(now time.Time) time.Time) (time.Time, error) {
-	n := m.node
-	if err := m.setUp(wire.Setup{Env: spec.Env, Files: spec.Files, MaxProcesses: spec.Profile.Limits.Processes}, spec.Trust); err != nil {
-		return time.Time{}, err
-	}
-	now := time.Now()
-	deadline := deadlineFrom(now)
-	if err := m.keepUntil(spec, deadline); err != nil {
-		return now, err
-	}
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.state.become(running) {
-		return now, errors.New("the machine ended as it was handed out")
-	}
-	m.spec, m.deadline = spec, deadline
-	m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
-	m.timer = time.AfterFunc(time.Until(deadline), m.expire)
-	n.running[spec.ID] = m
-	if m.place.Cgroup.Has(cgroup.Memory) {
-		go m.watchMemory()
-	}
-	return now, nil
-}
-
-// keepUntil tells the watchdog that the machine holds state worth freezing.
-func (m *machine) keepUntil(spec Spec, deadline time.Time) error {
-	if !m.node.keeps(spec) {
-		return nil
-	}
-	shape, err := json.Marshal(m.shape)
-	if err != nil {
-		return err
-	}
-	return m.place.SetKeep(footprint.Keep{Sandbox: spec.ID, Deadline: deadline, State: shape})
-}
-
-func (m *machine) expire() {
-	m.mu.Lock()
-	left := time.Until(m.deadline)
-	if left > 0 {
-		m.timer.Reset(left) // it was moved while the timer fired
-	}
-	m.mu.Unlock()
-	if left <= 0 {
-		m.finish(End{Cause: OutOfTime})
-	}
-}
-
-// SetDeadline moves the time at which the node ends a sandbox.
-func (n *Node) SetDeadline(id string, deadline time.Time) error {
-	m, err := n.find(id)
-	if err != nil {
-		return err
-	}
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.state != running {
-		return m.endedErrorLocked()
-	}
-	if err := m.keepUntil(m.spec, deadline); err != nil {
-		return err
-	}
-	m.deadline = deadline
-	m.timer.Reset(time.Until(deadline))
-	return nil
-}
-
-// SetNetwork changes what a sandbox may reach.
-func (n *Node) SetNetwork(id string, network *policy.Network) error {
-	m, err := n.find(id)
-	if err == nil {
-		m.gateway.Update(network)
-	}
-	return err
 }
 
 // Kill ends a sandbox, and returns when nothing of it is left.
 func (n *Node) Kill(id string) error {
-	m, err := n.find(id)
+	s, err := n.find(id)
 	if err != nil {
 		return err
 	}
-	m.finish(End{Cause: Killed})
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if m.state == suspending {
-		return errClosed
+	s.end(Killed)
+	if _, ended := errors.AsType[*EndedError](s.left); !ended {
+		return s.left // it was saved first
 	}
 	return nil
 }
 
-func (m *machine) endedErrorLocked() error {
-	if m.state == suspending {
-		return errClosed
+func (s *sandbox) expire() {
+	s.mu.Lock()
+	left, pause := time.Until(s.deadline), s.spec.PauseAtDeadline
+	if left > 0 && s.left == nil {
+		s.timer.Reset(left) // it was moved while the timer fired
 	}
-	return &EndedError{m.end.Cause, m.end.Cause.Explain(m.spec.Profile)}
+	s.mu.Unlock()
+	if left > 0 || s.node.begin() != nil {
+		return
+	}
+	defer s.node.work.Done()
+	if !pause {
+		s.end(OutOfTime)
+	} else if err := s.node.hooks.Expired(s.id); err != nil {
+		s.stall(err)
+	}
+}
+
+// stall keeps both the deadline and the state of a sandbox that cannot be paused.
+func (s *sandbox) stall(cause error) {
+	if s.takeTurn(s.node.closing) != nil {
+		return
+	}
+	defer s.endTurn()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if time.Now().Before(s.deadline) {
+		return
+	}
+	s.node.config.Log.Error("could not pause a sandbox at its deadline, so it is frozen", "sandbox", s.id, "error", cause)
+	if s.machine != nil {
+		_ = s.machine.place.Cgroup.Freeze() // without a freezer it runs on, out of its caller's reach
+	}
+	s.stalled = fault.New(fault.Unavailable,
+		"the sandbox could not be paused at its deadline, and is frozen until it can be or its timeout is extended; the server's log says why")
+	s.timer.Reset(pauseRetry)
+}
+
+// SetDeadline moves the time at which the node ends a sandbox.
+func (n *Node) SetDeadline(id string, deadline time.Time) error {
+	return n.withTurn(context.Background(), id, func(s *sandbox, m *machine) error {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if m != nil {
+			if err := m.keepUntil(deadline); err != nil {
+				return err
+			}
+			if s.stalled != nil {
+				_ = m.place.Cgroup.Thaw() // calls would show that it failed
+			}
+		}
+		s.deadline, s.stalled = deadline, nil
+		s.timer.Reset(time.Until(deadline))
+		return s.left
+	})
+}
+
+// SetNetwork changes what a sandbox may reach.
+func (n *Node) SetNetwork(id string, network *policy.Network) error {
+	s, err := n.find(id)
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.spec.Egress.Network = network; s.machine != nil {
+		s.machine.gateway.Update(network)
+	}
+	return s.left
 }

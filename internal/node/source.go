@@ -7,31 +7,14 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"path/filepath"
 	"runtime"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
-	"github.com/caisson-sandbox/caisson/internal/snapshot"
 	"github.com/caisson-sandbox/caisson/internal/template"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
-
-// warmTimeout bounds a template's start-up.
-const warmTimeout = 5 * time.Minute
-
-// poolKey is a template with a shape that still lacks its images.
-type poolKey struct {
-	template string
-	shape    string
-}
-
-func keyOf(templateName string, profile policy.Profile) poolKey {
-	encoded, _ := json.Marshal(shapeOf(profile))
-	return poolKey{templateName, string(encoded)}
-}
 
 func shapeOf(profile policy.Profile) isolation.Shape {
 	return isolation.Shape{
@@ -42,66 +25,79 @@ func shapeOf(profile policy.Profile) isolation.Shape {
 	}
 }
 
-// source is what a pool's machines are restored from.
-type source struct {
-	shape    isolation.Shape
-	snapshot string
-	warm     wire.Warm
+func keyOf(values ...any) string {
+	encoded, _ := json.Marshal(values) // all are plain data
+	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
 }
 
-// Source returns a template's shape under a profile and its warm snapshot, so
-// that a benchmark can give the bare runtime the same work.
+// source is what a pool's machines are restored from.
+type source struct {
+	about    description
+	snapshot string
+	// caps is set if a template's own commands run before any caller has the machine.
+	caps *policy.Profile
+}
+
+func (s *source) launch() launch {
+	return launch{about: s.about, origin: isolation.Origin{Dir: s.snapshot, Memory: true}, ancestor: &ancestor{warm: s.snapshot}}
+}
+
+// Source returns a built-in template's shape under a profile and its warm
+// snapshot, so that a benchmark can give the bare runtime the same work.
 func (n *Node) Source(ctx context.Context, templateName string, profile policy.Profile) (isolation.Shape, string, error) {
-	s, err := n.prepare(ctx, keyOf(templateName, profile))
+	s, err := n.prepare(ctx, template.Template{Name: templateName}, profile)
 	if err != nil {
 		return isolation.Shape{}, "", err
 	}
-	return s.shape, s.snapshot, nil
+	return s.about.Shape, s.snapshot, nil
 }
 
 // prepare builds the image and takes the snapshot, unless the cache has them.
-func (n *Node) prepare(ctx context.Context, key poolKey) (*source, error) {
-	images := &template.Cache{Dir: n.config.CacheDir, Progress: n.config.Progress}
-	built, err := images.Ensure(ctx, key.template)
-	if err != nil {
+func (n *Node) prepare(ctx context.Context, t template.Template, profile policy.Profile) (_ *source, err error) {
+	s := new(source)
+	if s.about, err = n.describe(ctx, t, profile); err != nil {
 		return nil, err
 	}
-	agent, err := images.Import(filepath.Join(n.config.BinDir, agentImage))
-	if err != nil {
-		return nil, err
+	if t.Image.Path != "" {
+		s.caps = &profile
 	}
-	s := &source{warm: wire.Warm{Env: built.Env, Languages: built.Warm}}
-	_ = json.Unmarshal([]byte(key.shape), &s.shape)
-	s.shape.Image, s.shape.Agent = built.Image.Path, agent.Path
-
-	digest := sha256.Sum256(fmt.Append(nil, n.drivers[s.shape.Tier].Runtime(), s.shape, s.warm))
-	snapshots := snapshot.Cache{Dir: filepath.Join(n.config.CacheDir, "snapshots")}
-	s.snapshot, err = snapshots.Ensure(ctx, fmt.Sprintf("%x", digest[:16]), func(dir string) error { return n.bootAndSave(s, dir) })
+	key := keyOf(n.drivers[profile.Tier].Runtime(), s.about)
+	s.snapshot, err = n.warmSnapshots().Ensure(ctx, key, func(dir string) error { return n.bootAndSave(s, dir) })
 	return s, err
 }
 
 func (n *Node) bootAndSave(s *source, dir string) error {
-	place, err := n.newPlace(s.shape)
+	place, err := n.newPlace(s.about.Shape, s.caps)
 	if err != nil {
 		return err
 	}
-	m, err := n.start(place, s.shape, "")
+	m, err := n.start(place, launch{about: s.about})
 	if err != nil {
 		return err
 	}
 	defer n.config.World.Attach(m.guest.Link, egress.Spec{}).Close() // what start-up tries must fail, not hang
-	if err := m.call(warmTimeout, wire.Request{Warm: &s.warm}, nil); err != nil {
+	if s.caps != nil {
+		m.mu.Lock()
+		m.spec.Profile = *s.caps
+		m.mu.Unlock()
+	}
+	if err = m.call(warmTimeout, wire.Request{Warm: &s.about.Warm}, nil); err == nil {
+		err = m.startUp(false)
+	}
+	if err == nil && s.caps != nil {
+		err = place.Cgroup.LimitMemory(roomToSave(s.caps.Limits.Memory))
+	}
+	if err != nil {
 		m.finish(End{Cause: Crashed})
 		return fmt.Errorf("warming up: %w", err)
 	}
-	m.mu.Lock()
-	alive := m.state.become(suspending)
-	m.mu.Unlock()
-	if !alive {
+	if !m.claim(errClosed) {
 		return errors.New("the guest ended before its snapshot")
 	}
 	// The session stays open, so that clones wake waiting on their socket
 	// rather than asleep between tries of a dead one.
-	defer m.release(false, nil)
-	return n.drivers[s.shape.Tier].Snapshot(place, s.shape, dir, isolation.Save{End: true})
+	defer close(m.gone)
+	defer m.release(true)
+	defer m.session.Hold(holdPatience)()
+	return m.driver.Snapshot(place, s.about.Shape, dir, isolation.Save{End: true})
 }

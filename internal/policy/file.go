@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strconv"
 	"strings"
+	"time"
 
 	"go.yaml.in/yaml/v3"
 )
@@ -60,6 +61,7 @@ func Parse(source []byte) (*Policy, error) {
 		"approvals": p.Approvals.reader(),
 		"images":    p.Images.reader(),
 		"volumes":   p.Volumes.reader(),
+		"runtimes":  p.Runtimes.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)
@@ -163,14 +165,15 @@ func (p *Profile) reader(disabled *bool) reader {
 	var maxCPUs float64
 	var maxMemory Size
 	readFields := fields(map[string]reader{
-		"extends":       func(value) error { return nil }, // see startingPoint
-		"disabled":      scalar(disabled, boolean),
-		"tier":          scalar(&p.Tier, parseTier),
-		"root":          scalar(&p.ReadOnlyRoot, either("writable", "read-only")),
-		"sudo":          scalar(&p.Sudo, boolean),
-		"exec_tmp":      scalar(&p.ExecTmp, boolean),
-		"out_of_memory": scalar(&p.OOMKillsSandbox, either("kill-process", "kill-sandbox")),
-		"egress":        p.Egress.reader(),
+		"extends":         func(value) error { return nil }, // see startingPoint
+		"disabled":        scalar(disabled, boolean),
+		"tier":            scalar(&p.Tier, parseTier),
+		"root":            scalar(&p.ReadOnlyRoot, either("writable", "read-only")),
+		"sudo":            scalar(&p.Sudo, boolean),
+		"exec_tmp":        scalar(&p.ExecTmp, boolean),
+		"out_of_memory":   scalar(&p.OOMKillsSandbox, either("kill-process", "kill-sandbox")),
+		"hibernate_after": scalar(&p.HibernateAfter, parseHibernation),
+		"egress":          p.Egress.reader(),
 		"limits": fields(map[string]reader{
 			"cpus":      scalar(&p.Limits.CPUs, ParseCPUs),
 			"memory":    scalar(&p.Limits.Memory, ParseMemory),
@@ -215,6 +218,17 @@ func parseTier(tier string) (string, error) {
 		return "", fmt.Errorf("the tier %q is not available: this Caisson has %s", tier, strings.Join(tiers, ", "))
 	}
 	return tier, nil
+}
+
+func parseHibernation(text string) (time.Duration, error) {
+	if text == "never" {
+		return 0, nil
+	}
+	wait, err := lifetimeRange.parse(ParseDuration)(text)
+	if err != nil {
+		return 0, fmt.Errorf("%w; \"never\" turns hibernation off", err)
+	}
+	return wait, nil
 }
 
 func parseCount(text string) (int, error) {

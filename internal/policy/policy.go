@@ -29,6 +29,8 @@ var tiers = []string{DefaultTier}
 // it cannot be taken as a wish to outlive a shorter lifetime.
 const sdkDefaultTimeout = 5 * time.Minute
 
+const defaultHibernation = 2 * time.Minute
+
 // Limits cap one sandbox. The JSON form is stored with its record.
 type Limits struct {
 	CPUs      float64       `json:"cpus"`
@@ -57,6 +59,9 @@ type Profile struct {
 	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
 	Egress Egress `json:"-"`
 
+	// HibernateAfter is how long a sandbox is idle before it is put on disk, or zero for never. Nor is it stored.
+	HibernateAfter time.Duration `json:"-"`
+
 	// What a caller may ask for.
 	maxCPUs   float64
 	maxMemory Size
@@ -70,6 +75,7 @@ type Policy struct {
 	Approvals Approvals
 	Images    Images
 	Volumes   Volumes
+	Runtimes  Runtimes
 
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string
@@ -80,12 +86,12 @@ type Policy struct {
 func Default() *Policy {
 	return &Policy{Approvals: Approvals{Timeout: 5 * time.Minute}, profiles: map[string]Profile{
 		Standard: {
-			Name: Standard, Tier: DefaultTier, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB,
+			Name: Standard, Tier: DefaultTier, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: GiB, Disk: 10 * GiB, Processes: 1024, Lifetime: 24 * time.Hour, Output: 256 * MiB},
 			Egress: Egress{CallersMayAllow: []netaddr.Pattern{netaddr.Anything}, Caps: Caps{Rate: GiB, Total: 100 * GiB, Connections: 256}},
 		},
 		Strict: {
-			Name: Strict, Tier: DefaultTier, ReadOnlyRoot: true, OOMKillsSandbox: true,
+			Name: Strict, Tier: DefaultTier, ReadOnlyRoot: true, OOMKillsSandbox: true, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: 512 * MiB, Disk: GiB, Processes: 256, Lifetime: time.Minute, Output: 64 * MiB},
 			Egress: Egress{AskWrites: true, Caps: Caps{Rate: GiB, Total: 10 * GiB, Connections: 128}},
 		},
@@ -99,6 +105,9 @@ type Request struct {
 	CPUs    float64
 	Memory  Size
 	Timeout time.Duration
+	// UsualCPUs and UsualMemory are a template's. They yield to those above, and to the ceiling.
+	UsualCPUs   float64
+	UsualMemory Size
 	// OneShot is a caisson run, whose default profile is strict.
 	OneShot bool
 	// Operator may exceed a built-in profile that the file leaves alone. One who
@@ -137,8 +146,28 @@ func (p *Policy) Resolve(request Request) (Profile, error) {
 	} else if err := profile.checkCeiling(request); err != nil {
 		return Profile{}, err
 	}
-	limits.CPUs, limits.Memory = cmp.Or(request.CPUs, limits.CPUs), cmp.Or(request.Memory, limits.Memory)
+	limits.CPUs = cmp.Or(request.CPUs, min(request.UsualCPUs, max(profile.maxCPUs, limits.CPUs)), limits.CPUs)
+	limits.Memory = cmp.Or(request.Memory, min(request.UsualMemory, max(profile.maxMemory, limits.Memory)), limits.Memory)
 	return profile, nil
+}
+
+// ResolveCopy is Resolve for a sandbox that starts from the state of one that had
+// the original profile. It keeps what a restore cannot change, and by default the limits.
+func (p *Policy) ResolveCopy(request Request, original Profile) (Profile, error) {
+	request.Profile, request.UsualCPUs, request.UsualMemory = cmp.Or(request.Profile, original.Name), original.Limits.CPUs, original.Limits.Memory
+	profile, err := p.Resolve(request)
+	if err != nil {
+		return Profile{}, err
+	}
+	kept := profile
+	kept.Tier, kept.ReadOnlyRoot, kept.Sudo, kept.ExecTmp = original.Tier, original.ReadOnlyRoot, original.Sudo, original.ExecTmp
+	kept.Limits.Disk = original.Limits.Disk
+	if profile.Name != original.Name && (kept.Tier != profile.Tier || kept.ReadOnlyRoot != profile.ReadOnlyRoot ||
+		kept.Sudo != profile.Sudo || kept.ExecTmp != profile.ExecTmp || kept.Limits.Disk > profile.Limits.Disk) {
+		return Profile{}, fault.New(fault.Invalid, "the snapshot was taken under profile %q, and %q differs from it in tier, root, sudo, exec_tmp or disk, "+
+			"which a restore cannot change", original.Name, profile.Name)
+	}
+	return kept, p.Permits(kept)
 }
 
 func (p *Policy) names() string {
@@ -211,7 +240,7 @@ func (p *Policy) Permits(given Profile) error {
 // name has now, and its limits lowered to today's ceiling.
 func (p *Policy) Current(stored Profile) Profile {
 	now := p.profiles[stored.Name]
-	if stored.Egress = now.Egress; now.inFile {
+	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))
 		limits.Processes, limits.Output = min(limits.Processes, now.Limits.Processes), min(limits.Output, now.Limits.Output)

@@ -1,4 +1,8 @@
-// Package snapshot keeps the folders that drivers save machines into.
+// Package snapshot keeps what drivers save of machines.
+//
+// A Cache holds the folders of warm templates, which can be made again. A Store
+// holds what must not be lost: each snapshot is a manifest of chunks, which it
+// shares with its ancestors.
 package snapshot
 
 import (

@@ -16,6 +16,7 @@ type State string
 // The states.
 const (
 	Running State = "running"
+	Paused  State = "paused"
 	Ended   State = "ended"
 )
 
@@ -34,40 +35,85 @@ type Sandbox struct {
 	// Network is what was asked of it, sealed.
 	Network string
 
+	Mounts    []Mount
+	Lifecycle Lifecycle
+	Request   Request
+
 	State     State
 	StartedAt time.Time
-	// EndAt is the deadline, and once it has ended the time that it did.
+	// EndAt is the deadline, and once it is paused or has ended the time that it stopped.
 	EndAt time.Time
 	Cause string
+	// PausedAt is when it was last paused, and PausedFor how long in all up to its last resume.
+	PausedAt  time.Time
+	PausedFor time.Duration
+	// Notice tells its owner that it has less of its state than they would expect.
+	Notice string
 }
 
-const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network`
+// Mount is a volume as a sandbox's creator asked for it, with the ID that the name had.
+type Mount struct {
+	Name     string `json:"name"`
+	Path     string `json:"path"`
+	ReadOnly bool   `json:"readOnly,omitempty"`
+	Volume   string `json:"volume"`
+}
+
+// Lifecycle says what becomes of a sandbox that is left alone.
+type Lifecycle struct {
+	// PauseAtDeadline takes the place of ending it. FilesOnly drops its memory then.
+	PauseAtDeadline bool `json:"pauseAtDeadline,omitempty"`
+	FilesOnly       bool `json:"filesOnly,omitempty"`
+	// WakeFor, unless it is zero, has traffic resume it for that long.
+	WakeFor time.Duration `json:"wakeFor,omitempty"`
+	// Retention, unless it is zero, is how long it may stay paused.
+	Retention time.Duration `json:"retention,omitempty"`
+}
+
+// Request identifies the call that made a sandbox, if its caller may repeat it.
+type Request struct{ Key, Hash string }
+
+// LastMoment returns when a running sandbox's lifetime is over.
+func (b Sandbox) LastMoment() time.Time {
+	return b.StartedAt.Add(b.PausedFor + b.Profile.Limits.Lifetime)
+}
+
+// ExpiresAt returns when a paused sandbox is removed, if it ever is.
+func (b Sandbox) ExpiresAt() (time.Time, bool) {
+	return b.PausedAt.Add(b.Lifecycle.Retention), b.State == Paused && b.Lifecycle.Retention > 0
+}
+
+const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network,
+	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash`
 
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
-	var profile, metadata []byte
-	var started, end int64
+	var profile, metadata, lifecycle, mounts []byte
+	var started, end, pausedAt, pausedFor int64
 	err = rows.Scan(&b.ID, &b.Team, &b.Principal, &b.Node, &b.Epoch, &b.Template, &profile, &metadata,
-		&b.State, &started, &end, &b.Cause, &b.Network)
+		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash)
 	if err != nil {
 		return b, err
 	}
-	b.StartedAt, b.EndAt = time.UnixMilli(started), time.UnixMilli(end)
-	return b, errors.Join(json.Unmarshal(profile, &b.Profile), json.Unmarshal(metadata, &b.Metadata))
+	b.StartedAt, b.EndAt, b.PausedFor = time.UnixMilli(started), time.UnixMilli(end), time.Duration(pausedFor)*time.Millisecond
+	if pausedAt != 0 {
+		b.PausedAt = time.UnixMilli(pausedAt)
+	}
+	return b, errors.Join(json.Unmarshal(profile, &b.Profile), json.Unmarshal(metadata, &b.Metadata),
+		json.Unmarshal(lifecycle, &b.Lifecycle), json.Unmarshal(mounts, &b.Mounts))
+}
+
+func jsonText(value any) string {
+	encoded, _ := json.Marshal(value) // the records are plain data
+	return string(encoded)
 }
 
 // AddSandbox records a new sandbox.
 func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
-	profile, err := json.Marshal(b.Profile)
-	if err != nil {
-		return err
-	}
-	metadata, err := json.Marshal(b.Metadata)
-	if err != nil {
-		return err
-	}
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13)`,
-		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, string(profile), string(metadata),
-		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network)
+	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18)`,
+		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, jsonText(b.Profile), jsonText(b.Metadata),
+		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network,
+		jsonText(b.Lifecycle), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash)
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -75,16 +121,22 @@ func (s *Store) Sandbox(ctx context.Context, id string) (Sandbox, error) {
 	return one(query(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes WHERE id = $1`, id))
 }
 
-// RunningSandboxes returns a team's, oldest first.
-func (s *Store) RunningSandboxes(ctx context.Context, team string) ([]Sandbox, error) {
+// SandboxesOfRequest returns those that a principal's call with that key made.
+func (s *Store) SandboxesOfRequest(ctx context.Context, team, principal, key string) ([]Sandbox, error) {
 	return query(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes
-		WHERE state = $1 AND team = $2 ORDER BY started_at, id`, Running, team)
+		WHERE team = $1 AND principal = $2 AND request_key = $3 AND request_key <> '' ORDER BY started_at, id`, team, principal, key)
 }
 
-// ClaimSandboxes passes a node's running sandboxes to its new epoch, and returns them.
+// LiveSandboxes returns a team's that are running or paused, oldest first.
+func (s *Store) LiveSandboxes(ctx context.Context, team string) ([]Sandbox, error) {
+	return query(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes
+		WHERE state IN ($1, $2) AND team = $3 ORDER BY started_at, id`, Running, Paused, team)
+}
+
+// ClaimSandboxes passes a node's running and paused sandboxes to its new epoch, and returns them.
 func (s *Store) ClaimSandboxes(ctx context.Context, node string, epoch int64) ([]Sandbox, error) {
 	return query(ctx, s, scanSandbox, `UPDATE sandboxes SET epoch = $1
-		WHERE state = $2 AND node = $3 AND epoch < $1 RETURNING `+sandboxColumns, epoch, Running, node)
+		WHERE state IN ($2, $3) AND node = $4 AND epoch < $1 RETURNING `+sandboxColumns, epoch, Running, Paused, node)
 }
 
 // SetDeadline moves the deadline of a sandbox that runs under that epoch.
@@ -93,15 +145,29 @@ func (s *Store) SetDeadline(ctx context.Context, id string, epoch int64, deadlin
 		deadline.UnixMilli(), id, epoch, Running)
 }
 
-// SetNetwork replaces what was asked of the network, for a sandbox that runs under that epoch.
-func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {
-	return s.changeOne(ctx, `UPDATE sandboxes SET network = $1 WHERE id = $2 AND epoch = $3 AND state = $4`, network, id, epoch, Running)
+// SetState records all that a pause or a resume changes, for a sandbox of that epoch which has not ended.
+func (s *Store) SetState(ctx context.Context, b Sandbox) error {
+	var pausedAt int64
+	if !b.PausedAt.IsZero() {
+		pausedAt = b.PausedAt.UnixMilli()
+	}
+	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7
+		WHERE id = $8 AND epoch = $9 AND state <> $10`,
+		b.State, b.EndAt.UnixMilli(), pausedAt, b.PausedFor.Milliseconds(), b.Notice, jsonText(b.Lifecycle), jsonText(b.Profile), b.ID, b.Epoch, Ended)
 }
 
-// EndSandbox records the end of a sandbox that runs under that epoch.
+// Sync puts every change so far on disk.
+func (s *Store) Sync(ctx context.Context) error { return s.durably(ctx, nil) }
+
+// SetNetwork replaces what was asked of the network, for a sandbox of that epoch which has not ended.
+func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {
+	return s.changeOne(ctx, `UPDATE sandboxes SET network = $1 WHERE id = $2 AND epoch = $3 AND state <> $4`, network, id, epoch, Ended)
+}
+
+// EndSandbox records the end of a sandbox of that epoch.
 func (s *Store) EndSandbox(ctx context.Context, id string, epoch int64, at time.Time, cause string) error {
-	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, cause = $3 WHERE id = $4 AND epoch = $5 AND state = $6`,
-		Ended, at.UnixMilli(), cause, id, epoch, Running)
+	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, cause = $3 WHERE id = $4 AND epoch = $5 AND state <> $1`,
+		Ended, at.UnixMilli(), cause, id, epoch)
 }
 
 // ForgetSandboxes removes the records of those that ended before a time.

@@ -135,7 +135,7 @@ func TestATeamListsItsRunningSandboxesAndOnlyOldEndsAreForgotten(t *testing.T) {
 	must(t, s.EndSandbox(ctx, "recent", 1, start.Add(3*time.Hour), "killed"))
 	must(t, s.ForgetSandboxes(ctx, start.Add(2*time.Hour)))
 
-	running, err := s.RunningSandboxes(ctx, "team")
+	running, err := s.LiveSandboxes(ctx, "team")
 	expectIDs(t, running, err, "a", "b")
 	_, err = s.Sandbox(ctx, "recent")
 	must(t, err)

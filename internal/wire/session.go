@@ -6,6 +6,10 @@ import (
 	"fmt"
 	"io"
 	"sync"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 var (
@@ -55,6 +59,26 @@ func (s *Session) Err() error {
 
 // Close ends the session and all its streams.
 func (s *Session) Close() { s.fail(io.ErrClosedPipe) }
+
+// Hold has the host send nothing until release is called. It first waits until
+// the guest has read all that was sent, so that a copy of the guest made
+// meanwhile is not in the middle of a frame.
+func (s *Session) Hold(patience time.Duration) (release func()) {
+	s.writing.Lock()
+	if conn, ok := s.closer.(syscall.Conn); ok {
+		for deadline := time.Now().Add(patience); unreadBytes(conn) > 0 && time.Now().Before(deadline); {
+			time.Sleep(time.Millisecond)
+		}
+	}
+	return s.writing.Unlock
+}
+
+func unreadBytes(conn syscall.Conn) (unread int) {
+	if raw, err := conn.SyscallConn(); err == nil {
+		_ = raw.Control(func(fd uintptr) { unread, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // a closed socket has none
+	}
+	return unread
+}
 
 // Open returns a new stream. The guest learns of it with its first message.
 func (s *Session) Open() (*Stream, error) {

@@ -20,6 +20,7 @@ import pytest
 from harness import Server, eventually, shell
 from harness.approvals import APPROVALS, answer, held, waiting
 from harness.openapi import Described
+from harness.host import cache_dir
 from harness.upstream import Authority, Listener, Upstream, say_hello
 
 TOKEN = "token-" + secrets.token_hex(16)
@@ -417,14 +418,12 @@ def test_a1_git_push_is_approved_and_its_token_is_nowhere_in_the_guest(server, b
     push.wait()
     assert pushed() == f"{commit} commit\trefs/heads/main\n"
 
-    # Stopping saves the guest's memory and files. That the search sees both shows by what it does find.
+    # A fork leaves the guest's memory and files uncompressed. What the search finds shows that it sees both.
     base.commands.run("head -c 16 /dev/urandom | md5sum | cut -c-32 >on-disk")
     on_disk = shell(base, "cat on-disk").stdout.strip()
-    server.stop()
-    try:
-        assert files_with(server.data / "suspended", handle)
-        assert files_with(server.data / "suspended", on_disk)
-        # The folder also has the server's log, the audit log and the database.
-        assert files_with(server.data.parent, GIT_TOKEN) + files_with(server.data.parent, GIT_LOGIN) == []
-    finally:
-        server.start()
+    with base.fork()[0]:
+        saved = cache_dir() / "scratch" / f"node-{server.node_dir.name}"
+        assert files_with(saved, handle) and files_with(saved, on_disk)
+        # The other folder has the server's log, the audit log and the database.
+        for folder in saved, server.data.parent:
+            assert files_with(folder, GIT_TOKEN) + files_with(folder, GIT_LOGIN) == []

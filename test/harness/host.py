@@ -14,6 +14,11 @@ def nodes_dir():
     return Path(f"/tmp/caisson-{os.geteuid()}")
 
 
+def cache_dir():
+    base = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
+    return Path(os.getenv("CAISSON_CACHE") or base / "caisson")
+
+
 def process_status(pid):
     """Returns the fields of /proc/PID/status, or None if the process has ended."""
     try:

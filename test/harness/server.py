@@ -127,7 +127,14 @@ class Server:
         return created.raise_for_status().json()["secret"]
 
     def sandbox_ids(self):
-        return [listed["sandboxID"] for listed in self.admin("GET", "/sandboxes").raise_for_status().json()]
+        """Returns those that are running or paused."""
+        ids, page = [], {}
+        while True:
+            listed = self.admin("GET", "/v2/sandboxes", params=page).raise_for_status()
+            ids += [sandbox["sandboxID"] for sandbox in listed.json()]
+            if "X-Next-Token" not in listed.headers:
+                return ids
+            page = {"nextToken": listed.headers["X-Next-Token"]}
 
     def describe(self, sandbox_id):
         """Returns Caisson's own record of a sandbox, which outlasts it."""

@@ -83,6 +83,10 @@ type Sandbox struct {
 	StartedAt time.Time   `json:"startedAt"`
 	EndAt     time.Time   `json:"endAt"`
 
+	// Hibernating is set for one that counts as running, and is on disk until its next call.
+	Hibernating bool   `json:"hibernating,omitempty"`
+	Notice      string `json:"notice,omitempty"`
+
 	Cause  node.Cause `json:"cause,omitempty"`
 	Limit  wire.Limit `json:"limit,omitempty"`
 	Reason string     `json:"reason,omitempty"`
@@ -105,6 +109,7 @@ func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Princip
 		ID: record.ID, Principal: record.Principal, Template: record.Template, Profile: record.Profile.Name, Tier: record.Profile.Tier,
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
+		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice,
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
 		shown.Cause, shown.Limit, shown.Reason = cause, cause.Limit(), cause.Explain(record.Profile)

@@ -24,6 +24,7 @@ func collect(stats node.Stats, metrics chan<- prometheus.Metric) {
 		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("caisson_"+name, help, nil, nil), kind, float64(value))
 	}
 	emit(prometheus.GaugeValue, "sandboxes_running", "Sandboxes that are running.", int64(stats.Running))
+	emit(prometheus.GaugeValue, "sandboxes_hibernating", "Running sandboxes that are on disk until their next call.", int64(stats.Hibernating))
 	emit(prometheus.GaugeValue, "sandboxes_capacity", "Sandboxes that may run at once.", int64(stats.Capacity))
 	emit(prometheus.GaugeValue, "creates_queued", "Callers that are waiting for a sandbox.", int64(stats.Queued))
 	emit(prometheus.GaugeValue, "pool_machines", "Unused machines in all pools.", int64(stats.Pooled))

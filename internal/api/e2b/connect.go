@@ -39,11 +39,13 @@ var connectCodes = map[fault.Kind]string{
 type ConnectError struct {
 	Code    string `json:"code"`
 	Message string `json:"message"`
+	// FromGuest is Caisson's own, and marks what the guest answered.
+	FromGuest bool `json:"caissonFromGuest,omitempty"`
 }
 
 func (d door) connectError(r *http.Request, err error) *ConnectError {
 	f := d.Public(r, err)
-	return &ConnectError{cmp.Or(connectCodes[f.Kind], "internal"), f.Message}
+	return &ConnectError{cmp.Or(connectCodes[f.Kind], "internal"), f.Message, f.FromGuest || f.Kind == fault.Guest}
 }
 
 // Frame returns value as one frame of a stream.

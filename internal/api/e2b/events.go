@@ -183,7 +183,7 @@ func (d door) closingFrames(r *http.Request, guest *control.Guest, exit wire.Exi
 		return endFrame(d.connectError(r, err))
 	}
 	if exit.Limit == wire.LimitTime {
-		return endFrame(&ConnectError{"deadline_exceeded", "the command reached its timeout, and was killed with its descendants"})
+		return endFrame(&ConnectError{Code: "deadline_exceeded", Message: "the command reached its timeout, and was killed with its descendants"})
 	}
 
 	end := &ProcessEnd{ExitCode: exit.Code, Exited: exit.Signal == 0, Signal: exit.Signal, Limit: exit.Limit, Reason: reason}

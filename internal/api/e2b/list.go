@@ -127,7 +127,7 @@ func (d door) list(paged bool) httpio.KeyedFunc {
 			return nil, err
 		}
 		if !paged {
-			q.limit = math.MaxInt
+			q.limit, q.states = math.MaxInt, []string{string(store.Running)}
 		}
 		records, err := d.Control.List(r.Context(), by)
 		records, nextToken := q.page(records)

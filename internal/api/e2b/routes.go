@@ -41,7 +41,6 @@ func Register(mux *http.ServeMux, shared httpio.Door) {
 	mux.Handle("POST /v2/sandboxes", d.Keyed(http.StatusCreated, d.create(defaultTimeout)))
 	for _, version := range []string{"", "/v2"} {
 		mux.Handle("GET "+version+"/sandboxes", d.Keyed(http.StatusOK, d.list(version != "")))
-		mux.Handle("POST "+version+"/sandboxes/{id}/connect", d.Keyed(http.StatusOK, d.connect))
 	}
 	mux.Handle("GET /sandboxes/{id}", d.Keyed(http.StatusOK, d.get))
 	mux.Handle("DELETE /sandboxes/{id}", d.Keyed(http.StatusNoContent, d.kill))

@@ -34,10 +34,15 @@ type Sandbox struct {
 	DiskSizeMB int64             `json:"diskSizeMB"`
 	Metadata   map[string]string `json:"metadata"`
 
-	// These are null unless it is paused, and Python's client fails without them.
+	Lifecycle    Lifecycle              `json:"lifecycle"`
+	VolumeMounts []control.MountRequest `json:"volumeMounts,omitempty"`
+	// These are null unless a retention is set, and Python's client fails without them.
 	PausedRetention *int64     `json:"pausedRetentionSeconds"`
 	ExpiresAt       *time.Time `json:"expiresAt"`
+	// Notice, which is Caisson's own, says that it has less of its state than its owner would expect.
+	Notice string `json:"caissonNotice,omitempty"`
 
+	Domain        string   `json:"domain,omitempty"`
 	AllowInternet *bool    `json:"allowInternetAccess,omitempty"`
 	Network       *Network `json:"network,omitempty"`
 
@@ -45,26 +50,46 @@ type Sandbox struct {
 	TrafficToken string `json:"trafficAccessToken,omitempty"`
 }
 
+// Lifecycle is what becomes of a sandbox at its deadline.
+type Lifecycle struct {
+	OnTimeout  string `json:"onTimeout"`
+	AutoResume bool   `json:"autoResume"`
+}
+
 func listed(record store.Sandbox) Sandbox {
 	limits := record.Profile.Limits
 	if record.Metadata == nil {
 		record.Metadata = map[string]string{}
 	}
-	return Sandbox{
+	shown := Sandbox{
 		SandboxID: record.ID, TemplateID: record.Template, Alias: record.Template, ClientID: record.Node, EnvdVersion: envdVersion,
 		StartedAt: record.StartedAt.UTC().Truncate(time.Millisecond), EndAt: record.EndAt.UTC().Truncate(time.Millisecond),
 		State: string(record.State), Metadata: record.Metadata,
 		CPUCount: int(math.Ceil(limits.CPUs)), MemoryMB: int64(limits.Memory / policy.MiB), DiskSizeMB: int64(limits.Disk / policy.MiB),
+		Lifecycle: Lifecycle{"kill", record.Lifecycle.WakeFor > 0}, Notice: record.Notice,
 	}
+	if record.Lifecycle.PauseAtDeadline {
+		shown.Lifecycle.OnTimeout = "pause"
+	}
+	if retention := record.Lifecycle.Retention; retention > 0 {
+		shown.PausedRetention = new(int64(retention.Seconds()))
+	}
+	if at, expires := record.ExpiresAt(); expires {
+		shown.ExpiresAt = new(at.UTC().Truncate(time.Millisecond))
+	}
+	for _, mount := range record.Mounts {
+		shown.VolumeMounts = append(shown.VolumeMounts, control.MountRequest{Name: mount.Name, Path: mount.Path, ReadOnly: mount.ReadOnly})
+	}
+	return shown
 }
 
-func withTokens(sandbox control.Sandbox, err error) (any, error) {
+func (d door) withTokens(sandbox control.Sandbox) Sandbox {
 	shown := listed(sandbox.Sandbox)
-	shown.AccessToken, shown.TrafficToken = sandbox.AccessToken, sandbox.TrafficToken
+	shown.AccessToken, shown.TrafficToken, shown.Domain = sandbox.AccessToken, sandbox.TrafficToken, d.Domain
 	if shown.Network = networkOf(sandbox.Asked); sandbox.Asked.NoInternet {
 		shown.AllowInternet = new(false)
 	}
-	return shown, err
+	return shown
 }
 
 // CreateRequest is the body of a create.
@@ -76,8 +101,17 @@ type CreateRequest struct {
 	CPUCount   float64           `json:"cpuCount,omitempty"`
 	MemoryMB   int32             `json:"memoryMB,omitempty"`
 
-	AllowInternet *bool    `json:"allow_internet_access,omitempty"`
-	Network       *Network `json:"network,omitempty"`
+	AllowInternet *bool                  `json:"allow_internet_access,omitempty"`
+	Network       *Network               `json:"network,omitempty"`
+	VolumeMounts  []control.MountRequest `json:"volumeMounts,omitempty"`
+
+	AutoPause       bool  `json:"autoPause,omitempty"`
+	AutoPauseMemory *bool `json:"autoPauseMemory,omitempty"`
+	AutoResume      struct {
+		Enabled bool `json:"enabled"`
+	} `json:"autoResume,omitzero"`
+	PausedRetention *float64 `json:"pausedRetentionSeconds,omitempty"`
+
 	// Grants is Caisson's own, for an admin.
 	Grants policy.OperatorGrants `json:"caissonGrants,omitzero"`
 }
@@ -85,18 +119,12 @@ type CreateRequest struct {
 // unsupportedOptions are those of a create that would change what the caller
 // gets. Clients send them empty or false unless their user asked.
 type unsupportedOptions struct {
-	AutoPause  bool `json:"autoPause"`
-	AutoResume struct {
-		Enabled bool `json:"enabled"`
-	} `json:"autoResume"`
-	VolumeMounts []json.RawMessage          `json:"volumeMounts"`
-	MCP          map[string]json.RawMessage `json:"mcp"`
-	IAM          map[string]json.RawMessage `json:"iam"`
+	MCP map[string]json.RawMessage `json:"mcp"`
+	IAM map[string]json.RawMessage `json:"iam"`
 }
 
 func (o unsupportedOptions) check() error {
 	for name, asked := range map[string]bool{
-		"autoPause": o.AutoPause, "autoResume": o.AutoResume.Enabled, "volumeMounts": len(o.VolumeMounts) > 0,
 		"mcp": o.MCP != nil, "iam": len(o.IAM) > 0,
 	} {
 		if asked {
@@ -135,33 +163,29 @@ func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 		}
 		network := body.Network.request(body.AllowInternet)
 		network.Operator = body.Grants
-		return withTokens(d.Control.Create(r.Context(), by, control.CreateRequest{
+		lifecycle := store.Lifecycle{PauseAtDeadline: body.AutoPause, FilesOnly: body.AutoPause && isFalse(body.AutoPauseMemory)}
+		if body.AutoResume.Enabled {
+			lifecycle.WakeFor = defaultTimeout
+		}
+		if lifecycle.Retention, err = retention(body.PausedRetention); err != nil {
+			return nil, err
+		}
+		created, err := d.Control.Create(r.Context(), by, control.CreateRequest{
 			Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
 			CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB, Network: network,
-		}))
+			Mounts: body.VolumeMounts, Lifecycle: lifecycle, Key: r.Header.Get(idempotencyHeader),
+		})
+		return d.withTokens(created), err
 	}
 }
 
 func (d door) get(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	return withTokens(d.Control.Get(r.Context(), by, r.PathValue("id")))
+	found, err := d.Control.Get(r.Context(), by, r.PathValue("id"))
+	return d.withTokens(found), err
 }
 
 func (d door) kill(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	return nil, d.Control.Kill(r.Context(), by, r.PathValue("id"))
-}
-
-func (d door) connect(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	var body struct {
-		Timeout *float64 `json:"timeout"`
-	}
-	if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
-		return nil, err
-	}
-	timeout, err := seconds(body.Timeout, defaultTimeout)
-	if err != nil {
-		return nil, err
-	}
-	return withTokens(d.Control.Connect(r.Context(), by, r.PathValue("id"), timeout))
 }
 
 func (d door) setTimeout(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
@@ -178,7 +202,7 @@ func (d door) setTimeout(w http.ResponseWriter, r *http.Request, by control.Prin
 	if err != nil {
 		return nil, err
 	}
-	return nil, d.Control.SetTimeout(r.Context(), by, r.PathValue("id"), timeout)
+	return nil, d.Control.SetTimeout(r.Context(), by, r.PathValue("id"), timeout, false)
 }
 
 func (d door) refresh(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
@@ -190,7 +214,7 @@ func (d door) refresh(w http.ResponseWriter, r *http.Request, by control.Princip
 	}
 	timeout, err := seconds(body.Duration, defaultTimeoutV1)
 	if err == nil {
-		_, err = d.Control.Connect(r.Context(), by, r.PathValue("id"), timeout)
+		err = d.Control.SetTimeout(r.Context(), by, r.PathValue("id"), timeout, true)
 	}
 	return nil, err
 }

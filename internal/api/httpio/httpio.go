@@ -71,6 +71,14 @@ func Status(w http.ResponseWriter, f *fault.Error) int {
 	if f.Kind == fault.Busy {
 		w.Header().Set("Retry-After", "2")
 	}
+	if f.FromGuest || f.Kind == fault.Guest {
+		w.Header().Set("Caisson-From-Guest", "true")
+	}
+	return StatusOf(f)
+}
+
+// StatusOf returns the HTTP status of a fault.
+func StatusOf(f *fault.Error) int {
 	if status, ok := statuses[f.Kind]; ok {
 		return status
 	}
@@ -105,6 +113,12 @@ func MarkAsDownload(w http.ResponseWriter) {
 // content, an io.Reader is bytes, and any other is JSON.
 type KeyedFunc func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error)
 
+// WithStatus is an answer whose status is not its route's usual one.
+type WithStatus struct {
+	Status int
+	Answer any
+}
+
 // Keyed wraps a route that takes an API key, and answers success with status.
 func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
@@ -116,6 +130,10 @@ func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 		var answer any
 		if err == nil {
 			answer, err = route(w, r, by)
+		}
+		status := status
+		if special, ok := answer.(WithStatus); ok {
+			status, answer = special.Status, special.Answer
 		}
 		switch download, isBytes := answer.(io.Reader); {
 		case err != nil:

@@ -1,13 +1,16 @@
 package gvisor
 
 import (
-	"bufio"
 	"crypto/sha256"
+	"debug/buildinfo"
 	"encoding/json"
 	"fmt"
 	"os"
 	"path/filepath"
 	"strings"
+	"sync"
+
+	"gvisor.dev/gvisor/pkg/cpuid"
 
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 )
@@ -27,16 +30,41 @@ func (d *Driver) Runtime() string {
 	return fmt.Sprintf("%s-%x", Tier, sum.Sum(nil)[:8])
 }
 
-func cpuFeatures() string {
-	cpuinfo, err := os.Open("/proc/cpuinfo")
+// Programs implements isolation.Driver.
+func (d *Driver) Programs() []string {
+	programs := []string{"runsc"}
+	companions, _ := os.ReadDir(filepath.Join(d.BinDir, "gvisor-bin")) // a start says what is missing
+	for _, companion := range companions {
+		programs = append(programs, "gvisor-bin/"+companion.Name())
+	}
+	return programs
+}
+
+// Version returns that of the module that gVisor's kernel was built from, or "".
+func (d *Driver) Version() string {
+	build, err := buildinfo.ReadFile(filepath.Join(d.BinDir, "gvisor-bin/gvisor_sentry"))
 	if err != nil {
 		return ""
 	}
-	defer cpuinfo.Close()
-	for lines := bufio.NewScanner(cpuinfo); lines.Scan(); {
-		if line := lines.Text(); strings.HasPrefix(line, "flags") || strings.HasPrefix(line, "Features") {
-			return line
+	for _, module := range append(build.Deps, &build.Main) {
+		if module.Path == "gvisor.dev/gvisor" {
+			return module.Version
 		}
 	}
 	return ""
 }
+
+// Using implements isolation.Driver.
+func (d *Driver) Using(binDir string) isolation.Driver {
+	other := *d
+	other.BinDir = binDir
+	return &other
+}
+
+// CPUFeatures implements isolation.Driver.
+func (d *Driver) CPUFeatures() []string { return cpuFeatures() }
+
+var cpuFeatures = sync.OnceValue(func() []string {
+	cpuid.Initialize()
+	return strings.Fields(cpuid.HostFeatureSet().FlagString())
+})

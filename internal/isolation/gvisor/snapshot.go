@@ -2,6 +2,7 @@ package gvisor
 
 import (
 	"os"
+	"strings"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/footprint"
@@ -27,6 +28,17 @@ func (d *Driver) Snapshot(place *footprint.Footprint, shape isolation.Shape, dir
 	}
 	return d.control(place, shape, append(args, "--image-path="+dir)...)
 }
+
+// Suspend implements isolation.Driver.
+func (d *Driver) Suspend(place *footprint.Footprint, shape isolation.Shape, suspended bool) error {
+	if suspended {
+		return d.control(place, shape, "pause")
+	}
+	return d.control(place, shape, "resume")
+}
+
+// HoldsFiles implements isolation.Driver.
+func (d *Driver) HoldsFiles(name string) bool { return strings.HasPrefix(name, filesPrefix+"_") }
 
 // control runs a command of runsc on a machine that has started.
 func (d *Driver) control(place *footprint.Footprint, shape isolation.Shape, args ...string) error {

@@ -1,0 +1,47 @@
+package control
+
+import (
+	"context"
+	"encoding/json"
+	"regexp"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+var requestKey = regexp.MustCompile(`^[!-~]{1,255}$`)
+
+// onlyOnce calls create, unless the caller has made a call with that key before: then it
+// returns what that one made. The key is part of each sandbox's record, so no crash parts them.
+func (c *Control) onlyOnce(ctx context.Context, by Principal, key string, request any, create func(store.Request) ([]Sandbox, error)) ([]Sandbox, error) {
+	if key == "" {
+		return create(store.Request{})
+	}
+	if !requestKey.MatchString(key) {
+		return nil, fault.New(fault.Invalid, "an Idempotency-Key is up to 255 visible ASCII characters")
+	}
+	encoded, err := json.Marshal(request)
+	if err != nil {
+		return nil, err
+	}
+	// Keyed, since a request's variables are often secret.
+	id, call := store.Request{Key: key, Hash: c.token("request", string(encoded))}, [3]string{by.Team, by.Name, key}
+	if _, underWay := c.requests.LoadOrStore(call, true); underWay {
+		return nil, fault.New(fault.Conflict, "a request with this Idempotency-Key is still in progress: ask again shortly")
+	}
+	defer c.requests.Delete(call)
+	records, err := c.store.SandboxesOfRequest(ctx, by.Team, by.Name, key)
+	if err != nil {
+		return nil, err
+	}
+	if len(records) == 0 {
+		return create(id)
+	}
+	made := make([]Sandbox, len(records))
+	for i, record := range records {
+		if made[i] = c.describe(record); record.Request != id || record.Profile.ByOperator && by.Role != Admin {
+			return nil, fault.New(fault.Conflict, "this Idempotency-Key was used with other parameters: use a new key")
+		}
+	}
+	return made, nil
+}

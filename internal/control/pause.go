@@ -1,0 +1,267 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+// shortestWake is the least that traffic resumes a sandbox for.
+const shortestWake = 5 * time.Minute
+
+var errOneShot = fault.New(fault.Invalid, "the sandbox of a caisson run ends with it, and cannot be paused, forked or snapshotted")
+
+func (p Principal) eventOn(id, action string, details audit.Details) audit.Event {
+	event := p.event(action, details)
+	event.Sandbox = id
+	return event
+}
+
+// withTurn runs an operation on a sandbox of the caller's, which no other changes meanwhile. It may still end.
+func (c *Control) withTurn(ctx context.Context, by Principal, id string, operation func(*entry, store.Sandbox) error) error {
+	e, err := c.liveEntry(ctx, by, id)
+	if err != nil {
+		return err
+	}
+	e.turn.Lock()
+	defer e.turn.Unlock()
+	record := e.read()
+	if record.State == store.Ended {
+		return errNoSandbox(id)
+	}
+	return goneAsNotFound(operation(e, record), id)
+}
+
+// Pause puts a sandbox on disk, where it has no deadline. After a failure it runs on.
+func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly bool) error {
+	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+		if record.State == store.Paused {
+			return fault.New(fault.Conflict, "sandbox %q is already paused", id)
+		}
+		if isOneShot(record) {
+			return errOneShot
+		}
+		c.note(by.eventOn(id, "sandbox.pause", audit.Details{"memory": !filesOnly})) // stopping code is always safe
+		return c.pause(e, filesOnly)
+	})
+}
+
+// expired is the node's report of a deadline at which a sandbox is to be paused.
+func (c *Control) expired(id string) error {
+	found, ok := c.live.Load(id)
+	if !ok {
+		return nil
+	}
+	e := found.(*entry)
+	e.turn.Lock()
+	defer e.turn.Unlock()
+	record := e.read()
+	if record.State != store.Running || time.Now().Before(record.EndAt) {
+		return nil
+	}
+	c.note(eventOf(record, "sandbox.pause", audit.Details{"memory": !record.Lifecycle.FilesOnly, "cause": node.OutOfTime}))
+	return c.pause(e, record.Lifecycle.FilesOnly)
+}
+
+func (c *Control) hibernated(id string, asleep bool) {
+	if found, ok := c.live.Load(id); ok {
+		action := "sandbox.wake"
+		if asleep {
+			action = "sandbox.hibernate"
+		}
+		record := &found.(*entry).record // its lock may be held by one who waits for this sandbox
+		c.note(audit.Event{Action: action, Team: record.Team, Principal: record.Principal, Sandbox: id})
+	}
+}
+
+// pause needs the turn. It takes no context, since half a pause is of no use.
+func (c *Control) pause(e *entry, filesOnly bool) error {
+	e.pausing.Store(true)
+	defer e.pausing.Store(false)
+	ctx := context.Background()
+	if err := c.node.Pause(ctx, e.record.ID, filesOnly); err != nil {
+		c.note(eventOf(e.read(), "sandbox.pause_failed", audit.Details{"error": outcomeOf(err)}))
+		if fault.Is(err, fault.NoSpace) {
+			c.log.Error("the disk is too full to pause a sandbox", "sandbox", e.record.ID, "error", err)
+		}
+		return err
+	}
+	return cmp.Or(c.notePaused(e, time.Now(), ""), c.store.Sync(ctx))
+}
+
+// notePaused holds in memory even if the store fails, and then a restart finds the snapshot.
+func (c *Control) notePaused(e *entry, at time.Time, notice string) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	record := &e.record
+	record.State, record.EndAt, record.PausedAt, record.Notice = store.Paused, at, at, notice
+	c.armExpiry(e)
+	return c.store.SetState(context.Background(), *record)
+}
+
+// armExpiry needs the entry's lock.
+func (c *Control) armExpiry(e *entry) {
+	if e.expiry != nil {
+		e.expiry.Stop()
+	}
+	if at, expires := e.record.ExpiresAt(); expires {
+		e.expiry = time.AfterFunc(time.Until(at), func() {
+			e.turn.Lock()
+			defer e.turn.Unlock()
+			if at, expires := e.read().ExpiresAt(); expires && time.Now().Before(at) {
+				e.mu.Lock()
+				defer e.mu.Unlock()
+				c.armExpiry(e) // the clock has been set back
+			} else if expires {
+				_ = c.endPaused(e, node.Expired) // it is logged, and the next start tries again
+			}
+		})
+	}
+}
+
+// endPaused needs the turn. The snapshot goes only once no power cut can bring the record back.
+func (c *Control) endPaused(e *entry, cause node.Cause) error {
+	ctx, id, now := context.Background(), e.record.ID, time.Now()
+	if err := c.store.EndSandbox(ctx, id, c.epoch, now, string(cause)); err != nil {
+		c.log.Error("could not record the end of a sandbox", "sandbox", id, "error", err)
+		return err
+	}
+	e.mu.Lock()
+	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": cause}))
+	c.forget(e, cause)
+	e.mu.Unlock()
+	_ = c.store.Sync(ctx) // a full disk must not keep what would free it
+	c.node.Discard(id)
+	return nil
+}
+
+// SetRetention says how long a sandbox may stay paused. Zero is for ever.
+func (c *Control) SetRetention(ctx context.Context, by Principal, id string, retention time.Duration) error {
+	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+		if err := c.record(by.eventOn(id, "sandbox.retention", audit.Details{"seconds": retention.Seconds()})); err != nil {
+			return err
+		}
+		record.Lifecycle.Retention = retention
+		if err := cmp.Or(c.store.SetState(ctx, record), c.store.Sync(ctx)); err != nil {
+			return err
+		}
+		e.mu.Lock()
+		defer e.mu.Unlock()
+		e.record.Lifecycle = record.Lifecycle
+		c.armExpiry(e)
+		return nil
+	})
+}
+
+// ConnectRequest asks that a sandbox run.
+type ConnectRequest struct {
+	Timeout time.Duration
+	// These apply only to one that is paused. FilesOnly boots it, and drops its memory.
+	FilesOnly bool
+	CPUs      float64
+	Memory    policy.Size
+}
+
+// Connect returns a sandbox that lasts for the timeout, within its lifetime. It resumes one that is paused.
+func (c *Control) Connect(ctx context.Context, by Principal, id string, request ConnectRequest) (sandbox Sandbox, resumed bool, err error) {
+	err = c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+		limits := record.Profile.Limits
+		if resumed = record.State == store.Paused; resumed {
+			err = c.resume(ctx, by, e, request)
+		} else if request.FilesOnly || cmp.Or(request.CPUs, limits.CPUs) != limits.CPUs || cmp.Or(request.Memory, limits.Memory) != limits.Memory {
+			err = fault.New(fault.Conflict, "sandbox %q is running: pause it before asking for a fresh boot, or for other CPUs or memory", id)
+		} else {
+			err = c.moveDeadline(ctx, by, e, request.Timeout, "sandbox.connect", true)
+		}
+		sandbox = c.describe(e.read())
+		return err
+	})
+	return sandbox, resumed, err
+}
+
+// resume needs the turn.
+func (c *Control) resume(ctx context.Context, by Principal, e *entry, request ConnectRequest) error {
+	next, err := c.resumable(e.read(), request)
+	if err != nil {
+		return err
+	}
+	left := next.LastMoment().Sub(next.PausedAt)
+	if err := c.record(by.eventOn(next.ID, "sandbox.resume", audit.Details{"memory": !request.FilesOnly, "limits": next.Profile.Limits})); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	spec, err := c.specOf(ctx, e)
+	e.mu.Unlock()
+	if err != nil {
+		return err
+	}
+	spec.Profile = next.Profile
+	until := func(now time.Time) time.Time { return now.Add(min(cmp.Or(request.Timeout, left), left)) }
+	started, err := c.node.Resume(ctx, spec, node.Resumption{FilesOnly: request.FilesOnly, Until: until})
+	if err != nil {
+		c.note(eventOf(next, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
+		return err
+	}
+	if started.Notice != "" {
+		c.note(eventOf(next, "sandbox.notice", audit.Details{"notice": started.Notice}))
+	}
+
+	e.mu.Lock()
+	record := &e.record
+	if record.State == store.Paused {
+		record.State, record.EndAt, record.Profile = store.Running, until(started.At), next.Profile
+		record.PausedFor, record.Notice = record.PausedFor+started.At.Sub(record.PausedAt), cmp.Or(started.Notice, record.Notice)
+		c.armExpiry(e)
+	}
+	err = c.store.SetState(context.WithoutCancel(ctx), *record)
+	e.mu.Unlock()
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
+		// A restart would take it for paused, and drop all that it did from now on.
+		return errors.Join(err, c.pause(e, false))
+	}
+	return err
+}
+
+// resumable returns a paused sandbox as it would resume, or says why it cannot.
+func (c *Control) resumable(record store.Sandbox, request ConnectRequest) (store.Sandbox, error) {
+	profile := &record.Profile
+	if err := cmp.Or(c.policy.Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
+		return record, err
+	}
+	if !record.PausedAt.Before(record.LastMoment()) {
+		return record, fault.New(fault.Forbidden, "sandbox %q has run for its whole lifetime of %s: fork it to go on, or raise profiles.%s.limits.lifetime in the policy",
+			record.ID, policy.FormatDuration(profile.Limits.Lifetime), profile.Name)
+	}
+	if request.CPUs != 0 || request.Memory != 0 {
+		if _, err := c.policy.Resolve(policy.Request{Profile: profile.Name, CPUs: request.CPUs, Memory: request.Memory}); err != nil {
+			return record, err
+		}
+		profile.Limits.CPUs, profile.Limits.Memory = cmp.Or(request.CPUs, profile.Limits.CPUs), cmp.Or(request.Memory, profile.Limits.Memory)
+	}
+	return record, nil
+}
+
+// wakeOnTraffic returns a sandbox that runs, once any pause under way is over.
+func (c *Control) wakeOnTraffic(ctx context.Context, e *entry) (store.Sandbox, error) {
+	e.turn.Lock()
+	defer e.turn.Unlock()
+	record := e.read()
+	switch {
+	case record.State == store.Ended:
+		return record, errGone
+	case record.State == store.Running:
+		return record, nil
+	case record.Lifecycle.WakeFor == 0:
+		return record, node.ErrPaused
+	}
+	owner := Principal{Team: record.Team, Name: record.Principal}
+	err := c.resume(ctx, owner, e, ConnectRequest{Timeout: min(record.Lifecycle.WakeFor, record.Profile.Limits.Lifetime)})
+	return e.read(), err
+}

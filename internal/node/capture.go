@@ -1,0 +1,206 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+// Capture is a sandbox at one moment, ready for Create to make any number of copies of.
+type Capture struct {
+	launch
+	// saved is what it was, and launch what its copies will be.
+	saved description
+	dir   string
+	// tar, if set, has the files for a runtime that cannot read dir.
+	tar    string
+	notice string
+	// staged is set if dir goes when the Capture is closed, rather than with the ancestor.
+	staged bool
+}
+
+// Close frees what only further copies would need.
+func (c *Capture) Close() {
+	if c.staged {
+		_ = os.RemoveAll(c.dir) // machines have their files open
+	}
+	c.ancestor.release()
+}
+
+// Capture returns a sandbox, running or paused, as it is now. The sandbox stays as it is.
+func (n *Node) Capture(ctx context.Context, id string) (c *Capture, err error) {
+	err = n.withState(ctx, id, func(m *machine) error {
+		// A fork goes from the driver's folder straight to its copies.
+		point, err := m.checkpoint(false, false)
+		if err != nil {
+			return err
+		}
+		point.proceed()
+		c = &Capture{saved: point.about, dir: point.dir, launch: launch{
+			about: point.about, driver: m.driver, origin: isolation.Origin{Dir: point.dir, Memory: true},
+			ancestor: (&ancestor{forked: point.dir, older: m.heldAncestor()}).retain(),
+		}}
+		return nil
+	}, func(name string) error {
+		c, err = n.open(ctx, name, false)
+		return err
+	})
+	return c, err
+}
+
+// OpenSnapshot returns a named one.
+func (n *Node) OpenSnapshot(ctx context.Context, name string) (*Capture, error) {
+	if n.snapshots == nil {
+		return nil, errKeepsNothing
+	}
+	c, err := n.open(ctx, namedPrefix+name, false)
+	if err == nil {
+		c.about.Spent = 0 // it serves as a template
+	}
+	return c, err
+}
+
+// open unpacks a stored snapshot, and so has checked all of it before any is used.
+func (n *Node) open(ctx context.Context, name string, filesOnly bool) (*Capture, error) {
+	saved, err := n.snapshots.Open(name)
+	if err != nil {
+		return nil, explainSaved(err)
+	}
+	c := &Capture{launch: launch{ancestor: (&ancestor{snapshot: saved}).retain()}}
+	if err := n.unpack(ctx, c, saved, filesOnly); err != nil {
+		c.Close()
+		return nil, explainSaved(err)
+	}
+	return c, nil
+}
+
+func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot, filesOnly bool) (err error) {
+	if err := saved.About(&c.saved); err != nil {
+		return err
+	}
+	shape, driver := &c.saved.Shape, n.drivers[c.saved.Shape.Tier]
+	if driver == nil {
+		return fault.New(fault.Unsupported, "it was saved on the tier %s, which this server lacks", shape.Tier)
+	}
+	for _, image := range []*string{&shape.Image, &shape.Agent} {
+		*image = n.imagePath(*image)
+		if err := saved.Provide(imageDigest(*image), *image); err != nil {
+			return err
+		}
+	}
+	c.about = c.saved
+	memory := !filesOnly && !c.saved.FilesOnly
+	if obstacle := n.obstacleTo(c.saved); memory && obstacle != "" {
+		memory, c.notice = false, "it has its files but was booted afresh, so its processes and variables are gone: "+obstacle
+	}
+	if memory {
+		c.driver, err = n.driverOf(&c.about, saved.Provide)
+	} else {
+		err = n.useInstalled(&c.about)
+	}
+	if err == nil {
+		c.dir, err = n.stage()
+	}
+	if c.staged = err == nil; err != nil {
+		return err
+	}
+	if err := saved.Unpack(ctx, c.dir, func(name string) bool { return memory || driver.HoldsFiles(name) }); err != nil {
+		return err
+	}
+	if c.about.Runtime.Digest == c.saved.Runtime.Digest {
+		c.origin = isolation.Origin{Dir: c.dir, Memory: memory}
+		return nil
+	}
+	c.tar = filepath.Join(c.dir, "export", "files.tar")
+	return writeTar(driver, c.dir, c.tar, shape.Disk)
+}
+
+// obstacleTo says why a snapshot's memory cannot be restored here, or returns "".
+func (n *Node) obstacleTo(saved description) string {
+	if err := n.config.Runtimes.Check(saved.Shape.Tier, saved.Runtime.Version, saved.Runtime.Digest); err != nil {
+		return "its memory needs the runtime that saved it, and " + err.Error()
+	}
+	here := n.drivers[saved.Shape.Tier].CPUFeatures()
+	for _, feature := range saved.CPUFeatures {
+		if !slices.Contains(here, feature) {
+			return fmt.Sprintf("its memory needs the CPU feature %s, which this machine lacks", feature)
+		}
+	}
+	return ""
+}
+
+func writeTar(driver isolation.Driver, dir, path string, disk int64) error {
+	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
+		return err
+	}
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(driver.ExportFiles(dir, &boundedWriter{file, 2 * disk}), file.Close())
+}
+
+// boundedWriter keeps a guest's sparse files from filling the host's disk.
+type boundedWriter struct {
+	to   io.Writer
+	left int64
+}
+
+func (w *boundedWriter) Write(p []byte) (int, error) {
+	if w.left -= int64(len(p)); w.left < 0 {
+		return 0, fault.New(fault.TooLarge, "the sandbox's files, with the holes of sparse ones filled, are far larger than its disk")
+	}
+	return w.to.Write(p)
+}
+
+// ExportFiles writes a running sandbox's writable layer as a tar file.
+func (n *Node) ExportFiles(ctx context.Context, id string, to io.Writer) error {
+	m, leave, err := n.enter(ctx, id)
+	if err != nil {
+		return err
+	}
+	defer leave()
+	var c checkpoint
+	err = n.withTurn(ctx, id, func(*sandbox, *machine) (err error) {
+		if c, err = m.checkpoint(true, false); err == nil {
+			c.proceed()
+		}
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(c.dir)
+	return m.driver.ExportFiles(c.dir, &boundedWriter{to, 2 * m.about.Shape.Disk})
+}
+
+// startFrom gives the sandbox a machine that is a copy of a capture.
+func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Time) time.Time) (_ Started, err error) {
+	l := c.launch
+	s.mu.Lock()
+	l.about.Shape.Mounts = s.spec.Mounts
+	s.mu.Unlock()
+	if c.tar != "" {
+		if l.origin.Tar, err = os.Open(c.tar); err != nil {
+			return Started{}, err
+		}
+		defer l.origin.Tar.Close()
+	}
+	started, err := s.launch(ctx, l, until, func(m *machine) error {
+		if m.booted {
+			return m.startUp(true)
+		}
+		return nil
+	})
+	started.Notice = c.notice
+	return started, err
+}

@@ -1,0 +1,134 @@
+package node
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+// holdPatience is how long a guest is given to read what it has been sent.
+const holdPatience = 2 * time.Second
+
+// roomToSave is the cap on memory while the guest is stopped. The runtime needs
+// some to save it, and the pages that it writes are charged to it too.
+func roomToSave(limit policy.Size) int64 { return int64(2*limit + 256*policy.MiB) }
+
+// checkpoint is a machine's state in its driver's form.
+type checkpoint struct {
+	dir   string
+	about description
+	// proceed lets the machine run on.
+	proceed func()
+	// abandon, in its place, frees the calls that wait for a machine which has ended.
+	abandon func()
+}
+
+// checkpoint saves a machine that stays alive, so that a failure loses nothing.
+// With stop, nothing that it does afterwards is seen outside until proceed is called.
+func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
+	if c.dir, err = m.node.stage(); err != nil {
+		return c, explainFullDisk(err)
+	}
+	group, shape, limit := m.place.Cgroup, m.about.Shape, m.spec.Profile.Limits.Memory
+	_ = group.Thaw() // it is frozen if it has stalled; else the snapshot says what is wrong
+	releaseSession, releaseLink := m.session.Hold(holdPatience), func() {}
+	if stop {
+		releaseLink = m.gateway.Hold()
+	}
+	m.saving.Store(true)
+	// A cgroup is frozen only some time after the snapshot, in which a volume could be written.
+	suspend := stop && len(shape.Mounts) > 0
+	dir := c.dir
+	c.abandon = releaseSession
+	c.proceed = func() {
+		err := errors.Join(lowerMemory(group, limit, dir), group.Thaw())
+		if suspend {
+			err = errors.Join(err, m.driver.Suspend(m.place, shape, false))
+		}
+		m.saving.Store(false)
+		releaseLink()
+		releaseSession()
+		if err != nil && m.session.Err() == nil {
+			m.node.config.Log.Error("a machine may not have all its caps back after a snapshot", "machine", m.place.ID, "error", err)
+		}
+	}
+	if err = group.LimitMemory(roomToSave(limit)); err == nil && suspend {
+		err = m.driver.Suspend(m.place, shape, true)
+	}
+	if err == nil {
+		err = m.driver.Snapshot(m.place, shape, c.dir, isolation.Save{FilesOnly: filesOnly})
+	}
+	if err != nil {
+		_ = os.RemoveAll(c.dir)
+		c.proceed()
+		return checkpoint{}, m.explainSave(err)
+	}
+	if stop && !suspend {
+		_ = group.Freeze() // without a freezer it runs on, with its two openings held
+	}
+	c.about = m.about
+	c.about.Spent, c.about.SavedAt, c.about.FilesOnly, c.about.Hibernated = m.gateway.Spent(), time.Now().UTC(), filesOnly, false
+	return c, nil
+}
+
+// lowerMemory first cleans the pages of a snapshot, if the kernel will have to drop them.
+func lowerMemory(group *cgroup.Group, limit policy.Size, dir string) error {
+	if charged, _ := group.MemoryCharged(); charged > memoryThreshold(limit) {
+		names, _ := filepath.Glob(filepath.Join(dir, "*"))
+		for _, name := range names {
+			if file, err := os.Open(name); err == nil {
+				_ = file.Sync() // LimitMemory says if it was needed
+				file.Close()
+			}
+		}
+	}
+	return group.LimitMemory(int64(limit))
+}
+
+// explainSave returns the machine's end, if that is why it could not be saved.
+func (m *machine) explainSave(err error) error {
+	if m.session.Err() == nil {
+		return explainFullDisk(err)
+	}
+	<-m.gone
+	return m.why
+}
+
+// isFullDisk also knows the error in a runtime's words.
+func isFullDisk(err error) bool {
+	return err != nil && (strings.Contains(err.Error(), unix.ENOSPC.Error()) || strings.Contains(err.Error(), unix.EDQUOT.Error()))
+}
+
+func explainFullDisk(err error) error {
+	if isFullDisk(err) {
+		return errors.Join(fault.New(fault.NoSpace,
+			"the server's disk is full, so the sandbox is left as it was: remove snapshots or paused sandboxes, or free space on the server"), err)
+	}
+	return err
+}
+
+// keep puts a checkpoint in the store under a name, and removes its folder.
+func (m *machine) keep(c checkpoint, name string) (*snapshot.Snapshot, error) {
+	defer os.RemoveAll(c.dir)
+	from := m.heldAncestor()
+	defer from.release()
+	saved, err := m.node.store(c.dir, c.about, m.images, from)
+	if err == nil {
+		err = m.node.snapshots.Keep(name, saved)
+	}
+	if err != nil {
+		saved.Release()
+		return nil, m.explainSave(err)
+	}
+	return saved, nil
+}

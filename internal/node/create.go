@@ -1,0 +1,259 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+var errQueueTimeout = errors.New("the wait for a sandbox is over")
+
+// Started says how a sandbox was handed out.
+type Started struct {
+	At time.Time
+	// Image and Runtime are digests.
+	Image, Runtime string
+	// Notice, if set, says why it has its files and not its memory.
+	Notice string
+}
+
+// Create hands out a machine that no caller has used: one of the template, or
+// a copy of from if that is set. The timeout runs from then.
+func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout time.Duration) (started Started, err error) {
+	s := n.newSandbox(spec)
+	until := func(now time.Time) time.Time { return now.Add(timeout) }
+	err = s.withRoom(ctx, func(ctx context.Context) (err error) {
+		switch {
+		case from != nil:
+			started, err = s.startFrom(ctx, from, until)
+		case spec.Template.OneOff || len(spec.Mounts) > 0:
+			started, err = s.boot(ctx, until)
+		default:
+			started, err = s.takeFromPool(ctx, until)
+		}
+		return err
+	})
+	return started, err
+}
+
+// withRoom runs start when the sandbox has a slot, which it gives back if that fails.
+func (s *sandbox) withRoom(ctx context.Context, start func(context.Context) error) error {
+	n := s.node
+	if err := n.begin(); err != nil {
+		return err
+	}
+	defer n.work.Done()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(n.closing, func() { cancel(errClosed) })()
+	if wait := n.config.QueueTimeout; wait > 0 {
+		defer time.AfterFunc(wait, func() { cancel(errQueueTimeout) }).Stop()
+	}
+	s.mu.Lock()
+	had, tenant := s.hasSlot, s.spec.Tenant
+	s.hasSlot = true
+	s.mu.Unlock()
+	if had {
+		return start(ctx)
+	}
+	err := n.room.acquire(ctx, tenant)
+	if err != nil {
+		err = n.explainWait(err, fmt.Sprintf("all %d places for sandboxes are taken; kill or pause one, or raise --max-sandboxes", n.config.MaxSandboxes))
+	} else if err = start(ctx); err != nil {
+		n.room.release()
+	}
+	if err != nil {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.hasSlot = false
+	}
+	return err
+}
+
+func (n *Node) explainWait(err error, reason string) error {
+	if errors.Is(err, errQueueTimeout) {
+		return fault.New(fault.Busy, "no sandbox was free within %s: %s", n.config.QueueTimeout, reason)
+	}
+	return err
+}
+
+// awaitStart waits until the host can start another machine. Call n.starts.release after it.
+func (n *Node) awaitStart(ctx context.Context, tenant string) error {
+	if err := n.starts.acquire(ctx, tenant); err != nil {
+		return n.explainWait(err, "more are being asked for than this machine can start")
+	}
+	for hostMemoryIsLow() {
+		select {
+		case <-ctx.Done():
+			n.starts.release()
+			return n.explainWait(context.Cause(ctx), "the machine is out of memory; kill or pause a sandbox")
+		case <-time.After(100 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+// takeFromPool's second try covers a machine that died in its pool, and a spoilt snapshot.
+func (s *sandbox) takeFromPool(ctx context.Context, until func(time.Time) time.Time) (started Started, err error) {
+	n := s.node
+	for range 2 {
+		var m *machine
+		if m, err = n.take(ctx, s.spec); err == nil {
+			if err = n.limit(m.place, m.about.Shape, s.spec.Profile); err == nil {
+				started, err = s.handOut(m, until, nil)
+			}
+			if err != nil {
+				m.finish(End{Cause: Crashed})
+			}
+		}
+		if _, refused := fault.As(err); err == nil || refused || ctx.Err() != nil || errors.Is(err, errPreparing) {
+			break
+		}
+		n.config.Log.Warn("could not start a sandbox", "template", s.spec.Template.Name, "error", err)
+	}
+	return started, err
+}
+
+// boot starts a template afresh, for a shape that a pool would be wasted on.
+func (s *sandbox) boot(ctx context.Context, until func(time.Time) time.Time) (Started, error) {
+	n := s.node
+	about, err := n.describe(ctx, s.spec.Template, s.spec.Profile)
+	if err != nil {
+		return Started{}, n.explainWait(err, "the template is being built, which takes a few minutes the first time")
+	}
+	about.Shape.Mounts = s.spec.Mounts
+	return s.launch(ctx, launch{about: about}, until, func(m *machine) error { return m.startUp(false) })
+}
+
+// launch starts a machine that is the sandbox's from the first moment.
+func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) time.Time, prepare func(*machine) error) (Started, error) {
+	n := s.node
+	s.mu.Lock()
+	tenant, profile := s.spec.Tenant, s.spec.Profile
+	s.mu.Unlock()
+	if err := n.awaitStart(ctx, tenant); err != nil {
+		return Started{}, err
+	}
+	place, err := n.newPlace(l.about.Shape, &profile)
+	var m *machine
+	if err == nil {
+		m, err = n.start(place, l)
+	}
+	n.starts.release()
+	if err != nil {
+		return Started{}, err
+	}
+	started, err := s.handOut(m, until, prepare)
+	if err != nil {
+		m.finish(End{Cause: Crashed})
+		if m.outOfMemory.Load() {
+			err = fault.New(fault.Invalid, "the sandbox did not start: %s", ExplainLimit(wire.LimitMemory, profile))
+		}
+	}
+	return started, err
+}
+
+// limit applies a profile's caps from outside the guest.
+func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile policy.Profile) error {
+	group, limits := place.Cgroup, profile.Limits
+	if group.Has(cgroup.Memory) {
+		used, err := memoryInUse(group, memoryThreshold(limits.Memory))
+		if err != nil {
+			return err
+		}
+		if used >= memoryThreshold(limits.Memory) {
+			return fault.New(fault.Invalid, "%v of memory is too little: this template starts with %dMiB in use", limits.Memory, used>>20)
+		}
+	}
+	err := errors.Join(
+		group.LimitMemory(int64(limits.Memory)),
+		group.LimitTasks(n.drivers[shape.Tier].HostTasks(limits.Processes)),
+	)
+	if limits.CPUs != float64(shape.CPUs) {
+		err = errors.Join(err, group.LimitCPU(limits.CPUs))
+	}
+	return err
+}
+
+// handOut makes the machine the sandbox's, once prepare, if set, has succeeded.
+func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepare func(*machine) error) (Started, error) {
+	n := s.node
+	s.mu.Lock()
+	spec := s.spec
+	s.mu.Unlock()
+	spec.Egress.Spent = m.about.Spent
+	m.mu.Lock()
+	if m.spec = spec; m.state == unused {
+		m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
+	}
+	m.mu.Unlock()
+
+	// A guest that was booted has no variables yet, and one that was restored needs only the new ones.
+	env := map[string]string{}
+	maps.Copy(env, m.about.Env)
+	maps.Copy(env, spec.Env)
+	setup := wire.Setup{Env: spec.Env, Files: spec.Files, MaxProcesses: spec.Profile.Limits.Processes}
+	if m.about.Env = env; m.booted {
+		setup.Env, spec.Trust = env, spec.Trust || m.about.Trusts
+		if err := m.configure(); err != nil {
+			return Started{}, err
+		}
+	}
+	m.trusting = m.trusting || m.about.Trusts && !m.booted
+	if err := m.setUp(setup, spec.Trust); err != nil {
+		return Started{}, err
+	}
+	m.about.Trusts = m.about.Trusts || m.trusting
+	if prepare != nil {
+		if err := prepare(m); err != nil {
+			return Started{}, err
+		}
+	}
+	now := time.Now()
+	deadline := until(now)
+	err := m.keepUntil(deadline)
+	if err == nil && s.onKept != nil {
+		err = s.onKept()
+	}
+	if err != nil {
+		return Started{}, err
+	}
+
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if !m.state.become(running) {
+		return Started{}, errors.New("the machine ended as it was handed out")
+	}
+	if s.spec.Egress.Network != spec.Egress.Network {
+		m.gateway.Update(s.spec.Egress.Network)
+	}
+	m.sandbox, s.machine = s, m
+	s.spec.Env, s.spec.Files, s.spec.Trust = nil, nil, false // a later restore must not undo what the guest has changed
+	s.publishLocked(deadline)
+	if m.place.Cgroup.Has(cgroup.Memory) {
+		go m.watchMemory()
+	}
+	return Started{At: now, Image: imageDigest(m.about.Shape.Image), Runtime: m.about.Runtime.Digest}, nil
+}
+
+// publishLocked lets calls find the sandbox. It needs the node's lock too.
+func (s *sandbox) publishLocked(deadline time.Time) {
+	s.deadline, s.idle = deadline, idleness{since: time.Now()}
+	if s.timer == nil {
+		s.timer = time.AfterFunc(time.Until(deadline), s.expire)
+	}
+	s.node.sandboxes[s.id] = s
+}

@@ -1,0 +1,163 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+	"github.com/caisson-sandbox/caisson/internal/template"
+	"github.com/caisson-sandbox/caisson/internal/wire"
+)
+
+const imageSuffix = ".erofs"
+
+// description is all that must be known of a machine to start it again. Its
+// JSON is stored in snapshots.
+type description struct {
+	Shape       isolation.Shape  `json:"shape"`
+	Runtime     snapshot.Runtime `json:"runtime"`
+	CPUFeatures []string         `json:"cpuFeatures"`
+
+	// Warm, Start and Ready are the template's. They and Env are needed again by each boot.
+	Warm  wire.Warm         `json:"warm"`
+	Start string            `json:"start,omitempty"`
+	Ready string            `json:"ready,omitempty"`
+	Env   map[string]string `json:"env,omitempty"`
+	// Trusts is set if the guest has been given certificates, whose variables a boot loses.
+	Trusts bool `json:"trusts,omitempty"`
+	// Spent is how much of its egress total the sandbox has used.
+	Spent int64 `json:"spent,omitempty"`
+
+	// These describe a snapshot.
+	SavedAt    time.Time `json:"savedAt,omitzero"`
+	FilesOnly  bool      `json:"filesOnly,omitempty"`
+	Hibernated bool      `json:"hibernated,omitempty"`
+
+	// programs says where in the cache the runtime's are, by digest.
+	programs map[string]string
+}
+
+// describe returns a machine of a template, which it builds first if need be.
+func (n *Node) describe(ctx context.Context, t template.Template, profile policy.Profile) (about description, err error) {
+	if t.Image.Path == "" {
+		images := &template.Cache{Dir: n.config.CacheDir, Progress: n.config.Progress}
+		if t, err = images.Ensure(ctx, t.Name); err != nil {
+			return about, err
+		}
+	}
+	about = description{
+		Shape: shapeOf(profile), Start: t.Start, Ready: t.Ready,
+		Warm: wire.Warm{Env: t.Env, Languages: t.Warm, User: t.User, Dir: t.Dir},
+	}
+	about.Shape.Image = t.Image.Path
+	return about, n.useInstalled(&about)
+}
+
+// useInstalled has a description name the runtime and the guest agent that this node has.
+func (n *Node) useInstalled(about *description) error {
+	agent, err := (&template.Cache{Dir: n.config.CacheDir}).Import(filepath.Join(n.config.BinDir, agentImage))
+	if err != nil {
+		return err
+	}
+	about.Shape.Agent, about.CPUFeatures = agent.Path, n.drivers[about.Shape.Tier].CPUFeatures()
+	about.Runtime, about.programs, err = n.installedRuntime(about.Shape.Tier)
+	return err
+}
+
+func (n *Node) warmSnapshots() snapshot.Cache {
+	return snapshot.Cache{Dir: filepath.Join(n.config.CacheDir, "snapshots")}
+}
+
+// installedRuntime fails if the policy refuses it.
+func (n *Node) installedRuntime(tier string) (_ snapshot.Runtime, programs map[string]string, _ error) {
+	driver := n.drivers[tier]
+	installed, dir, err := n.warmSnapshots().KeepRuntime(context.Background(),
+		snapshot.Installed{Dir: n.config.BinDir, Programs: driver.Programs(), Version: driver.Version})
+	if err != nil {
+		return installed, nil, fmt.Errorf("reading the %s runtime: %w", tier, err)
+	}
+	programs = map[string]string{}
+	for _, digest := range installed.Programs {
+		programs[digest] = filepath.Join(dir, digest)
+	}
+	return installed, programs, n.config.Runtimes.Check(tier, installed.Version, installed.Digest)
+}
+
+// driverOf returns one for the runtime that a machine ran on. If that is no
+// longer installed, provide puts each of its programs in the cache.
+func (n *Node) driverOf(about *description, provide func(digest, path string) error) (isolation.Driver, error) {
+	driver := n.drivers[about.Shape.Tier]
+	installed, programs, _ := n.installedRuntime(about.Shape.Tier) // if it cannot be read, it is not the one
+	if installed.Digest == about.Runtime.Digest {
+		about.programs = programs
+		return driver, nil
+	}
+	dir := filepath.Join(n.config.CacheDir, "runtimes", filepath.Base(about.Runtime.Digest))
+	programs = map[string]string{}
+	for name, digest := range about.Runtime.Programs {
+		programs[digest] = filepath.Join(dir, filepath.Clean("/"+name))
+		if err := provide(digest, programs[digest]); err != nil {
+			return nil, err
+		}
+	}
+	about.programs = programs
+	return driver.Using(dir), nil
+}
+
+func imageDigest(path string) string { return strings.TrimSuffix(filepath.Base(path), imageSuffix) }
+
+// imagePath returns where this node's cache has an image that a snapshot names.
+func (n *Node) imagePath(saved string) string {
+	return filepath.Join(n.config.CacheDir, "images", filepath.Base(saved))
+}
+
+func holdImages(shape isolation.Shape) (images []*os.File, _ error) {
+	for _, path := range []string{shape.Image, shape.Agent} {
+		image, err := os.Open(path)
+		if err != nil {
+			closeAll(images)
+			return nil, err
+		}
+		_ = unix.Flock(int(image.Fd()), unix.LOCK_SH|unix.LOCK_NB) // at worst it is copied from this descriptor
+		images = append(images, image)
+	}
+	return images, nil
+}
+
+func closeAll(files []*os.File) {
+	for _, file := range files {
+		file.Close()
+	}
+}
+
+// store puts a driver's folder in the snapshot store, with all that restoring it will need.
+func (n *Node) store(dir string, about description, images []*os.File, from *ancestor) (*snapshot.Snapshot, error) {
+	contents := snapshot.Contents{Dir: dir, Parent: from.stored(n), About: about}
+	for _, image := range images {
+		contents.Shared = append(contents.Shared, snapshot.Shared{Digest: imageDigest(image.Name()), File: image})
+	}
+	if !about.FilesOnly {
+		for digest, path := range about.programs {
+			program, err := os.Open(path)
+			if errors.Is(err, os.ErrNotExist) { // the cache has been emptied
+				_, installed, _ := n.installedRuntime(about.Shape.Tier)
+				program, err = os.Open(installed[digest])
+			}
+			if err != nil {
+				return nil, fmt.Errorf("the runtime's program %s is no longer in the cache: %w", path, err)
+			}
+			defer program.Close()
+			contents.Shared = append(contents.Shared, snapshot.Shared{Digest: digest, File: program})
+		}
+	}
+	return n.snapshots.Write(context.Background(), contents)
+}

@@ -1,0 +1,247 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+// A snapshot's name in the store says what it is.
+const (
+	// currentPrefix is for all that there is of a sandbox with no machine.
+	currentPrefix = "sandbox-"
+	// earlierPrefix is for what a sandbox last resumed from, and has since moved past.
+	earlierPrefix = "earlier-"
+	namedPrefix   = "snapshot-"
+)
+
+var errKeepsNothing = fault.New(fault.Unsupported, "only a server keeps sandboxes and snapshots: start one with caisson serve")
+
+// keeps reports whether a sandbox may outlive this run of the node.
+func (n *Node) keeps(spec Spec) bool { return n.snapshots != nil && !spec.OneShot }
+
+// Pause puts a sandbox on disk, and takes it off the node. After a failure it runs on.
+func (n *Node) Pause(ctx context.Context, id string, filesOnly bool) error {
+	if n.snapshots == nil {
+		return errKeepsNothing
+	}
+	return n.withTurn(ctx, id, func(s *sandbox, m *machine) (err error) {
+		if m != nil {
+			err = s.putAway(m, ErrPaused, filesOnly)
+		} else if filesOnly {
+			err = n.copySaved(currentPrefix+id, currentPrefix+id, true)
+		}
+		if err == nil {
+			s.leave(ErrPaused, nil)
+		}
+		return err
+	})
+}
+
+// putAway trades the sandbox's machine for a snapshot. It needs the turn.
+func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
+	n := s.node
+	s.mu.Lock()
+	s.stopping = true
+	s.mu.Unlock()
+	c, err := m.checkpoint(filesOnly, true)
+	if err != nil {
+		return err
+	}
+	c.about.Hibernated = errors.Is(why, errHibernated)
+	saved, err := m.keep(c, currentPrefix+s.id)
+	saved.Release()
+	if err == nil && !m.claim(why) {
+		<-m.gone
+		err = m.why
+	}
+	if err != nil {
+		// A takeover would believe a snapshot that was left.
+		err = errors.Join(err, n.snapshots.Remove(currentPrefix+s.id))
+		c.proceed()
+		return err
+	}
+	m.release(true)
+	c.abandon()
+	s.mu.Lock()
+	s.machine = nil
+	s.mu.Unlock()
+	close(m.gone)
+	n.remove(earlierPrefix + s.id)
+	return nil
+}
+
+// Snapshot stores a sandbox, running or paused, under a name. The sandbox stays as it is.
+func (n *Node) Snapshot(ctx context.Context, id, name string, filesOnly bool) error {
+	if n.snapshots == nil {
+		return errKeepsNothing
+	}
+	return n.withState(ctx, id, func(m *machine) error {
+		c, err := m.checkpoint(filesOnly, false)
+		if err != nil {
+			return err
+		}
+		c.proceed()
+		saved, err := m.keep(c, namedPrefix+name)
+		if err == nil && !filesOnly {
+			m.replaceAncestor((&ancestor{snapshot: saved}).retain())
+		} else {
+			saved.Release()
+		}
+		return err
+	}, func(saved string) error { return n.copySaved(saved, namedPrefix+name, filesOnly) })
+}
+
+// withState calls live with a sandbox's machine, or else stored with the name of its snapshot.
+func (n *Node) withState(ctx context.Context, id string, live func(*machine) error, stored func(name string) error) error {
+	if _, err := n.find(id); fault.Is(err, fault.Gone) && n.snapshots != nil {
+		if err := n.begin(); err != nil {
+			return err
+		}
+		defer n.work.Done()
+		return stored(n.savedName(id))
+	}
+	return n.withTurn(ctx, id, func(s *sandbox, m *machine) error {
+		s.mu.Lock()
+		stalled := s.stalled
+		s.mu.Unlock()
+		switch {
+		case stalled != nil:
+			return stalled
+		case m == nil:
+			return stored(currentPrefix + id)
+		}
+		return live(m)
+	})
+}
+
+// savedName returns that of the latest snapshot that there is of a sandbox.
+func (n *Node) savedName(id string) string {
+	if !n.snapshots.Has(currentPrefix+id) && n.snapshots.Has(earlierPrefix+id) {
+		return earlierPrefix + id
+	}
+	return currentPrefix + id
+}
+
+// copySaved gives a snapshot, or only its files, another name.
+func (n *Node) copySaved(from, to string, filesOnly bool) error {
+	if !filesOnly {
+		saved, err := n.snapshots.Open(from)
+		if err != nil {
+			return explainSaved(err)
+		}
+		defer saved.Release()
+		return explainFullDisk(n.snapshots.Keep(to, saved))
+	}
+	c, err := n.open(context.Background(), from, true)
+	if err != nil {
+		return err
+	}
+	defer c.Close()
+	images, err := holdImages(c.saved.Shape)
+	if err != nil {
+		return err
+	}
+	defer closeAll(images)
+	c.saved.FilesOnly, c.saved.Hibernated = true, false
+	files, err := n.store(c.dir, c.saved, images, c.ancestor)
+	if err == nil {
+		defer files.Release()
+		err = n.snapshots.Keep(to, files)
+	}
+	return explainFullDisk(err)
+}
+
+// explainSaved says what a caller can do about a snapshot that does not open.
+func explainSaved(err error) error {
+	switch {
+	case errors.Is(err, snapshot.ErrNotFound):
+		return fault.New(fault.Damaged, "the snapshot is damaged: its manifest is missing from the server's data directory")
+	case errors.Is(err, snapshot.ErrDamaged):
+		return fault.New(fault.Damaged, "%v; nothing of it was restored, and it is kept as it is. "+
+			"If only its memory is damaged, it can still be resumed from disk only", err)
+	}
+	return explainFullDisk(err)
+}
+
+// Discard removes what is stored of a sandbox that has no machine.
+func (n *Node) Discard(id string) { n.remove(currentPrefix+id, earlierPrefix+id) }
+
+// RemoveSnapshot removes a named one. Sandboxes that came of it keep what they need.
+func (n *Node) RemoveSnapshot(name string) { n.remove(namedPrefix + name) }
+
+func (n *Node) remove(names ...string) {
+	for _, name := range names {
+		if n.snapshots == nil {
+			return
+		}
+		if err := n.snapshots.Remove(name); err != nil {
+			n.config.Log.Warn("could not remove a snapshot; the next start tries again", "name", name, "error", err)
+		}
+	}
+}
+
+// Resumption says how a sandbox that has no machine is to go on.
+type Resumption struct {
+	// FilesOnly boots it, and drops its memory.
+	FilesOnly bool
+	// Takeover is for one that was running when the node last ran. It has a right
+	// to its place, and goes on hibernating if it was.
+	Takeover bool
+	// Until returns its deadline.
+	Until func(now time.Time) time.Time
+}
+
+// Resume continues a sandbox from its snapshot, which stays as it is after a failure.
+func (n *Node) Resume(ctx context.Context, spec Spec, how Resumption) (started Started, err error) {
+	if n.snapshots == nil {
+		return started, errKeepsNothing
+	}
+	s := n.newSandbox(spec)
+	s.turn <- struct{}{}
+	defer s.endTurn()
+	if how.Takeover {
+		if s.sleepOn(how.Until) {
+			return Started{At: time.Now()}, nil
+		}
+		n.room.force()
+		s.hasSlot = true
+		defer func() {
+			if err != nil {
+				n.room.release()
+			}
+		}()
+	}
+	err = s.withRoom(ctx, func(ctx context.Context) error {
+		started, err = s.restore(ctx, how.FilesOnly, how.Until)
+		return err
+	})
+	return started, err
+}
+
+// restore gives the sandbox a machine from its own snapshot.
+func (s *sandbox) restore(ctx context.Context, filesOnly bool, until func(time.Time) time.Time) (Started, error) {
+	n := s.node
+	name := n.savedName(s.id)
+	c, err := n.open(context.WithoutCancel(ctx), name, filesOnly)
+	if err != nil {
+		return Started{}, err
+	}
+	defer c.Close()
+	if name == earlierPrefix+s.id {
+		return s.startFrom(ctx, c, until)
+	}
+	// The snapshot stays, as the last good state. It is marked as such once the watchdog
+	// would keep the machine, and before any call can change that.
+	n.remove(earlierPrefix + s.id)
+	s.onKept = func() error { return explainFullDisk(n.snapshots.Rename(name, earlierPrefix+s.id)) }
+	defer func() { s.onKept = nil }()
+	started, err := s.startFrom(ctx, c, until)
+	if err != nil && !n.snapshots.Has(name) {
+		err = errors.Join(err, n.snapshots.Rename(earlierPrefix+s.id, name))
+	}
+	return started, err
+}

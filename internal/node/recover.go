@@ -1,0 +1,193 @@
+package node
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"runtime"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/footprint"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+// never is the watchdog's deadline for a machine that is to be paused at its own.
+var never = time.Date(9999, 1, 1, 0, 0, 0, 0, time.UTC)
+
+// kept is what a later run of the node needs to save a machine. It may be a later release.
+type kept struct {
+	About    description       `json:"about"`
+	Programs map[string]string `json:"programs"`
+	Template string            `json:"template,omitempty"`
+	Memory   policy.Size       `json:"memory"`
+}
+
+// keepUntil tells the watchdog that the machine holds state worth freezing.
+func (m *machine) keepUntil(deadline time.Time) error {
+	if !m.node.keeps(m.spec) {
+		return nil
+	}
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.why != nil {
+		return m.why
+	}
+	k := kept{m.about, m.about.programs, m.ancestor.template(), m.spec.Profile.Limits.Memory}
+	k.About.Spent = m.gateway.Spent()
+	state, err := json.Marshal(k)
+	if err != nil {
+		return err
+	}
+	if m.keptSpent = k.About.Spent; m.spec.PauseAtDeadline {
+		deadline = never
+	}
+	return m.place.SetKeep(footprint.Keep{Sandbox: m.spec.ID, Deadline: deadline, State: state})
+}
+
+// noteSpending keeps a crash from giving a sandbox its egress total again.
+func (m *machine) noteSpending(deadline time.Time) {
+	m.mu.Lock()
+	changed := m.keptSpent != m.gateway.Spent()
+	m.mu.Unlock()
+	if changed {
+		_ = m.keepUntil(deadline) // the next change tries again
+	}
+}
+
+// inParallel calls work for each item, as many at a time as there are CPUs.
+func inParallel[T any](items []T, work func(T)) {
+	var working sync.WaitGroup
+	slots := make(chan struct{}, runtime.NumCPU())
+	for _, item := range items {
+		slots <- struct{}{}
+		working.Go(func() {
+			defer func() { <-slots }()
+			work(item)
+		})
+	}
+	working.Wait()
+}
+
+// shutDown saves a sandbox for the node's next run, or ends one that is not kept.
+func (s *sandbox) shutDown() {
+	s.mu.Lock()
+	keeps := s.node.keeps(s.spec)
+	s.mu.Unlock()
+	if !keeps {
+		s.end(Shutdown)
+		return
+	}
+	if s.takeTurn(context.Background()) != nil {
+		<-s.gone
+		return
+	}
+	defer s.endTurn()
+	if m := s.current(); m != nil {
+		if err := s.putAway(m, errClosed, false); err != nil && m.claim(errClosed) {
+			s.node.config.Log.Error("could not save a sandbox; it stays frozen for the next start, and will not outlive a reboot",
+				"sandbox", s.id, "error", err)
+			m.release(false)
+			close(m.gone)
+		}
+	}
+	s.leave(errClosed, nil)
+}
+
+// Inheritance is what control knows of the node's last run.
+type Inheritance struct {
+	// Running and Paused hold IDs of sandboxes, and Snapshots names.
+	Running, Paused, Snapshots map[string]bool
+}
+
+// Recovered says what there is of a sandbox that was running.
+type Recovered struct {
+	// Whole is set if it has all its state.
+	Whole bool
+	// Earlier is set if all that is left is the snapshot that it last resumed from.
+	Earlier bool
+}
+
+// Recover saves the machines that the node's last run left for the sandboxes
+// that are wanted, and removes all else that it left. Call it before any other method.
+//
+// A machine cannot simply be reconnected: its sockets died with that server,
+// and only a restore can bind new ones.
+func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
+	for _, name := range n.snapshots.Names() {
+		kind, id, _ := strings.Cut(name, "-")
+		if needed := wanted.Running[id] || wanted.Paused[id]; kind+"-" == namedPrefix && !wanted.Snapshots[id] || kind+"-" != namedPrefix && !needed {
+			n.remove(name)
+		}
+	}
+	var fullDisk error
+	var mu sync.Mutex
+	inParallel(footprint.List(n.dir.Name()), func(place *footprint.Footprint) {
+		var err error
+		// A current snapshot was taken of a machine that has not run since.
+		if keep, ok := place.Kept(); ok && wanted.Running[keep.Sandbox] && !n.snapshots.Has(currentPrefix+keep.Sandbox) {
+			err = n.saveOrphan(place, keep)
+		}
+		if isFullDisk(err) {
+			mu.Lock()
+			defer mu.Unlock()
+			fullDisk = fmt.Errorf("the disk is too full to take over the running sandboxes, which stay frozen: free some space, and start again: %w", err)
+		} else if err := errors.Join(err, place.Destroy()); err != nil {
+			n.config.Log.Error("could not take over a machine", "machine", place.ID, "error", err)
+		}
+	})
+	recovered := map[string]Recovered{}
+	for id := range wanted.Running {
+		recovered[id] = Recovered{n.snapshots.Has(currentPrefix + id), n.snapshots.Has(earlierPrefix + id)}
+	}
+	return recovered, fullDisk
+}
+
+func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error {
+	var k kept
+	if err := json.Unmarshal(keep.State, &k); err != nil {
+		return err
+	}
+	driver, err := n.driverOf(&k.About, func(digest, path string) error { return snapshot.LinkOrCopy(k.Programs[digest], path) })
+	if err != nil {
+		return err
+	}
+	images, err := holdImages(k.About.Shape)
+	if err != nil {
+		return err
+	}
+	defer closeAll(images)
+	dir, err := n.stage()
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+
+	if err := errors.Join(place.Cgroup.LimitMemory(roomToSave(k.Memory)), place.Cgroup.Thaw()); err != nil {
+		return err
+	}
+	err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{})
+	_ = place.Cgroup.Freeze() // it was frozen before, so it can be
+	if err != nil {
+		return err
+	}
+
+	from := &ancestor{warm: k.Template}
+	from.snapshot, _ = n.snapshots.Open(earlierPrefix + keep.Sandbox) // most have none
+	defer from.retain().release()
+	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated = time.Now().UTC(), false, false
+	saved, err := n.store(dir, k.About, images, from)
+	if err != nil {
+		return err
+	}
+	defer saved.Release()
+	if err = n.snapshots.Keep(currentPrefix+keep.Sandbox, saved); err == nil {
+		n.remove(earlierPrefix + keep.Sandbox)
+	}
+	return err
+}

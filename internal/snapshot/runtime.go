@@ -1,0 +1,87 @@
+package snapshot
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"fmt"
+	"os"
+	"path/filepath"
+)
+
+const runtimeRecord = "runtime.json"
+
+// Runtime is one build of a tier's programs. Saved memory restores under no other.
+type Runtime struct {
+	// Digest is the SHA-256 of the programs' names and digests.
+	Digest  string `json:"digest"`
+	Version string `json:"version"`
+	// Programs holds the SHA-256 of each, by its path below the folder of them all.
+	Programs map[string]string `json:"programs"`
+}
+
+// Installed is a runtime's programs, where an upgrade will replace them.
+type Installed struct {
+	Dir      string
+	Programs []string
+	Version  func() string
+}
+
+// KeepRuntime copies a runtime into the cache, so that it is still there for the
+// machines that outlive an upgrade. It reads only a small record if that has been done.
+func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Runtime, dir string, err error) {
+	stamps := sha256.New()
+	for _, name := range installed.Programs {
+		info, err := os.Stat(filepath.Join(installed.Dir, name))
+		if err != nil {
+			return runtime, "", err
+		}
+		fmt.Fprintln(stamps, installed.Dir, name, stampOf(info))
+	}
+	dir, err = c.Ensure(ctx, fmt.Sprintf("runtime-%.12x", stamps.Sum(nil)), installed.copyTo)
+	if err != nil {
+		return runtime, "", err
+	}
+	encoded, err := os.ReadFile(filepath.Join(dir, runtimeRecord))
+	if err == nil {
+		err = json.Unmarshal(encoded, &runtime)
+	}
+	if err != nil {
+		_ = Discard(dir) // the next call makes it again
+	}
+	return runtime, dir, err
+}
+
+// copyTo names each program by its digest. They are copies, and not links,
+// since an upgrade may write over the installed files.
+func (i Installed) copyTo(dir string) error {
+	runtime, all := Runtime{Version: i.Version(), Programs: map[string]string{}}, sha256.New()
+	for _, name := range i.Programs {
+		digest, err := copyByDigest(filepath.Join(i.Dir, name), dir)
+		if err != nil {
+			return err
+		}
+		runtime.Programs[name] = digest
+		fmt.Fprintf(all, "%s  %s\n", digest, name)
+	}
+	runtime.Digest = fmt.Sprintf("%x", all.Sum(nil))
+	encoded, err := json.Marshal(runtime)
+	if err != nil {
+		return err
+	}
+	return os.WriteFile(filepath.Join(dir, runtimeRecord), encoded, 0o600)
+}
+
+func copyByDigest(path, dir string) (string, error) {
+	source, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer source.Close()
+	digest, err := digestOf(source)
+	if err != nil {
+		return "", err
+	}
+	_ = os.Remove(filepath.Join(dir, digest)) // two programs may be the same
+	return digest, copyFile(source, filepath.Join(dir, digest))
+}
