@@ -5,7 +5,6 @@ import json
 import time
 
 import pytest
-
 from harness import eventually, shell
 
 MIB = 1 << 20

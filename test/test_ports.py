@@ -10,7 +10,6 @@ import threading
 import httpx
 import pytest
 from e2b import SandboxException
-
 from harness import eventually, shell
 from harness.clients import policy
 from harness.ports import open_request, read_until, serve, visit
