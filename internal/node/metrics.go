@@ -16,6 +16,8 @@ const (
 	idleSampleEvery = time.Minute
 	// idleCPU is how much CPU time may pass before anything else is worth measuring again.
 	idleCPU = 50 * time.Millisecond
+	// shortestAverage keeps a moment's burst from passing for the load. Within it, the last figure stands.
+	shortestAverage = 500 * time.Millisecond
 	// maxSamples bounds a history. When it is full, its older half is thinned.
 	maxSamples = 360
 	// guestPatience bounds the wait for a guest's figures. The last ones then stand.
@@ -158,11 +160,14 @@ func (h *history) sample(ctx context.Context, m *machine, forReader bool) {
 			return
 		}
 	}
-	next.Unix, next.CPUs = now.Unix(), 0
-	if known {
-		next.CPUs = min(max(float64(cpu-h.cpu)/float64(now.Sub(h.at)), 0), limits.CPUs)
+	next.Unix = now.Unix()
+	switch elapsed := now.Sub(h.at); {
+	case !known:
+		next.CPUs, h.machine, h.at, h.cpu = 0, m.place.ID, now, cpu
+	case elapsed >= shortestAverage:
+		next.CPUs = min(max(float64(cpu-h.cpu)/float64(elapsed), 0), limits.CPUs)
+		h.at, h.cpu = now, cpu
 	}
-	h.machine, h.at, h.cpu = m.place.ID, now, cpu
 	h.samples = append(thin(h.samples), next)
 }
 
