@@ -6,6 +6,7 @@ import time
 
 import pytest
 from harness import eventually, shell
+from harness.ports import visit
 
 MIB = 1 << 20
 
@@ -38,6 +39,21 @@ def test_samples_are_taken_while_nobody_asks(base):
     time.sleep(7)
     asked = datetime.datetime.now(datetime.UTC)
     assert base.get_metrics()[0].timestamp < asked - datetime.timedelta(seconds=1)
+
+
+def test_watching_a_sandbox_does_not_keep_it_awake_or_wake_it(start_server):
+    server = start_server("version: 1\nprofiles:\n  standard: {hibernate_after: 500ms}\n")
+    box = server.create(template="base")
+
+    def actions():
+        assert box.get_metrics()
+        logs = server.http("GET", f"/v2/sandboxes/{box.sandbox_id}/logs").json()["logs"]
+        return [entry["fields"]["action"] for entry in logs]
+
+    eventually(lambda: "sandbox.hibernate" in actions(), "it to hibernate")
+    assert actions()[-1] == "sandbox.hibernate"
+    assert "port is not open" in visit(server, box.get_host(8000)).text
+    eventually(lambda: actions().count("sandbox.hibernate") == 2, "it to hibernate again after a request")
 
 
 def test_logs_are_paged_and_filtered_and_outlast_the_sandbox(server, base, new_sandbox):

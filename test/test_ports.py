@@ -29,6 +29,7 @@ def site(server):
 def test_a_request_arrives_as_it_was_sent(server, site):
     host = site.get_host(8000)
     answer = visit(server, host, "/a%2Fb//c?x=1;y=%zz", headers={"X-API-Key": "the app's own"})
+    assert host == f"8000-{site.sandbox_id}.localhost:{httpx.URL(server.url).port}"
     assert answer.json()["path"] == "/a%2Fb//c?x=1;y=%zz"
     headers = answer.json()["headers"]
     assert (headers["host"], headers["x-api-key"]) == (host, "the app's own")
@@ -96,6 +97,34 @@ def test_a_kill_cuts_an_answer_and_then_the_sandbox_is_not_found(server, base):
             "The sandbox was not found",
             base.sandbox_id,
         )
+
+
+def test_a_pause_cuts_connections_and_a_server_lives_on(server, base):
+    serve(base)
+    host = base.get_host(8000)
+    with open_request(server, host, "/events") as connection:
+        read_until(connection, b"data: first\n\n\r\n")
+        base.pause()
+        assert connection.makefile("rb").read() == b""
+    assert visit(server, host).status_code == 502
+    base.connect()
+    assert visit(server, host).status_code == 200
+
+
+def test_only_the_token_resumes_a_private_sandbox_and_a_fork_has_its_own(server, new_sandbox):
+    lifecycle = {"on_timeout": "pause", "auto_resume": True}
+    box = new_sandbox(template="base", network={"allow_public_traffic": False}, lifecycle=lifecycle)
+    serve(box)
+    box.pause()
+    token = {TOKEN: box.traffic_access_token}
+    assert visit(server, box.get_host(8000)).status_code == 403
+    assert server.describe(box.sandbox_id)["state"] == "paused"
+    assert visit(server, box.get_host(8000), headers=token).status_code == 200
+
+    (fork,) = box.fork()
+    with fork:
+        assert visit(server, fork.get_host(8000), headers=token).status_code == 403
+        assert visit(server, fork.get_host(8000), headers={TOKEN: fork.traffic_access_token}).is_success
 
 
 def test_a_closed_port_and_a_bad_answer_are_explained(server, site):
@@ -216,7 +245,7 @@ def test_a_listener_of_their_own_with_tls_and_tokens(start_server, tmp_path):
     )
     flags = ["--ports-listen", f"127.0.0.1:{port}", "--ports-domain", "boxes.test", "--ports-require-token"]
     server = start_server(rules, [*flags, "--ports-cert", cert, "--ports-key", key])
-    box = server.create(template="base", domain="boxes.test")
+    box = server.create(template="base")
     serve(box)
     host, token = box.get_host(8000), {TOKEN: box.traffic_access_token}
 

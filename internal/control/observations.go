@@ -156,9 +156,9 @@ func levelOf(action string, fields map[string]string) LogLevel {
 	_, verb, _ := strings.Cut(action, ".")
 	cause := node.Cause(fields["cause"])
 	switch {
-	case verb == "failed" || action == "sandbox.end" && cause != node.Killed && cause != node.OutOfTime:
+	case strings.HasSuffix(verb, "failed") || action == "sandbox.end" && cause != node.Killed && cause != node.OutOfTime && cause != node.Expired:
 		return "error"
-	case verb == "denied" || verb == "flood" || verb == "exhausted" || fields["error"] != "" || fields["limit"] != "":
+	case verb == "denied" || verb == "notice" || verb == "flood" || verb == "exhausted" || fields["error"] != "" || fields["limit"] != "":
 		return "warn"
 	case verb == "list" || verb == "stat" || verb == "input" || verb == "close":
 		return "debug"
