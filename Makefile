@@ -32,7 +32,7 @@ KERNEL_SOURCES := $(call sources,internal/guest/kernels)
 # Without the optional runsc-fd-parking, which would run with runsc's privileges beside each sandbox.
 GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter)
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
-CAISSON := bin/caisson bin/caisson-shim bin/guest.erofs
+CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
 .PHONY: build setup run test test-lab test-race test-tools lint bench fuzz clean help FORCE
 
@@ -116,7 +116,8 @@ $(GVISOR_C): $(STAMPS)/gvisor | bin/runsc
 
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
 $(STAGE)/caisson: $(STAMPS)/version
-$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-guest: $(GO_SOURCES) | $(STAMPS)/setup
+$(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
+$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"
 	@$(GO_BUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/$(@F)
 	@touch $@

@@ -36,7 +36,7 @@ profiles() {
 	[[ $abi == 3.0 ]] || cat <<-EOF
 
 		# This confines nothing.
-		profile $name "$checkout/bin/{caisson,caisson-shim,runsc}" flags=(unconfined) {
+		profile $name "$checkout/bin/{caisson,caisson-shim,caisson-runsc,runsc}" flags=(unconfined) {
 		  userns,
 		}
 	EOF

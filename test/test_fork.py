@@ -63,7 +63,7 @@ def test_a_fork_keeps_its_parent_s_limits_and_network_and_outlives_it(server, ne
     assert int(cap.read_text()) == 200 << 20
     assert child.get_info().metadata == metadata
     assert child.get_info().network["allow_public_traffic"] is False
-    assert "Read-only" in shell(child, "touch /etc/new").stderr
+    assert shell(child, "sudo true").exit_code != 0
     assert server.events(child.sandbox_id)[0]["details"]["forkOf"] == parent.sandbox_id
     child.pause()
     assert child.connect().commands.run("echo fine").stdout == "fine\n"

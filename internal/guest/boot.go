@@ -70,10 +70,15 @@ func arrangeMounts(options bootOptions) error {
 	if !options.execTmp {
 		tmpFlags |= unix.MS_NOEXEC
 	}
-	if err := bindOntoItself("/tmp", tmpFlags); err != nil || !options.readOnlyRoot {
+	if err := bindOntoItself("/tmp", tmpFlags); err != nil {
 		return err
 	}
-	if err := bindOntoItself(wire.Home, unix.MS_NOSUID|unix.MS_NODEV); err != nil {
+	if options.readOnlyRoot {
+		if err := bindOntoItself(wire.Home, unix.MS_NOSUID|unix.MS_NODEV); err != nil {
+			return err
+		}
+	}
+	if err := placeVolumes(); err != nil || !options.readOnlyRoot {
 		return err
 	}
 	return remount("/", unix.MS_RDONLY)

@@ -47,6 +47,8 @@ type Save struct {
 	FilesOnly bool
 	// End ends the machine, also if the snapshot fails.
 	End bool
+	// Suspended says that the caller has suspended the machine, and that it is to stay so.
+	Suspended bool
 }
 
 // Driver runs one tier.
@@ -70,7 +72,8 @@ type Driver interface {
 	ExportFiles(dir string, to io.Writer) error
 
 	// Programs lists the runtime's files below its folder, and Version names their release.
-	Programs() []string
+	// The companions are Caisson's own, built on that release: they are kept with it, and do not identify it.
+	Programs() (programs, companions []string)
 	Version() string
 	// CPUFeatures lists those of this host that a guest's memory may come to rely on.
 	CPUFeatures() []string

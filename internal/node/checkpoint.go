@@ -23,6 +23,18 @@ const holdPatience = 2 * time.Second
 // some to save it, and the pages that it writes are charged to it too.
 func roomToSave(limit policy.Size) int64 { return int64(2*limit + 256*policy.MiB) }
 
+// freeze stops a machine, or lets it run on. One with volumes is stopped from
+// within, since its file server may hold a lock that others wait for.
+func (m *machine) freeze(frozen bool) error {
+	switch {
+	case len(m.about.Shape.Mounts) > 0:
+		return m.driver.Suspend(m.place, m.about.Shape, frozen)
+	case frozen:
+		return m.place.Cgroup.Freeze()
+	}
+	return m.place.Cgroup.Thaw()
+}
+
 // checkpoint is a machine's state in its driver's form.
 type checkpoint struct {
 	dir   string
@@ -51,10 +63,7 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 	dir := c.dir
 	c.abandon = releaseSession
 	c.proceed = func() {
-		err := errors.Join(lowerMemory(group, limit, dir), group.Thaw())
-		if suspend {
-			err = errors.Join(err, m.driver.Suspend(m.place, shape, false))
-		}
+		err := errors.Join(lowerMemory(group, limit, dir), m.freeze(false))
 		m.saving.Store(false)
 		releaseLink()
 		releaseSession()
@@ -63,10 +72,10 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 		}
 	}
 	if err = group.LimitMemory(roomToSave(limit)); err == nil && suspend {
-		err = m.driver.Suspend(m.place, shape, true)
+		err = m.freeze(true)
 	}
 	if err == nil {
-		err = m.driver.Snapshot(m.place, shape, c.dir, isolation.Save{FilesOnly: filesOnly})
+		err = m.driver.Snapshot(m.place, shape, c.dir, isolation.Save{FilesOnly: filesOnly, Suspended: suspend})
 	}
 	if err != nil {
 		_ = os.RemoveAll(c.dir)
@@ -74,7 +83,7 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 		return checkpoint{}, m.explainSave(err)
 	}
 	if stop && !suspend {
-		_ = group.Freeze() // without a freezer it runs on, with its two openings held
+		_ = m.freeze(true) // without a freezer it runs on, with its two openings held
 	}
 	c.about = m.about
 	c.about.Spent, c.about.SavedAt, c.about.FilesOnly, c.about.Hibernated = m.gateway.Spent(), time.Now().UTC(), filesOnly, false

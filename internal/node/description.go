@@ -73,15 +73,20 @@ func (n *Node) useInstalled(about *description) error {
 	return err
 }
 
-func (n *Node) warmSnapshots() snapshot.Cache {
-	return snapshot.Cache{Dir: filepath.Join(n.config.CacheDir, "snapshots")}
+func warmSnapshots(cacheDir string) snapshot.Cache {
+	return snapshot.Cache{Dir: filepath.Join(cacheDir, "snapshots")}
+}
+
+// ReadRuntime identifies the one that is installed, and returns the folder of the cache that has a copy.
+func ReadRuntime(driver isolation.Driver, binDir, cacheDir string) (snapshot.Runtime, string, error) {
+	installed := snapshot.Installed{Dir: binDir, Version: driver.Version}
+	installed.Programs, installed.Companions = driver.Programs()
+	return warmSnapshots(cacheDir).KeepRuntime(context.Background(), installed)
 }
 
 // installedRuntime fails if the policy refuses it.
 func (n *Node) installedRuntime(tier string) (_ snapshot.Runtime, programs map[string]string, _ error) {
-	driver := n.drivers[tier]
-	installed, dir, err := n.warmSnapshots().KeepRuntime(context.Background(),
-		snapshot.Installed{Dir: n.config.BinDir, Programs: driver.Programs(), Version: driver.Version})
+	installed, dir, err := ReadRuntime(n.drivers[tier], n.config.BinDir, n.config.CacheDir)
 	if err != nil {
 		return installed, nil, fmt.Errorf("reading the %s runtime: %w", tier, err)
 	}
@@ -98,7 +103,7 @@ func (n *Node) driverOf(about *description, provide func(digest, path string) er
 	driver := n.drivers[about.Shape.Tier]
 	installed, programs, _ := n.installedRuntime(about.Shape.Tier) // if it cannot be read, it is not the one
 	if installed.Digest == about.Runtime.Digest {
-		about.programs = programs
+		about.Runtime, about.programs = installed, programs
 		return driver, nil
 	}
 	dir := filepath.Join(n.config.CacheDir, "runtimes", filepath.Base(about.Runtime.Digest))

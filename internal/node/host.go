@@ -24,7 +24,7 @@ const (
 
 // CheckInstallation reports a part of Caisson that is missing from binDir.
 func CheckInstallation(binDir string) error {
-	for _, name := range []string{shim.Program, agentImage, "runsc", "gvisor-bin/gvisor_sentry"} {
+	for _, name := range []string{shim.Program, agentImage, "runsc", "caisson-runsc", "gvisor-bin/gvisor_sentry"} {
 		if _, err := os.Stat(filepath.Join(binDir, name)); err != nil {
 			return fmt.Errorf("%s is missing from %s: run make build, and keep bin/ together", name, binDir)
 		}

@@ -127,7 +127,15 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 	}
 	var fullDisk error
 	var mu sync.Mutex
-	inParallel(footprint.List(n.dir.Name()), func(place *footprint.Footprint) {
+	places := footprint.List(n.dir.Name())
+	// A file server that was frozen with a volume's lock would stall the others' snapshots.
+	inParallel(places, func(place *footprint.Footprint) {
+		var k kept
+		if keep, ok := place.Kept(); ok && json.Unmarshal(keep.State, &k) == nil && len(k.About.Shape.Mounts) > 0 {
+			_ = errors.Join(place.Cgroup.Thaw(), n.drivers[k.About.Shape.Tier].Suspend(place, k.About.Shape, true)) // its snapshot reports it
+		}
+	})
+	inParallel(places, func(place *footprint.Footprint) {
 		var err error
 		// A current snapshot was taken of a machine that has not run since.
 		if keep, ok := place.Kept(); ok && wanted.Running[keep.Sandbox] && !n.snapshots.Has(currentPrefix+keep.Sandbox) {
@@ -171,8 +179,10 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 	if err := errors.Join(place.Cgroup.LimitMemory(roomToSave(k.Memory)), place.Cgroup.Thaw()); err != nil {
 		return err
 	}
-	err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{})
-	_ = place.Cgroup.Freeze() // it was frozen before, so it can be
+	suspended := len(k.About.Shape.Mounts) > 0
+	if err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended}); !suspended {
+		_ = place.Cgroup.Freeze() // it was frozen before, so it can be
+	}
 	if err != nil {
 		return err
 	}

@@ -245,7 +245,7 @@ func (s *sandbox) stall(cause error) {
 	}
 	s.node.config.Log.Error("could not pause a sandbox at its deadline, so it is frozen", "sandbox", s.id, "error", cause)
 	if s.machine != nil {
-		_ = s.machine.place.Cgroup.Freeze() // without a freezer it runs on, out of its caller's reach
+		_ = s.machine.freeze(true) // without a freezer it runs on, out of its caller's reach
 	}
 	s.stalled = fault.New(fault.Unavailable,
 		"the sandbox could not be paused at its deadline, and is frozen until it can be or its timeout is extended; the server's log says why")
@@ -262,7 +262,7 @@ func (n *Node) SetDeadline(id string, deadline time.Time) error {
 				return err
 			}
 			if s.stalled != nil {
-				_ = m.place.Cgroup.Thaw() // calls would show that it failed
+				_ = m.freeze(false) // calls would show that it failed
 			}
 		}
 		s.deadline, s.stalled = deadline, nil

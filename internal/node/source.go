@@ -62,7 +62,7 @@ func (n *Node) prepare(ctx context.Context, t template.Template, profile policy.
 		s.caps = &profile
 	}
 	key := keyOf(n.drivers[profile.Tier].Runtime(), s.about)
-	s.snapshot, err = n.warmSnapshots().Ensure(ctx, key, func(dir string) error { return n.bootAndSave(s, dir) })
+	s.snapshot, err = warmSnapshots(n.config.CacheDir).Ensure(ctx, key, func(dir string) error { return n.bootAndSave(s, dir) })
 	return s, err
 }
 

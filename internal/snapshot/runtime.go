@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 const runtimeRecord = "runtime.json"
@@ -22,16 +23,17 @@ type Runtime struct {
 
 // Installed is a runtime's programs, where an upgrade will replace them.
 type Installed struct {
-	Dir      string
-	Programs []string
-	Version  func() string
+	Dir string
+	// Companions are kept with the programs, and are no part of the runtime's digest.
+	Programs, Companions []string
+	Version              func() string
 }
 
 // KeepRuntime copies a runtime into the cache, so that it is still there for the
 // machines that outlive an upgrade. It reads only a small record if that has been done.
 func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Runtime, dir string, err error) {
 	stamps := sha256.New()
-	for _, name := range installed.Programs {
+	for _, name := range slices.Concat(installed.Programs, installed.Companions) {
 		info, err := os.Stat(filepath.Join(installed.Dir, name))
 		if err != nil {
 			return runtime, "", err
@@ -56,13 +58,14 @@ func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Ru
 // since an upgrade may write over the installed files.
 func (i Installed) copyTo(dir string) error {
 	runtime, all := Runtime{Version: i.Version(), Programs: map[string]string{}}, sha256.New()
-	for _, name := range i.Programs {
+	for _, name := range slices.Concat(i.Programs, i.Companions) {
 		digest, err := copyByDigest(filepath.Join(i.Dir, name), dir)
 		if err != nil {
 			return err
 		}
-		runtime.Programs[name] = digest
-		fmt.Fprintf(all, "%s  %s\n", digest, name)
+		if runtime.Programs[name] = digest; slices.Contains(i.Programs, name) {
+			fmt.Fprintf(all, "%s  %s\n", digest, name)
+		}
 	}
 	runtime.Digest = fmt.Sprintf("%x", all.Sum(nil))
 	encoded, err := json.Marshal(runtime)

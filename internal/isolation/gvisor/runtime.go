@@ -31,13 +31,13 @@ func (d *Driver) Runtime() string {
 }
 
 // Programs implements isolation.Driver.
-func (d *Driver) Programs() []string {
-	programs := []string{"runsc"}
-	companions, _ := os.ReadDir(filepath.Join(d.BinDir, "gvisor-bin")) // a start says what is missing
-	for _, companion := range companions {
-		programs = append(programs, "gvisor-bin/"+companion.Name())
+func (d *Driver) Programs() (programs, companions []string) {
+	programs = []string{"runsc"}
+	helpers, _ := os.ReadDir(filepath.Join(d.BinDir, "gvisor-bin")) // a start says what is missing
+	for _, helper := range helpers {
+		programs = append(programs, "gvisor-bin/"+helper.Name())
 	}
-	return programs
+	return programs, []string{VolumeRuntime}
 }
 
 // Version returns that of the module that gVisor's kernel was built from, or "".

@@ -26,11 +26,16 @@ func (d *Driver) Snapshot(place *footprint.Footprint, shape isolation.Shape, dir
 	if !how.End {
 		args = append(args, "--leave-running")
 	}
-	return d.control(place, shape, append(args, "--image-path="+dir)...)
+	return d.withVolumesSaved(place, shape, dir, how, func() error {
+		return d.control(place, shape, append(args, "--image-path="+dir)...)
+	})
 }
 
 // Suspend implements isolation.Driver.
 func (d *Driver) Suspend(place *footprint.Footprint, shape isolation.Shape, suspended bool) error {
+	if suspended == (readState(place).Status == "paused") {
+		return nil
+	}
 	if suspended {
 		return d.control(place, shape, "pause")
 	}

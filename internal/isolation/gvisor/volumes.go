@@ -83,12 +83,12 @@ func (d *Driver) withVolumesSaved(place *footprint.Footprint, shape isolation.Sh
 	if len(shape.Mounts) == 0 || how.FilesOnly {
 		return checkpoint()
 	}
-	// The list must be of the checkpoint's very moment. A server that died here has left the machine paused.
-	if err := d.control(place, shape, "pause"); err != nil && readState(place).Status != "paused" {
+	// The list must be of the checkpoint's very moment.
+	if err := d.Suspend(place, shape, true); err != nil {
 		return err
 	}
-	if !how.End {
-		defer func() { err = errors.Join(err, d.control(place, shape, "resume")) }()
+	if !how.End && !how.Suspended {
+		defer func() { err = errors.Join(err, d.Suspend(place, shape, false)) }()
 	}
 	held, err := askWhatIsHeld(place)
 	if err != nil {
