@@ -170,8 +170,14 @@ func (v *Volume) recount(l *ledger) error {
 	return nil
 }
 
-// Recount measures the volume again. The ledger is not synced, so after a crash of the host it may be wrong.
-func (v *Volume) Recount() error { return v.locked(v.recount) }
+// Reset sets the limits and measures the volume again. The ledger is not
+// synced, so after a crash of the host it may be wrong.
+func (v *Volume) Reset(limits Limits) error {
+	return v.locked(func(l *ledger) error {
+		l.Limits = limits
+		return v.recount(l)
+	})
+}
 
 // SetLimits takes effect at once, in every process. What is over a lowered limit stays.
 func (v *Volume) SetLimits(limits Limits) error {
