@@ -2,27 +2,316 @@ package control
 
 import (
 	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"sync"
+	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/volume"
 )
 
-type volumes struct{}
+const (
+	// deletedSuffix marks a folder that is being removed. No other is, even if no record names it.
+	deletedSuffix = ".deleted"
+	// volumePatience is how long a call waits while others change a volume.
+	volumePatience = 30 * time.Second
+)
 
-func (c *Control) openVolumes(context.Context, Config) error { return nil }
+var (
+	volumeName = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+	volumeID   = regexp.MustCompile(`^vol_[0-9a-f]{20}$`)
+)
 
-// MountRequest asks for a volume in a sandbox.
-type MountRequest struct {
-	Name     string `json:"name"`
-	Path     string `json:"path"`
-	ReadOnly bool   `json:"readOnly,omitempty"`
+type volumes struct {
+	dir string
+	// mu is held while a record is added, changed or deleted.
+	mu sync.Mutex
+	// counted has, for each volume that this run has opened, the function that first measured it.
+	counted sync.Map
 }
 
-// resolveMounts checks what is asked for, at create and again at each resume and fork.
-func (c *Control) resolveMounts(_ context.Context, _ string, _ policy.Profile, asked []MountRequest) ([]isolation.Mount, error) {
-	if len(asked) > 0 {
-		return nil, fault.New(fault.Invalid, "no volumes")
+func (c *Control) openVolumes(_ context.Context, config Config) (err error) {
+	if c.volumes.dir, err = filepath.Abs(filepath.Join(config.DataDir, "volumes")); err != nil {
+		return err
 	}
-	return nil, nil
+	if config.Node == nil || config.Node.SnapshotDir == "" {
+		return nil // only a server deletes volumes
+	}
+	entries, _ := os.ReadDir(c.volumes.dir) // the first volume makes it
+	for _, entry := range entries {
+		if strings.HasSuffix(entry.Name(), deletedSuffix) {
+			c.destroyVolume(filepath.Join(c.volumes.dir, entry.Name()))
+		}
+	}
+	return nil
+}
+
+func (c *Control) destroyVolume(dir string) {
+	if err := volume.Destroy(dir); err != nil {
+		c.log.Error("could not remove a volume's files; the next start tries again", "folder", dir, "error", err)
+	}
+}
+
+func (c *Control) volumeDir(id string) string { return filepath.Join(c.volumes.dir, id) }
+
+func limitsOf(record store.Volume) volume.Limits {
+	return volume.Limits{Bytes: int64(record.Quota.Size), Files: int64(record.Quota.Files), ReadOnly: record.ReadOnly}
+}
+
+// openVolume returns a handle for the caller to close. The first time in a run,
+// it mends what a crash may have done to the ledger.
+func (c *Control) openVolume(id string) (*volume.Volume, error) {
+	v, err := volume.Open(c.volumeDir(id))
+	if err != nil {
+		return nil, err
+	}
+	v.Patience = volumePatience
+	mend, _ := c.volumes.counted.LoadOrStore(id, sync.OnceValue(func() error {
+		records, err := c.secrets()
+		if err != nil {
+			return err
+		}
+		record, err := records.VolumeByID(context.Background(), id)
+		if err != nil {
+			return err
+		}
+		return v.Reset(limitsOf(record))
+	}))
+	if err := mend.(func() error)(); err != nil {
+		c.volumes.counted.Delete(id)
+		v.Close()
+		return nil, err
+	}
+	return v, nil
+}
+
+// Volume describes one.
+type Volume struct {
+	ID       string       `json:"volumeID"`
+	Name     string       `json:"name"`
+	Quota    policy.Quota `json:"quota"`
+	ReadOnly bool         `json:"readOnly"`
+	// Used is left out where it was not asked for, or cannot be read.
+	Used      *policy.Quota `json:"used,omitempty"`
+	CreatedAt time.Time     `json:"createdAt"`
+}
+
+func (c *Control) describeVolume(record store.Volume, measure bool) Volume {
+	shown := Volume{record.ID, record.Name, record.Quota, record.ReadOnly, nil, record.CreatedAt.UTC()}
+	if !measure {
+		return shown
+	}
+	v, err := c.openVolume(record.ID)
+	var state volume.State
+	if err == nil {
+		defer v.Close()
+		state, err = v.State()
+	}
+	if err != nil {
+		c.log.Error("could not measure a volume", "volume", record.ID, "error", err)
+		return shown
+	}
+	shown.Used = &policy.Quota{Size: policy.Size(state.Used.Bytes), Files: int(state.Used.Files)}
+	return shown
+}
+
+// VolumeSettings ask for a quota, and for a read-only volume. What is zero or nil is not asked for.
+type VolumeSettings struct {
+	Quota    policy.Quota `json:"quota"`
+	ReadOnly *bool        `json:"readOnly,omitempty"`
+}
+
+func (s VolumeSettings) over(record store.Volume) store.Volume {
+	if record.Quota = s.Quota.Or(record.Quota); s.ReadOnly != nil {
+		record.ReadOnly = *s.ReadOnly
+	}
+	return record
+}
+
+func volumeDetails(record store.Volume) audit.Details {
+	return audit.Details{
+		"volume": record.ID, "name": record.Name, "sizeBytes": int64(record.Quota.Size), "files": record.Quota.Files, "readOnly": record.ReadOnly,
+	}
+}
+
+// volumeStore is the one on disk, which an embedded run has apart from its own.
+func (c *Control) volumeStore(by Principal, role Role, action string) (*store.Store, error) {
+	if err := c.require(by, role, action); err != nil {
+		return nil, err
+	}
+	return c.secrets()
+}
+
+func errNoVolume(idOrName string) error {
+	return fault.New(fault.NotFound, "there is no volume %.128q", idOrName)
+}
+
+func findVolume(ctx context.Context, records *store.Store, team, idOrName string) (store.Volume, error) {
+	record, err := records.Volume(ctx, team, idOrName)
+	if errors.Is(err, store.ErrNotFound) {
+		err = errNoVolume(idOrName)
+	}
+	return record, err
+}
+
+// CreateVolume makes an empty volume in the caller's team.
+func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, settings VolumeSettings) (Volume, error) {
+	records, err := c.volumeStore(by, Agent, "making a volume")
+	if err != nil {
+		return Volume{}, err
+	}
+	if !volumeName.MatchString(name) || volumeID.MatchString(name) {
+		return Volume{}, fault.New(fault.Invalid, "a volume's name is 1 to 128 letters, digits, dashes and underscores, and not in the form of an ID")
+	}
+	if err := c.policy.Volumes.Check(settings.Quota); err != nil {
+		return Volume{}, err
+	}
+	record := settings.over(store.Volume{
+		ID: "vol_" + randomHex(10), Team: by.Team, Principal: by.Name, Name: name, Quota: c.policy.Volumes.Default(), CreatedAt: time.Now(),
+	})
+
+	c.volumes.mu.Lock()
+	defer c.volumes.mu.Unlock()
+	others, err := records.Volumes(ctx, by.Team)
+	if err != nil {
+		return Volume{}, err
+	}
+	for _, other := range others {
+		if other.Name == name {
+			return Volume{}, fault.New(fault.Conflict, "there is already a volume %q", name)
+		}
+	}
+	if most := c.policy.Volumes.PerTeam(); len(others) >= most {
+		return Volume{}, fault.New(fault.Forbidden, "a team may have %d volumes: delete one, or have an operator raise volumes.per_team in the policy", most)
+	}
+	if err := c.record(by.event("volume.create", volumeDetails(record))); err != nil {
+		return Volume{}, err
+	}
+	if err := os.MkdirAll(c.volumes.dir, 0o700); err != nil {
+		return Volume{}, err
+	}
+	uid, gid := isolation.VolumeOwner()
+	err = volume.Create(c.volumeDir(record.ID), limitsOf(record), uid, gid)
+	if errors.Is(err, volume.ErrNoAttributes) {
+		return Volume{}, fault.New(fault.Unavailable, "volumes need a data directory on a file system with extended attributes, such as ext4, XFS or Btrfs")
+	}
+	if err != nil {
+		return Volume{}, err
+	}
+	if err := records.AddVolume(context.WithoutCancel(ctx), record); err != nil {
+		c.destroyVolume(c.volumeDir(record.ID))
+		return Volume{}, err
+	}
+	return c.describeVolume(record, true), nil
+}
+
+// Volume returns one of the caller's team. With measure, it says how full it is.
+func (c *Control) Volume(ctx context.Context, by Principal, idOrName string, measure bool) (Volume, error) {
+	records, err := c.volumeStore(by, Agent, "using volumes")
+	if err != nil {
+		return Volume{}, err
+	}
+	record, err := findVolume(ctx, records, by.Team, idOrName)
+	return c.describeVolume(record, measure && err == nil), err
+}
+
+// Volumes lists those of the caller's team. With measure, it says how full each is.
+func (c *Control) Volumes(ctx context.Context, by Principal, measure bool) ([]Volume, error) {
+	records, err := c.volumeStore(by, Agent, "using volumes")
+	if err != nil {
+		return nil, err
+	}
+	stored, err := records.Volumes(ctx, by.Team)
+	all := make([]Volume, len(stored))
+	for i, record := range stored {
+		all[i] = c.describeVolume(record, measure)
+	}
+	return all, err
+}
+
+// SetVolume changes a volume at once, also for the sandboxes that have it mounted.
+func (c *Control) SetVolume(ctx context.Context, by Principal, idOrName string, settings VolumeSettings) (Volume, error) {
+	records, err := c.volumeStore(by, Admin, "changing a volume")
+	if err != nil {
+		return Volume{}, err
+	}
+	if err := c.policy.Volumes.Check(settings.Quota); err != nil {
+		return Volume{}, err
+	}
+	c.volumes.mu.Lock()
+	defer c.volumes.mu.Unlock()
+	record, err := findVolume(ctx, records, by.Team, idOrName)
+	if err != nil {
+		return Volume{}, err
+	}
+	changed := settings.over(record)
+	if err := c.record(by.event("volume.set", volumeDetails(changed))); err != nil {
+		return Volume{}, err
+	}
+	v, err := c.openVolume(record.ID)
+	if err != nil {
+		return Volume{}, err
+	}
+	defer v.Close()
+	if err := v.SetLimits(limitsOf(changed)); err != nil {
+		return Volume{}, contentFault(err, record, "/")
+	}
+	if err := records.SetVolumeLimits(context.WithoutCancel(ctx), changed); err != nil {
+		return Volume{}, errors.Join(err, v.SetLimits(limitsOf(record)))
+	}
+	return c.describeVolume(changed, true), nil
+}
+
+// DeleteVolume removes a volume and its files, unless a sandbox or a snapshot has it mounted.
+func (c *Control) DeleteVolume(ctx context.Context, by Principal, idOrName string) error {
+	records, err := c.volumeStore(by, Agent, "deleting a volume")
+	if err != nil {
+		return err
+	}
+	dir, err := c.retireVolume(context.WithoutCancel(ctx), records, by, idOrName)
+	if err == nil {
+		c.destroyVolume(dir)
+	}
+	return err
+}
+
+// retireVolume deletes the record, and returns the folder to remove.
+func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Principal, idOrName string) (string, error) {
+	c.volumes.mu.Lock()
+	defer c.volumes.mu.Unlock()
+	record, err := findVolume(ctx, records, by.Team, idOrName)
+	if err == nil && record.ReadOnly {
+		err = c.require(by, Admin, "deleting a read-only volume")
+	}
+	if err == nil {
+		err = c.checkUnmounted(ctx, record)
+	}
+	if err == nil {
+		err = c.record(by.event("volume.delete", volumeDetails(record)))
+	}
+	if err != nil {
+		return "", err
+	}
+	dir := c.volumeDir(record.ID)
+	if err := os.Rename(dir, dir+deletedSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
+	if err := records.DeleteVolume(ctx, record.ID); err != nil {
+		return "", errors.Join(err, os.Rename(dir+deletedSuffix, dir))
+	}
+	c.volumes.counted.Delete(record.ID)
+	if v, err := volume.Open(dir + deletedSuffix); err == nil {
+		v.Patience = time.Second
+		_ = v.SetLimits(volume.Limits{ReadOnly: true}) // which only stops uploads sooner
+		v.Close()
+	}
+	return dir + deletedSuffix, nil
 }
