@@ -107,7 +107,7 @@ const (
 
 // isTask is the Is of a task's failure at this limit, or at none.
 func (l Limit) isTask(target error) bool {
-	return target == ErrTask || target == ErrTimeout && l == LimitTime || target == ErrOutOfMemory && l == LimitMemory
+	return target == ErrTask || target == ErrTimeout && l == LimitTime || target == ErrOutOfMemory && l == LimitMemory //nolint:errorlint // errors.Is gives the target
 }
 
 // ExitError is a command that did not exit with status 0. It matches [ErrTask].
