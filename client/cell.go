@@ -57,6 +57,9 @@ type cellEvent struct {
 	PNG, JPEG, PDF                   looseText
 	JSON, Data, Chart, Extra         json.RawMessage
 	Name, Value, Traceback           string
+	Code                             int
+	Message                          string
+	FromGuest                        bool
 }
 
 // looseText takes any JSON. A cell chooses what its formats hold, and a wrong
@@ -152,6 +155,8 @@ func (s *Sandbox) execute(ctx context.Context, cell Cell) (results []Result, err
 			if event.Name == "SandboxError" {
 				raised = s.diagnose(ctx, raised)
 			}
+		case "caisson_error":
+			return results, s.explain(ctx, &APIError{Status: event.Code, Message: event.Message, fromGuest: event.FromGuest})
 		case "end_of_execution":
 			_, _ = io.Copy(io.Discard, response.Body) // so that the connection is used again
 			return results, raised

@@ -112,13 +112,17 @@ func (o CreateOptions) encode() object {
 	return body.withTimeout(o.Timeout)
 }
 
+// once returns a request that takes effect once, however often it is sent.
+func (c *Client) once(key, path string, body object) request {
+	header := c.keyed()
+	header.Set(idempotencyHeader, cmp.Or(key, rand.Text()))
+	return request{method: http.MethodPost, path: path, header: header, json: body, repeatable: true}
+}
+
 // Create returns a new sandbox, which lives until its timeout or [Sandbox.Kill].
 func (c *Client) Create(ctx context.Context, options CreateOptions) (*Sandbox, error) {
-	header := c.keyed()
-	header.Set(idempotencyHeader, cmp.Or(options.IdempotencyKey, rand.Text()))
 	var granted access
-	r := request{method: http.MethodPost, path: "/v2/sandboxes", header: header, json: options.encode(), repeatable: true}
-	if err := c.call(ctx, r, &granted); err != nil {
+	if err := c.call(ctx, c.once(options.IdempotencyKey, "/v2/sandboxes", options.encode()), &granted); err != nil {
 		return nil, fmt.Errorf("creating a sandbox: %w", err)
 	}
 	return c.opened(granted), nil

@@ -169,6 +169,8 @@ const (
 const (
 	CauseKilled Cause = "killed"
 	CausePolicy Cause = "policy"
+	// CauseExpired is a sandbox that was paused for longer than its retention.
+	CauseExpired Cause = "expired"
 )
 
 // EndedError is what a call gets whose sandbox has ended. A server remembers

@@ -1,6 +1,7 @@
 package client
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -36,18 +37,16 @@ type ResumeOptions struct {
 	// Timeout is the least that it then has left. The default is five minutes.
 	Timeout time.Duration
 	// DiskOnly boots a paused sandbox afresh on its files, and drops its memory.
+	// For a running one it is [ErrConflict].
 	DiskOnly bool
 }
 
 // Resume has the sandbox run, if it is paused. It never brings the deadline of
 // a running one nearer. See [Sandbox.Notice] afterwards.
 func (s *Sandbox) Resume(ctx context.Context, options ResumeOptions) error {
-	body := object{}.withTimeout(options.Timeout)
-	if options.DiskOnly {
-		body["memory"] = false
-	}
+	body := object{"memory": !options.DiskOnly}.withTimeout(options.Timeout)
 	granted := new(access)
-	err := s.change(ctx, request{method: http.MethodPost, path: "/v2" + s.path("/connect"), json: body, repeatable: true}, granted)
+	err := s.change(ctx, request{method: http.MethodPost, path: "/v2" + s.path("/connect"), json: body, repeatable: !options.DiskOnly}, granted)
 	if err == nil {
 		s.access.Store(granted)
 	}
@@ -69,18 +68,14 @@ type ForkOptions struct {
 	Count int
 	// Timeout is each fork's. The default is five minutes.
 	Timeout time.Duration
+	// IdempotencyKey is as in [CreateOptions].
+	IdempotencyKey string
 }
 
 // Fork makes copies of a running or paused sandbox, with its processes, files
 // and variables. If only some start, it returns those along with an error, and
 // they are the caller's to kill.
 func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) ([]*Sandbox, error) {
-	if options.Count == 0 {
-		options.Count = 1
-	}
-	if options.Timeout == 0 {
-		options.Timeout = 5 * time.Minute
-	}
 	var results []struct {
 		Sandbox *access
 		Error   struct {
@@ -88,8 +83,8 @@ func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) ([]*Sandbox, er
 			Message string
 		}
 	}
-	body := object{"count": options.Count}.withTimeout(options.Timeout)
-	err := s.change(ctx, request{method: http.MethodPost, path: s.path("/fork"), json: body}, &results)
+	body := object{"count": cmp.Or(options.Count, 1)}.withTimeout(options.Timeout)
+	err := s.change(ctx, s.client.once(options.IdempotencyKey, s.path("/fork"), body), &results)
 	var forks []*Sandbox
 	for i, result := range results {
 		if result.Sandbox != nil {
@@ -107,20 +102,23 @@ func (s *Sandbox) Fork(ctx context.Context, options ForkOptions) ([]*Sandbox, er
 type Snapshot struct {
 	ID    string   `json:"snapshotID"`
 	Names []string `json:"names"`
+	// Sandbox is the ID of the one that it was taken of, and Template was that one's.
+	Sandbox   string    `json:"sandboxID"`
+	Template  string    `json:"templateID"`
+	CreatedAt time.Time `json:"createdAt"`
 }
 
 // SnapshotOptions describe a new snapshot.
 type SnapshotOptions struct {
 	// Name is optional. One that is in use passes to the new snapshot.
 	Name string
+	// DiskOnly keeps the files alone, so that sandboxes boot afresh from it.
+	DiskOnly bool
 }
 
 // Snapshot saves a running or paused sandbox, and leaves it as it is.
 func (s *Sandbox) Snapshot(ctx context.Context, options SnapshotOptions) (Snapshot, error) {
-	body := object{}
-	if options.Name != "" {
-		body["name"] = options.Name
-	}
+	body := object{"name": options.Name, "memory": !options.DiskOnly}
 	var snapshot Snapshot
 	err := s.change(ctx, request{method: http.MethodPost, path: s.path("/snapshots"), json: body}, &snapshot)
 	return snapshot, err

@@ -37,57 +37,75 @@ var (
 func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.nofailfile", "true")
 	_ = flag.Set("rapid.seed", cmp.Or(os.Getenv("RAPID_SEED"), "7766"))
-	stop, err := startServer()
-	status := 1
+	// The examples find the shared server as "caisson env" says to, and no other.
+	shared := new(server)
+	err := errors.Join(os.Unsetenv("CAISSON_URL"), os.Unsetenv("CAISSON_API_KEY"))
 	if err == nil {
-		status = m.Run()
+		err = shared.start()
 	}
-	if err = errors.Join(err, stop(status != 0)); err != nil {
-		fmt.Fprintln(os.Stderr, err)
-		status = 1
-	}
-	os.Exit(status)
-}
-
-// startServer leaves in the environment what "caisson env" prints, and nothing of any other server.
-func startServer() (stop func(showLog bool) error, err error) {
-	stop = func(bool) error { return nil }
-	for _, name := range []string{"CAISSON_URL", "CAISSON_API_KEY"} {
-		_ = os.Unsetenv(name)
-	}
-	data, err := os.MkdirTemp("", "caisson-client-")
-	if err != nil {
-		return stop, err
-	}
-	var log bytes.Buffer
-	server := exec.Command(program, "serve", "--listen", "127.0.0.1:0", "--pool", "0", "--data", data)
-	server.Stdout, server.Stderr, server.WaitDelay = &log, &log, 10*time.Second
-	server.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // for a test that panics
-	if err := server.Start(); err != nil {
-		return stop, errors.Join(fmt.Errorf("these tests need \"make build\": %w", err), os.Remove(data))
-	}
-	stop = func(showLog bool) error {
-		err := errors.Join(exec.Command(program, "kill", "--all", "--data", data).Run(), server.Process.Signal(syscall.SIGTERM), server.Wait())
-		if showLog || err != nil {
-			fmt.Fprintf(os.Stderr, "The server's log:\n%s", &log)
-		}
-		return errors.Join(err, os.RemoveAll(data))
-	}
-
-	var exports []byte
-	for range 5 { // each waits three seconds
-		if exports, err = exec.Command(program, "env", "--data", data).Output(); err == nil {
-			break
-		}
-	}
-	for line := range strings.Lines(string(exports)) {
-		name, value, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "export ")), "=")
+	for name, value := range shared.env {
 		err = errors.Join(err, os.Setenv(name, value))
 	}
 	if err == nil {
 		caisson, err = client.New(client.Options{})
 	}
-	return stop, err
+	status := 1
+	if err == nil {
+		status = m.Run()
+	}
+	if err = errors.Join(err, shared.close()); err != nil || status != 0 {
+		fmt.Fprintf(os.Stderr, "%v\nThe server's log:\n%s", err, &shared.log)
+		status = 1
+	}
+	os.Exit(status)
+}
+
+// server is a caisson serve of the tests' own.
+type server struct {
+	data    string
+	process *exec.Cmd
+	log     bytes.Buffer
+	// env is what "caisson env" prints.
+	env map[string]string
+}
+
+// start keeps the data and the address, if it has run before.
+func (s *server) start() (err error) {
+	if s.data == "" {
+		if s.data, err = os.MkdirTemp("", "caisson-client-"); err != nil {
+			return err
+		}
+	}
+	listen := cmp.Or(strings.TrimPrefix(s.env["E2B_API_URL"], "http://"), "127.0.0.1:0")
+	s.process = exec.Command(program, "serve", "--listen", listen, "--pool", "0", "--data", s.data)
+	s.process.Stdout, s.process.Stderr = &s.log, &s.log
+	s.process.WaitDelay = time.Second                                        // its watchdog keeps the pipe open
+	s.process.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGTERM} // for a test that panics
+	if err := s.process.Start(); err != nil {
+		return fmt.Errorf("these tests need \"make build\": %w", err)
+	}
+	var exports []byte
+	for range 5 { // each waits three seconds
+		if exports, err = exec.Command(program, "env", "--data", s.data).Output(); err == nil {
+			break
+		}
+	}
+	s.env = map[string]string{}
+	for line := range strings.Lines(string(exports)) {
+		name, value, _ := strings.Cut(strings.TrimSpace(strings.TrimPrefix(line, "export ")), "=")
+		s.env[name] = value
+	}
+	return err
+}
+
+func (s *server) close() (err error) {
+	if s.process != nil && s.process.Process != nil {
+		err = errors.Join(exec.Command(program, "kill", "--all", "--data", s.data).Run(), s.process.Process.Signal(syscall.SIGTERM))
+		if ended := s.process.Wait(); !errors.Is(ended, exec.ErrWaitDelay) {
+			err = errors.Join(err, ended)
+		}
+	}
+	return errors.Join(err, os.RemoveAll(s.data))
 }
 
 func create(t *testing.T, options client.CreateOptions) *client.Sandbox {

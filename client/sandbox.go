@@ -7,11 +7,16 @@ import (
 	"iter"
 	"net/http"
 	"net/url"
+	"strings"
 	"sync/atomic"
 	"time"
 )
 
-const sandboxHeader = "E2b-Sandbox-Id"
+const (
+	sandboxHeader = "E2b-Sandbox-Id"
+	// pausedMessage is all that E2B's protocol has to tell a pause from an end.
+	pausedMessage = "The sandbox was not found running: it is paused"
+)
 
 // The ports under which the API serves a sandbox's commands and files, and its cells.
 const (
@@ -211,6 +216,10 @@ func (s *Sandbox) explain(ctx context.Context, err error) error {
 	if !errors.Is(err, ErrCaisson) || errors.Is(err, ErrBusy) || neverSent(err) {
 		return err
 	}
+	// The record may not have the pause yet, or may have the resume already.
+	if refusal, ok := errors.AsType[*APIError](err); ok && strings.HasPrefix(refusal.Message, pausedMessage) {
+		return s.paused()
+	}
 	return s.diagnose(ctx, err)
 }
 
@@ -218,6 +227,12 @@ func (s *Sandbox) explain(ctx context.Context, err error) error {
 // err. The record is out of a guest's reach, as a message is not.
 func (s *Sandbox) diagnose(ctx context.Context, err error) error {
 	r := request{method: http.MethodGet, path: "/caisson/v1" + s.path(""), header: s.client.keyed()}
+	var status int
+	if refusal, ok := errors.AsType[*APIError](err); ok {
+		status = refusal.Status
+	}
+	// These are failures that the server owns to, such as a damaged snapshot at a wake.
+	owned := status == http.StatusInternalServerError || status == http.StatusInsufficientStorage
 	// The record is written a moment after the calls are cut.
 	for wait := 10 * time.Millisecond; wait < time.Second; wait *= 4 {
 		var record struct {
@@ -229,19 +244,15 @@ func (s *Sandbox) diagnose(ctx context.Context, err error) error {
 		switch {
 		case failure != nil || s.client.decode(ctx, response, &record) != nil:
 			return err
-		case record.State == Paused && !isInternal(err):
-			return fmt.Errorf("%w: resume %s first", ErrPaused, s.id)
+		case record.State == Paused && !owned && status != http.StatusServiceUnavailable:
+			return s.paused()
 		case record.State == "ended":
 			return &EndedError{ID: s.id, Cause: record.Cause, Reason: record.Reason}
-		case isInternal(err) || sleep(ctx, wait) != nil:
+		case owned || sleep(ctx, wait) != nil:
 			return err
 		}
 	}
 	return err
 }
 
-// isInternal reports a failure that the server owns to, such as a damaged snapshot.
-func isInternal(err error) bool {
-	refusal, ok := errors.AsType[*APIError](err)
-	return ok && (refusal.Status == http.StatusInternalServerError || refusal.Status == http.StatusInsufficientStorage)
-}
+func (s *Sandbox) paused() error { return fmt.Errorf("%w: resume %s first", ErrPaused, s.id) }

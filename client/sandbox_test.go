@@ -143,7 +143,7 @@ func TestForksAndSnapshots(t *testing.T) {
 		must(t, err)
 		found = append(found, one.ID)
 	}
-	equal(t, slices.Equal(found, []string{snapshot.ID}), true)
+	equal(t, slices.Equal(found, []string{snapshot.ID}) && snapshot.Sandbox == parent.ID(), true)
 	child := create(t, client.CreateOptions{Template: snapshot.ID})
 
 	must(t, caisson.RemoveSnapshot(ctx, snapshot.ID))

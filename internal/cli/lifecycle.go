@@ -74,9 +74,9 @@ func (a *app) forkCommand() *cobra.Command {
 
 func (a *app) snapshotCommand() *cobra.Command {
 	var asJSON bool
+	var options client.SnapshotOptions
 	create := a.sdkCommand("create ID [NAME]", "Save a sandbox as a template, and print the snapshot's ID", cobra.RangeArgs(1, 2),
 		func(ctx context.Context, sdk *client.Client, args []string) error {
-			var options client.SnapshotOptions
 			if len(args) > 1 {
 				options.Name = args[1]
 			}
@@ -90,6 +90,7 @@ func (a *app) snapshotCommand() *cobra.Command {
 			fmt.Println(printable(snapshot.ID))
 			return nil
 		})
+	create.Flags().BoolVar(&options.DiskOnly, "disk-only", false, "keep only the files, so that sandboxes boot afresh from it")
 	create.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 
 	var filter client.SnapshotFilter
@@ -101,9 +102,11 @@ func (a *app) snapshotCommand() *cobra.Command {
 		if asJSON {
 			return printJSON(snapshots)
 		}
-		rows := [][]string{{"ID", "NAMES"}}
+		rows := [][]string{{"ID", "NAME", "SANDBOX", "TEMPLATE", "CREATED"}}
 		for _, snapshot := range snapshots {
-			rows = append(rows, []string{snapshot.ID, strings.Join(snapshot.Names, " ")})
+			rows = append(rows, []string{
+				snapshot.ID, strings.Join(snapshot.Names, " "), snapshot.Sandbox, snapshot.Template, snapshot.CreatedAt.Local().Format(time.DateTime),
+			})
 		}
 		return printTable(rows)
 	})
