@@ -124,3 +124,16 @@ def test_the_async_sdk_reconnects_to_a_terminal(server, base):
         return b"".join(pieces)
 
     assert b"is 42\r\n" in asyncio.run(session())
+
+
+def test_a_terminal_and_a_watcher_outlive_a_pause(server, base):
+    terminal, watcher = Terminal(base), base.files.watch_dir("/tmp")
+    terminal.type("kept=42; sleep 600\n")
+    terminal.await_foreground("sleep")
+    base.pause()
+    base.connect(**server.options)
+    terminal.events = iter(base.pty.connect(terminal.pid, timeout=30))
+    terminal.type("\x03")
+    terminal.type("mkdir /tmp/made; echo is $kept\n")
+    terminal.expect("is 42")
+    assert [event.name for event in watcher.get_new_events()] == ["made"]

@@ -80,7 +80,10 @@ func (a *agent) readFile(stream *wire.Stream, request wire.ReadRange) error {
 		return stream.SendAll(file)
 	}
 	start, length := request.Within(entry.Size)
-	rest := &io.LimitedReader{R: io.NewSectionReader(file, start, length), N: length}
+	if _, err := file.Seek(start, io.SeekStart); err != nil {
+		return err
+	}
+	rest := &io.LimitedReader{R: quietFile{file}, N: length}
 	if err := stream.SendAll(rest); err != nil || rest.N == 0 {
 		return err
 	}
@@ -94,20 +97,34 @@ func knowsItsSize(file *os.File) bool {
 }
 
 func (a *agent) writeFile(stream *wire.Stream, request wire.WriteFile) (wire.Entry, error) {
-	// An upload that fails at once leaves the file as it was.
-	chunk, err := stream.Receive()
+	var file *os.File
+	var created bool
+	err := stream.ReceiveAll(func(piece []byte) (err error) {
+		// Opened only now, so that an upload that fails at once leaves the file as it was.
+		if file == nil {
+			if file, created, err = a.openForUpload(request); err != nil {
+				return err
+			}
+		}
+		return quietFile{file}.writeAll(piece)
+	})
+	file.Close()
 	if err != nil {
+		if created {
+			_ = a.remove(request.Path) // half a file would pass for a whole one
+		}
 		return wire.Entry{}, err
 	}
+	return a.stat(request.Path)
+}
+
+// openForUpload may return a file with an error.
+func (a *agent) openForUpload(request wire.WriteFile) (file *os.File, created bool, err error) {
 	mode := fs.FileMode(0o644)
 	if request.Executable {
 		mode = 0o755
 	}
-	var file *os.File
-	var name string
-	var created bool
-	err = a.withPath(request.Path, func(as account, resolved string) (err error) {
-		name = resolved
+	err = a.withPath(request.Path, func(as account, name string) (err error) {
 		if err := makeDirs(path.Dir(name), as); err != nil {
 			return err
 		}
@@ -123,22 +140,10 @@ func (a *agent) writeFile(stream *wire.Stream, request wire.WriteFile) (wire.Ent
 		}
 		return err
 	})
-	defer file.Close()
 	if err == nil && request.ReadOnly {
 		err = errors.Join(file.Chown(0, 0), file.Chmod(mode&^0o222))
 	}
-	for err == nil && len(chunk.Payload) > 0 {
-		if _, err = file.Write(chunk.Payload); err == nil {
-			chunk, err = stream.Receive()
-		}
-	}
-	if err != nil {
-		if created {
-			_ = a.remove(request.Path) // half a file would pass for a whole one
-		}
-		return wire.Entry{}, err
-	}
-	return a.stat(request.Path)
+	return file, created, err
 }
 
 // reopen empties a file that exists, unless it cannot take the metadata.

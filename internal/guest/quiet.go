@@ -71,3 +71,34 @@ func (s quietSocket) Write(p []byte) (written int, err error) {
 }
 
 func (s quietSocket) Close() error { return s.file.Close() }
+
+// quietFile is a regular file whose reads and writes are quiet. They may wait
+// for the disk, but for no other process.
+type quietFile struct{ *os.File }
+
+func (f quietFile) Read(p []byte) (n int, err error) {
+	err = withDescriptor(f.File, func(fd int) (err error) {
+		n, err = quietIO(unix.SYS_READ, fd, p)
+		return err
+	})
+	if err != nil {
+		return 0, &os.PathError{Op: "read", Path: f.Name(), Err: err}
+	}
+	if n == 0 && len(p) > 0 {
+		return 0, io.EOF
+	}
+	return n, nil
+}
+
+func (f quietFile) writeAll(p []byte) error {
+	return withDescriptor(f.File, func(fd int) error {
+		for len(p) > 0 {
+			n, err := quietIO(unix.SYS_WRITE, fd, p)
+			if n <= 0 {
+				return &os.PathError{Op: "write", Path: f.Name(), Err: cmp.Or(err, io.ErrShortWrite)}
+			}
+			p = p[n:]
+		}
+		return nil
+	})
+}

@@ -70,6 +70,12 @@ func (w *watch) addTree(fd int, dir string, found func(name string)) error {
 	if dir != "." {
 		mask |= unix.IN_DONT_FOLLOW
 	}
+	// gVisor would let a folder be watched by one who may not read it.
+	folder, err := os.OpenFile(path.Join(w.root, dir), os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return err
+	}
+	folder.Close()
 	descriptor, err := unix.InotifyAddWatch(fd, path.Join(w.root, dir), mask)
 	if err != nil {
 		return &fs.PathError{Op: "watch", Path: path.Join(w.root, dir), Err: err}

@@ -1,6 +1,7 @@
 package e2b
 
 import (
+	"bufio"
 	"cmp"
 	"errors"
 	"io"
@@ -26,6 +27,9 @@ const (
 
 // MetadataHeaderPrefix and a key make a header of an upload that sets metadata.
 const MetadataHeaderPrefix = "X-Metadata-"
+
+// multipartBuffer spares a system call for each of the parser's small reads.
+const multipartBuffer = 64 << 10
 
 // maxParts bounds the answer to one upload.
 const maxParts = 10_000
@@ -96,7 +100,7 @@ func (d door) upload(w http.ResponseWriter, r *http.Request, guest *control.Gues
 
 	name := r.URL.Query().Get("path")
 	if kind, params, _ := mime.ParseMediaType(r.Header.Get("Content-Type")); kind == "multipart/form-data" {
-		err = writeParts(multipart.NewReader(body, params["boundary"]), name, write)
+		err = writeParts(multipart.NewReader(bufio.NewReaderSize(body, multipartBuffer), params["boundary"]), name, write)
 	} else {
 		err = write(name, body)
 	}
