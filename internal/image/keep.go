@@ -1,0 +1,75 @@
+package image
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+
+	"github.com/google/renameio/v2"
+)
+
+// Keep puts some layers where a wiped cache cannot take them, and then calls change, which returns
+// all the layers that are needed from then on. The others are removed.
+func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (needed []Layer, _ error)) error {
+	if err := os.MkdirAll(s.Kept, 0o700); err != nil {
+		return err
+	}
+	unlock, err := lockFile(ctx, s.Kept+".lock")
+	if err != nil {
+		return err
+	}
+	defer unlock()
+	for _, layer := range layers {
+		if err := s.keep(layer); err != nil {
+			return err
+		}
+	}
+	dir, err := os.Open(s.Kept)
+	if err != nil {
+		return err
+	}
+	defer dir.Close()
+	if err := dir.Sync(); err != nil {
+		return err
+	}
+	needed, err := change()
+	if err != nil {
+		return err
+	}
+	wanted := map[string]bool{}
+	for _, layer := range needed {
+		wanted[layer.fileName()] = true
+	}
+	names, _ := dir.Readdirnames(0) // what is missed now goes with the next change
+	for _, name := range names {
+		if !wanted[name] {
+			os.Remove(filepath.Join(s.Kept, name))
+		}
+	}
+	return nil
+}
+
+func (s *Session) keep(layer Layer) error {
+	path := filepath.Join(s.Kept, layer.fileName())
+	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if os.Link(s.cachedPath(layer), path) == nil {
+		return nil
+	}
+	content, err := s.OpenLayer(layer)
+	if err != nil {
+		return err
+	}
+	file, err := renameio.NewPendingFile(path, renameio.WithTempDir(s.Kept), renameio.WithPermissions(0o444))
+	if err != nil {
+		return err
+	}
+	defer file.Cleanup() //nolint:errcheck // the next change removes what it leaves
+	if _, err := io.Copy(file, content); err != nil {
+		return err
+	}
+	return file.CloseAtomicallyReplace()
+}
