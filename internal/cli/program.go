@@ -48,7 +48,9 @@ const languageNames = "python, javascript, typescript or bash"
 
 // program is what a run starts.
 type program struct {
-	argv     []string
+	argv []string
+	// direct is what argv has a shell run, if it does.
+	direct   []string
 	template string
 	// file, if set, is a file of the host that must be copied in first.
 	file       string
@@ -66,7 +68,7 @@ func languageNamed(name string) (language, error) {
 
 // commandProgram goes through a shell, which gives 126 and 127 their usual meanings.
 func commandProgram(argv []string) program {
-	return program{argv: append([]string{"/bin/sh", "-c", `exec "$@"`, "sh"}, argv...), template: template.Base}
+	return program{argv: append([]string{"/bin/sh", "-c", `exec "$@"`, "sh"}, argv...), direct: argv, template: template.Base}
 }
 
 func inlineProgram(code, lang string, args []string) (program, error) {

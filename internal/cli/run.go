@@ -23,7 +23,7 @@ import (
 // runFlags are the flags of caisson run.
 type runFlags struct {
 	host                        hostFlags
-	code, lang, template        string
+	code, lang, template, image string
 	profile, tier, cpus, memory string
 	timeout                     durationFlag
 	env                         envFlag
@@ -57,7 +57,8 @@ The exit status is the code's own, or 124 after a timeout, 137 when out of memor
 when Caisson fails or refuses.`,
 		Example: `  caisson run analyse.py --in sales.csv --out charts
   caisson run -c 'console.log(6 * 7)' --lang js
-  echo hello | caisson run -- tr a-z A-Z`,
+  echo hello | caisson run -- tr a-z A-Z
+  caisson run --image alpine:3 -- cat /etc/os-release`,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			began := time.Now()
 			result := runResult{Files: []string{}}
@@ -74,6 +75,8 @@ when Caisson fails or refuses.`,
 	flags.StringVarP(&f.code, "code", "c", "", "the `code` to run")
 	flags.StringVar(&f.lang, "lang", "", "the `language`: "+languageNames+" (default: by the file's name, or python)")
 	flags.StringVar(&f.template, "template", "", "the template (default: "+template.CodeInterpreter+" for Python, else "+template.Base+")")
+	flags.StringVar(&f.image, "image", "", "run in this `image`: one "+imageForms)
+	cmd.MarkFlagsMutuallyExclusive("template", "image")
 	flags.StringVar(&f.profile, "profile", "", "the policy's profile")
 	flags.StringVar(&f.tier, "tier", "", "the isolation tier (default: the profile's)")
 	flags.StringVar(&f.cpus, "cpus", "", "how many `cores`' worth of CPU time, such as 0.5 (default: the profile's)")
@@ -94,6 +97,8 @@ func (f runFlags) program(cmd *cobra.Command, args []string) (program, error) {
 	switch {
 	case cmd.Flags().Changed("code"):
 		return inlineProgram(f.code, f.lang, args)
+	case len(args) == 0 && f.image != "":
+		return program{}, nil // the image says
 	case len(args) == 0:
 		return program{}, errors.New("say what to run: a FILE, -c CODE, or -- COMMAND")
 	case cmd.ArgsLenAtDash() == 0:
@@ -144,6 +149,11 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 	}
 
 	t := newTask(cmd.Context(), reached.client, stdout, stderr)
+	if f.image != "" {
+		if p, err = t.inImage(p, f.image); err != nil {
+			return t.conclude(nil, err)
+		}
+	}
 	sandbox, err := t.create(f.createRequest(p))
 	if err != nil {
 		return t.conclude(nil, err)
@@ -160,7 +170,11 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 	if reached.approver != nil {
 		go t.watchApprovals(reached.approver)
 	}
-	end, err := t.run(apiclient.Command{Argv: p.argv})
+	command := apiclient.Command{Argv: p.argv}
+	if f.image+f.template != "" {
+		command = t.adapt(p, len(in.all) > 0)
+	}
+	end, err := t.run(command)
 	if err == nil {
 		err = t.collect(&in, out, result)
 		// Code that took its sandbox down has left nothing, and its own result stands.
@@ -169,6 +183,34 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 		}
 	}
 	return t.conclude(end, err)
+}
+
+// inImage makes an image ready, and returns the program to run in it.
+func (t *task) inImage(p program, name string) (program, error) {
+	ready, err := prefetch(t.ctx, t.client, name)
+	if err != nil {
+		return p, err
+	}
+	if p.argv == nil {
+		if len(ready.Command) == 0 {
+			return p, errors.New("the image has no ENTRYPOINT or CMD, so say what to run: a FILE, -c CODE, or -- COMMAND")
+		}
+		p = commandProgram(ready.Command)
+	}
+	p.template = ready.Template
+	return p, nil
+}
+
+// adapt fits a program to an image that may have a WORKDIR, and may lack a shell.
+func (t *task) adapt(p program, hasInputs bool) apiclient.Command {
+	command := apiclient.Command{Argv: p.argv}
+	if hasInputs {
+		command.Dir = "~" // where they are
+	}
+	if p.direct != nil && !t.sandbox.Exists(t.ctx, p.argv[0]) {
+		command.Argv = p.direct
+	}
+	return command
 }
 
 func openOutDir(dir string) (*os.Root, error) {

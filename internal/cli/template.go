@@ -1,35 +1,50 @@
 package cli
 
 import (
-	"fmt"
-	"os"
+	"cmp"
+	"context"
+	"errors"
+	"strings"
+	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
 
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 func (a *app) templateCommand() *cobra.Command {
-	build := &cobra.Command{
-		Use:   "build [NAME...]",
-		Short: "Build built-in templates now, rather than when they are first needed",
-		RunE: func(cmd *cobra.Command, names []string) error {
-			if len(names) == 0 {
-				names = template.Names()
-			}
-			ctx, stop := untilSignalled(cmd.Context())
-			defer stop()
-			cache := template.Cache{Dir: a.dirs.Cache, Progress: os.Stderr}
+	var asJSON bool
+	list := a.dataCommand("ls", "List the templates", 0, func(ctx context.Context, client *apiclient.Client, _ []string) error {
+		all, err := client.Templates(ctx)
+		if err != nil {
+			return err
+		}
+		if asJSON {
+			return printJSON(all)
+		}
+		rows := [][]string{{"NAME", "TAGS", "STATUS", "SIZE", "BUILT"}}
+		for _, name := range template.Names() {
+			rows = append(rows, []string{name, "-", "built in", "-", "-"})
+		}
+		for _, t := range all {
+			rows = append(rows, []string{
+				t.Aliases[0], cmp.Or(strings.Join(t.Tags, ","), "-"), string(t.BuildStatus),
+				humanize.IBytes(uint64(t.DiskSizeMB) << 20), t.UpdatedAt.Local().Format(time.DateTime),
+			})
+		}
+		return printTable(rows)
+	})
+	list.Flags().BoolVar(&asJSON, "json", false, "print the named templates as JSON")
+
+	remove := a.dataCommand("rm NAME[:TAG]...", "Remove templates, or single tags; their sandboxes go on", 0,
+		func(ctx context.Context, client *apiclient.Client, names []string) (err error) {
 			for _, name := range names {
-				built, err := cache.Ensure(ctx, name)
-				if err != nil {
-					return err
-				}
-				fmt.Printf("%s is ready (%s)\n", name, humanize.Bytes(uint64(built.Image.Size)))
+				err = errors.Join(err, client.DeleteTemplate(ctx, name))
 			}
-			return nil
-		},
-	}
-	return group("template", "Manage templates", build)
+			return err
+		})
+	remove.Args = cobra.MinimumNArgs(1)
+	return group("template", "Manage templates and images", a.buildCommand(), list, remove, a.prefetchCommand())
 }

@@ -297,6 +297,6 @@ func (s *Session) Import(config []byte) (reference string, missing []Layer, _ er
 			missing = append(missing, layer)
 		}
 	}
-	reference = digestOf(config)
+	reference = DigestOf(config)
 	return reference, missing, Remember(s, Key("import", reference), Pulled{reference, manifest})
 }

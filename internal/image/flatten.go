@@ -43,7 +43,7 @@ type Flat struct {
 }
 
 func flatKey(m Manifest) string {
-	return Key("flat", flattening, m.Layers, m.Config.User, m.Config.Dir)
+	return Key("flat", flattening, m.Layers, m.Config.User)
 }
 
 // Flattened returns an image if the cache has it. It needs none of the layers.
@@ -110,14 +110,11 @@ func furnish(tree *rootfs.Tree, config Config) error {
 	if err := tree.AddDefaultUser(); err != nil {
 		return err
 	}
-	if config.User != "" {
-		if _, err := tree.Account(config.User); err != nil {
-			return About("USER", err)
-		}
-		tree.ShareHome(config.User)
+	if config.User == "" {
+		return nil
 	}
-	_, err := tree.MakeDirs(config.Dir, rootfs.Owner{})
-	return About("WORKDIR", err)
+	_, err := tree.Account(config.User)
+	return About("USER", err)
 }
 
 func (s *Session) pack(ctx context.Context, tree *rootfs.Tree) (Flat, error) {

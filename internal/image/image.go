@@ -184,7 +184,8 @@ func Key(parts ...any) string {
 	return fmt.Sprintf("%x", hash.Sum(nil))
 }
 
-func digestOf(data []byte) string { return fmt.Sprintf("%s%x", digestPrefix, sha256.Sum256(data)) }
+// DigestOf returns that of a manifest or a configuration.
+func DigestOf(data []byte) string { return fmt.Sprintf("%s%x", digestPrefix, sha256.Sum256(data)) }
 
 // About puts what was being read before a fault's message.
 func About(subject string, err error) error {

@@ -184,3 +184,10 @@ func (s *Session) Apply(ctx context.Context, tree *rootfs.Tree, layer Layer) err
 	}
 	return tree.Apply(ctx, content)
 }
+
+// Digest returns that of a layer which is not kept.
+func (s *Session) Digest(write func(io.Writer) error) (string, error) {
+	hash := sha256.New()
+	err := write(io.MultiWriter(s.newBudget(), hash))
+	return fmt.Sprintf("%x", hash.Sum(nil)), err
+}

@@ -168,7 +168,7 @@ func (s *Session) fetch(ctx context.Context, r *repository) (Pulled, error) {
 	if err != nil {
 		return Pulled{}, About("its configuration", err)
 	}
-	pulled := Pulled{Digest: digestOf(top.Manifest)}
+	pulled := Pulled{Digest: DigestOf(top.Manifest)}
 	if pulled.Manifest, err = parseConfig(config); err != nil {
 		return Pulled{}, err
 	}

@@ -103,33 +103,9 @@ func (t *Tree) AddDefaultUser() error {
 	if home := t.Stat(wire.Home); !hadHome || home.UID == 0 {
 		home.Owner = account.Owner
 	}
-	// These are comforts, which an image with odd files in their place can do without.
+	// An image with an odd file in the way does without.
 	if added {
 		_ = t.Put("/etc/sudoers.d/"+name, NewFile(0o440, name+" ALL=(ALL:ALL) NOPASSWD: ALL\n"))
 	}
-	t.keepPathAtLogin()
 	return nil
-}
-
-// ShareHome lets an image's own user write to the default home, which under a read-only root is
-// the one place for a run's files.
-func (t *Tree) ShareHome(user string) {
-	account, err := t.Account(user)
-	if home := t.Stat(wire.Home); err == nil && account.UID != home.UID && account.UID != 0 {
-		home.Mode |= 0o1777
-	}
-}
-
-// keepPathAtLogin undoes a profile's setting of PATH. E2B's clients run each command in a login
-// shell, which would otherwise lose the PATH of the image.
-func (t *Tree) keepPathAtLogin() {
-	const save = "caisson_path=$PATH\n"
-	profile, _ := t.ReadFile("/etc/profile")
-	if !strings.Contains(profile, "PATH=") {
-		return
-	}
-	restore := NewFile(0o644, "PATH=${caisson_path:-$PATH}\nunset caisson_path\n")
-	if t.Put("/etc/profile.d/00-caisson-path.sh", restore) == nil && !strings.HasPrefix(profile, save) {
-		_ = t.Put("/etc/profile", NewFile(0o644, save+profile))
-	}
 }

@@ -50,7 +50,8 @@ func (r *recipe) template(image Image) Template {
 			// Without it, each bash looks the user up.
 			"SHELL": "/bin/bash",
 		},
-		Warm: slices.Clone(r.warm),
+		Warm:  slices.Clone(r.warm),
+		Suite: DebianSuite,
 	}
 }
 

@@ -47,6 +47,8 @@ type Template struct {
 	Memory int64
 	// OneOff is an image that may never be asked for again. It gets no pool and no snapshot.
 	OneOff bool
+	// Suite is the release of Debian that it is made of, if any, which decides what apt's mirror can offer it.
+	Suite string
 }
 
 // Names lists the built-in templates, each after the one that it builds on.

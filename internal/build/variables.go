@@ -1,0 +1,79 @@
+package build
+
+import (
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"github.com/moby/buildkit/frontend/dockerfile/shell"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+)
+
+// These are a sandbox's own limits. They also keep variables that repeat each other from doubling without end.
+const (
+	maxVariable = 128<<10 - 2
+	maxEnv      = 512 << 10
+	// maxExpansion bounds what the variables in one word may add up to.
+	maxExpansion = 4 << 20
+	// maxSubstitutions bounds the ${…} of one word, which the lexer follows by recursion.
+	maxSubstitutions = 1000
+)
+
+var (
+	replacesAll  = regexp.MustCompile(`\$\{[^}/:]*//([^}]*)`)
+	errExpansion = fault.New(fault.TooLarge, "its variables are too many, or expand to more than 4MiB")
+)
+
+// variables answers the lexer, and counts what it hands out.
+type variables struct {
+	values map[string]string
+	given  int
+}
+
+func (v *variables) Keys() []string { return slices.Sorted(maps.Keys(v.values)) }
+
+func (v *variables) Get(name string) (string, bool) {
+	value, set := v.values[name]
+	if v.given += len(value); v.given > maxExpansion {
+		return "", set
+	}
+	return value, set
+}
+
+func expand(lexer *shell.Lex, word string, env map[string]string) (string, error) {
+	// ${A//x/B} can be as long as A times B, so it is kept to a short B with no variable in it.
+	for _, match := range replacesAll.FindAllStringSubmatch(word, -1) {
+		if len(match[1]) > 64 || strings.ContainsAny(match[1], `$'"`) || strings.HasSuffix(match[1], `\`) {
+			return "", fault.New(fault.Unsupported, "${NAME//OLD/NEW} takes only up to 64 bytes of plain text")
+		}
+	}
+	if strings.Count(word, "${") > maxSubstitutions {
+		return "", errExpansion
+	}
+	v := &variables{values: env}
+	expanded, _, err := lexer.ProcessWord(word, v)
+	if v.given > maxExpansion {
+		return "", errExpansion
+	}
+	if err != nil {
+		return "", fault.New(fault.Invalid, "%.300v", err)
+	}
+	return expanded, nil
+}
+
+func setVariable(env map[string]string, name, value string) error {
+	if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+		return fault.New(fault.Invalid, "the variable %.128q has an empty name, an = in its name, or a NUL", name)
+	}
+	env[name] = value
+	size := 0
+	for name, value := range env {
+		size += len(name) + len(value) + 2
+	}
+	if len(name)+len(value) > maxVariable || size > maxEnv {
+		return fault.New(fault.TooLarge, "the variable %.128q is larger than 128KiB, or takes them all past 512KiB", name)
+	}
+	return nil
+}

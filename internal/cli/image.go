@@ -1,0 +1,163 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/dustin/go-humanize"
+	"github.com/spf13/cobra"
+	"golang.org/x/sync/errgroup"
+
+	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/image"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/server"
+)
+
+const imageForms = "in a registry, or an OCI layout or a file from docker save as PATH[:NAME]"
+
+func reportOn(name string) func(line string) {
+	return func(line string) { fmt.Fprintln(os.Stderr, printable("image "+name+": "+line)) }
+}
+
+// sendImage returns the reference by which a server knows an image, and first sends it one that is in a file.
+func sendImage(ctx context.Context, client *apiclient.Client, name string) (reference string, _ error) {
+	file, chosen, isFile := image.SplitPath(name)
+	if !isFile {
+		return name, nil
+	}
+	archive, err := image.OpenArchive(ctx, file, chosen)
+	if err != nil {
+		return "", err
+	}
+	defer archive.Close()
+	imported, err := client.ImportImage(ctx, archive.Config)
+	for i := 0; i < len(imported.Missing) && err == nil; i++ {
+		reportOn(name)(fmt.Sprintf("reading new layer %d/%d", i+1, len(imported.Missing)))
+		err = client.ImportLayer(ctx, imported.Missing[i], func(w io.Writer) error {
+			content, err := archive.OpenLayer(image.Layer{Digest: imported.Missing[i]})
+			if err != nil {
+				return err
+			}
+			defer content.Close()
+			_, err = io.Copy(w, content)
+			return err
+		})
+	}
+	if err != nil {
+		return "", fmt.Errorf("%s: %w", name, err)
+	}
+	return imported.Reference, nil
+}
+
+func prefetch(ctx context.Context, client *apiclient.Client, name string) (control.Image, error) {
+	reference, err := sendImage(ctx, client, name)
+	if err != nil {
+		return control.Image{}, err
+	}
+	return client.Prefetch(ctx, reference, reportOn(name))
+}
+
+func (a *app) prefetchCommand() *cobra.Command {
+	var listFile, policyFile string
+	var jobs int
+	cmd := &cobra.Command{
+		Use:   "prefetch [IMAGE...]",
+		Short: "Fetch images now, so that sandboxes start from them at once",
+		Long: "Fetch and flatten images, each " + imageForms + `.
+
+It prints a line for each: its name, its size, and the reference that pins it. One that fails does
+not stop the others.`,
+		RunE: func(cmd *cobra.Command, names []string) error {
+			listed, err := readImageList(listFile)
+			if names = append(names, listed...); err == nil && (len(names) == 0 || jobs < 1) {
+				err = errors.New("name some images, as arguments or with --file, and at least 1 for --jobs")
+			}
+			if err != nil {
+				return err
+			}
+			ctx, stop := untilSignalled(cmd.Context())
+			defer stop()
+			return a.withImages(ctx, policyFile, func(client *apiclient.Client) error { return prefetchAll(ctx, client, names, jobs) })
+		},
+	}
+	cmd.Flags().StringVarP(&listFile, "file", "f", "", "read more from a `file`, one to a line; - is standard input")
+	cmd.Flags().IntVarP(&jobs, "jobs", "j", 4, "how many to fetch at once")
+	cmd.Flags().StringVar(&policyFile, "policy", "", "the policy `file`, for its limits and network settings")
+	return cmd
+}
+
+// withImages is serverOrEmbedded for work that needs no sandbox.
+func (a *app) withImages(ctx context.Context, policyFile string, use func(*apiclient.Client) error) error {
+	if policyFile == "" {
+		client, err := a.findServer(control.OperatorKey, 0)
+		if err == nil {
+			return use(client)
+		}
+		if !errors.Is(err, errNoServer) {
+			return err
+		}
+	} else if os.Getenv(urlVariable) != "" {
+		return fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+	}
+	rules, err := policy.Load(policyFile)
+	if err != nil {
+		return err
+	}
+	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: rules, Log: newLog(slog.LevelWarn)})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(embedded.Client(control.OperatorKey)), embedded.Close())
+}
+
+func readImageList(name string) (names []string, err error) {
+	file := os.Stdin
+	if name == "" {
+		return nil, nil
+	}
+	if name != "-" {
+		if file, err = os.Open(name); err != nil {
+			return nil, err
+		}
+		defer file.Close()
+	}
+	lines := bufio.NewScanner(file)
+	for lines.Scan() {
+		line, _, _ := strings.Cut(strings.TrimPrefix(lines.Text(), "\ufeff"), "#")
+		if line = strings.TrimSpace(line); line != "" && !slices.Contains(names, line) {
+			names = append(names, line)
+		}
+	}
+	return names, lines.Err()
+}
+
+func prefetchAll(ctx context.Context, client *apiclient.Client, names []string, jobs int) error {
+	var group errgroup.Group
+	var failed atomic.Int64
+	group.SetLimit(jobs)
+	for _, name := range names {
+		group.Go(func() error {
+			ready, err := prefetch(ctx, client, name)
+			if err == nil {
+				fmt.Printf("%s\t%s\t%s\n", printable(name), humanize.Bytes(uint64(ready.Size)), printable(ready.Template))
+			} else if failed.Add(1); ctx.Err() == nil {
+				warn("%v", err)
+			}
+			return nil
+		})
+	}
+	if _ = group.Wait(); failed.Load() > 0 {
+		return fmt.Errorf("%d of %d images could not be fetched", failed.Load(), len(names))
+	}
+	return nil
+}

@@ -1,0 +1,218 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/build"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/image"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+const (
+	parallelBuilds = 4
+	// maxTemplates is how many one team may have.
+	maxTemplates = 10_000
+)
+
+var (
+	errBuildCut       = fault.New(fault.Unavailable, "Caisson stopped while the build was running: build again, and the steps that were done are reused")
+	errBuildCancelled = fault.New(fault.Conflict, "the build was cancelled")
+)
+
+// BuildRequest asks for a build of a template, which is made if there is none of that name.
+type BuildRequest struct {
+	// Name may end in :TAG.
+	Name string
+	Tags []string
+	// CPUs and Memory are those of the build's steps and of the template's sandboxes. Zero is the profile's.
+	CPUs   float64
+	Memory policy.Size
+}
+
+// RequestBuild makes a build that waits for its steps.
+func (c *Control) RequestBuild(ctx context.Context, by Principal, request BuildRequest) (t store.Template, b store.Build, _ error) {
+	if err := c.require(by, Agent, "building a template"); err != nil {
+		return t, b, err
+	}
+	name, tags, err := c.admitBuild(by, request)
+	if err != nil {
+		return t, b, err
+	}
+	records, err := c.templates.records()
+	if err != nil {
+		return t, b, err
+	}
+	if t, err = records.Template(ctx, by.Team, name); errors.Is(err, store.ErrNotFound) {
+		var count int
+		if count, err = records.CountTemplates(ctx, by.Team); count >= maxTemplates {
+			err = fault.New(fault.TooLarge, "a team has at most %d templates: remove some, or use images as templates", maxTemplates)
+		}
+	} else if err == nil {
+		name, err = t.Name, checkRoomForTags(ctx, records, t.ID, tags)
+	}
+	b = store.Build{
+		ID: uuid.NewString(), Team: by.Team, Principal: by.Name, Tags: tags, CPUs: request.CPUs, Memory: int64(request.Memory), CreatedAt: time.Now(),
+	}
+	if err == nil {
+		err = c.record(by.event("template.request", audit.Details{"template": name, "build": b.ID, "tags": tags}))
+	}
+	if err == nil {
+		t, err = records.EnsureTemplate(ctx, store.Template{ID: "t" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Name: name, CreatedAt: b.CreatedAt})
+	}
+	if b.Template = t.ID; err == nil {
+		err = records.AddBuild(ctx, b)
+	}
+	if err != nil {
+		return t, b, asNoTemplate(err, name)
+	}
+	forgotten, err := records.ForgetOldBuilds(ctx, t.ID)
+	for _, id := range forgotten {
+		os.Remove(c.templates.logPath(id))
+	}
+	return t, b, err
+}
+
+func (c *Control) admitBuild(by Principal, request BuildRequest) (name string, tags []string, _ error) {
+	full, err := parseFullName(by, request.Name)
+	switch {
+	case err != nil:
+		return "", nil, err
+	case full.team != by.Team:
+		return "", nil, fault.New(fault.Invalid, "a template's name has no slash, unless it starts with your team's: %s/", by.Team)
+	case builtInNamed(full.name) != "":
+		return "", nil, fault.New(fault.Conflict, "%s is a built-in template: choose another name", full.name)
+	}
+	if tags = request.Tags; full.tag != "" || len(tags) == 0 {
+		tags = append([]string{cmp.Or(full.tag, DefaultTag)}, tags...)
+	}
+	if tags, err = checkTags(tags); err == nil {
+		_, err = c.policy.Resolve(policy.Request{Profile: c.policy.BuildProfile(), CPUs: request.CPUs, Memory: request.Memory, Operator: by.Role == Admin})
+	}
+	return full.name, tags, err
+}
+
+func (c *Control) ownBuild(ctx context.Context, by Principal, templateID, id string) (*store.Store, store.Template, store.Build, error) {
+	records, t, _, err := c.ownTemplate(ctx, by, templateID)
+	if err != nil {
+		return nil, t, store.Build{}, err
+	}
+	b, err := records.Build(ctx, t.ID, id)
+	if errors.Is(err, store.ErrNotFound) {
+		err = fault.New(fault.NotFound, "template %s has no build %.64q", t.Name, id)
+	}
+	return records, t, b, err
+}
+
+// BuildSpec says how to make a template: from a Dockerfile, or by steps from an image or a template.
+type BuildSpec struct {
+	Dockerfile              *build.DockerfileRequest
+	FromImage, FromTemplate string
+	// Login is for FromImage.
+	Login image.Login
+	Steps []build.Step
+
+	Start, Ready string
+	Force        bool
+	Grants       policy.OperatorGrants
+}
+
+func (s BuildSpec) check() (err error) {
+	switch {
+	case strings.Contains(s.Start+s.Ready, "\x00") || policy.Size(max(len(s.Start), len(s.Ready))) > maxVariable:
+		return fault.New(fault.Invalid, "a start or ready command has at most 128KiB, and no NUL")
+	case s.Dockerfile != nil && s.FromImage+s.FromTemplate == "" && len(s.Steps) == 0:
+		_, err = build.ParseDockerfile(s.Dockerfile.Text)
+		return err
+	case s.Dockerfile != nil || (s.FromImage == "") == (s.FromTemplate == ""):
+		return fault.New(fault.Invalid, "a build takes exactly one of fromImage, fromTemplate and a Dockerfile")
+	}
+	return build.CheckSteps(s.Steps)
+}
+
+// StartBuild runs a build in the background.
+func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id string, spec BuildSpec) error {
+	records, named, b, err := c.ownBuild(ctx, by, templateID, id)
+	if err != nil {
+		return err
+	}
+	if b.Status != store.BuildWaiting {
+		return errBuildStarted
+	}
+	t := &c.templates
+	done, err := t.begin()
+	if err != nil {
+		return err
+	}
+	run := &buildRun{control: c, by: by, name: named.Name, record: b, spec: spec}
+	if run.log, err = t.openLog(b.ID); err != nil {
+		done()
+		return err
+	}
+	buildCtx, stop := context.WithCancelCause(context.Background())
+	end := func() {
+		t.mu.Lock()
+		delete(t.running, b.ID)
+		t.mu.Unlock()
+		stop(nil)
+		run.log.file.Close()
+		done()
+	}
+	t.mu.Lock()
+	t.running[b.ID] = stop
+	t.mu.Unlock()
+
+	details := audit.Details{"template": named.Name, "build": b.ID, "from": audit.Text(spec.FromImage + spec.FromTemplate), "operator": spec.Grants}
+	if err = c.record(by.event("template.build", details)); err == nil {
+		if err = records.StartBuild(ctx, b.ID); errors.Is(err, store.ErrNotFound) {
+			err = errBuildStarted
+		}
+	}
+	if err == nil {
+		if err = spec.check(); err != nil {
+			run.conclude(records, err)
+		}
+	}
+	if err != nil {
+		end()
+		return err
+	}
+	go func() {
+		defer end()
+		defer context.AfterFunc(t.closing, func() { stop(errBuildCut) })()
+		run.conclude(records, run.inTurn(buildCtx))
+	}()
+	return nil
+}
+
+// CancelBuild stops a build that is running.
+func (c *Control) CancelBuild(ctx context.Context, by Principal, templateID, id string) error {
+	_, t, b, err := c.ownBuild(ctx, by, templateID, id)
+	if err != nil {
+		return err
+	}
+	c.note(by.event("template.cancel", audit.Details{"template": t.Name, "build": b.ID}))
+	if !c.stopBuild(b.ID) {
+		return fault.New(fault.Conflict, "the build is not running on this server")
+	}
+	return nil
+}
+
+func (c *Control) stopBuild(id string) bool {
+	c.templates.mu.Lock()
+	defer c.templates.mu.Unlock()
+	stop, ok := c.templates.running[id]
+	if ok {
+		stop(errBuildCancelled)
+	}
+	return ok
+}
