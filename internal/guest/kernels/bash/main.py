@@ -47,6 +47,16 @@ def encode(text: str) -> bytes:
     return text.encode(errors="replace")
 
 
+def memory_file(name: str) -> int:
+    if hasattr(os, "memfd_create"):
+        return os.memfd_create(name)
+    # Conda's Pythons are built for a C library that lacks the call.
+    path = f"/dev/shm/caisson-{name}-{os.urandom(8).hex()}"
+    fd = os.open(path, os.O_RDWR | os.O_CREAT | os.O_EXCL, 0o600)
+    os.unlink(path)
+    return fd
+
+
 def fill(fd: int, content: bytes) -> None:
     os.pwrite(fd, content, 0)
     os.ftruncate(fd, len(content))
@@ -58,8 +68,8 @@ class Shell:
     def __init__(self, *, inherit_env: bool) -> None:
         commands, self._commands = os.pipe()
         self.status, status = os.pipe()
-        self.runner = os.memfd_create("runner")
-        self.cell = os.memfd_create("cell")
+        self.runner = memory_file("runner")
+        self.cell = memory_file("cell")
         moves = [(commands, 0), (self.runner, RUNNER), (self.cell, CELL), (status, STATUS), (2, STDERR)]
         self.pid = os.posix_spawnp(
             BASH,

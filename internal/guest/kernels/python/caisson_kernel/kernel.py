@@ -83,9 +83,9 @@ class Kernel:
         self._shell = self._start_shell()
 
     def _start_shell(self) -> Shell | PlainShell:
-        # An image may have no IPython, or one from before the 8.x that this kernel can drive.
+        # An image may have no IPython, or one that this kernel cannot drive.
         if importlib.util.find_spec("IPython") is not None:
-            with contextlib.suppress(ImportError):
+            with contextlib.suppress(Exception):
                 from . import shell
 
                 return shell.start(self._publish)

@@ -15,6 +15,7 @@ import shutil
 import site
 import subprocess
 import sys
+import tempfile
 import traceback
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -28,6 +29,7 @@ from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.formatters import DisplayFormatter
 from IPython.core.interactiveshell import InteractiveShell
+from IPython.core.profiledir import ProfileDir
 from traitlets.config import Config
 
 from . import awaiting, figures, formats, libraries, results, tracebacks
@@ -199,6 +201,9 @@ class Shell(InteractiveShell):
     def init_profile_dir(self, profile_dir: object) -> None:
         """Keeps in memory what magics such as %cd would store in the profile's folder."""
         self.db = dict[str, object]()
+        if IPython.version_info[0] < 9:
+            # It cannot start without one.
+            self.profile_dir = ProfileDir(location=tempfile.mkdtemp(prefix="ipython-"))
 
     def init_virtualenv(self) -> None:
         """Does nothing: the interpreter's own path is the right one."""
