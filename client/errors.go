@@ -39,6 +39,9 @@ var (
 	ErrInvalid = errors.New("the call is not valid")
 	// ErrConflict is a name that is taken, or a thing that is in use.
 	ErrConflict = errors.New("it conflicts with what is there")
+	// ErrNoSpace is a full disk: a sandbox's, which is also [ErrTask], the
+	// server's, which is also [ErrCaisson], or a volume at its quota.
+	ErrNoSpace = errors.New("there is no space")
 )
 
 // APIError is a server's refusal of a call.
@@ -53,6 +56,8 @@ type APIError struct {
 	fromGuest bool
 	// final marks a refusal that the server asks not to have tried again.
 	final bool
+	// ofVolume marks an answer about a volume's files.
+	ofVolume bool
 }
 
 func (e *APIError) Error() string { return e.Message }
@@ -68,6 +73,10 @@ func (e *APIError) Is(target error) bool {
 		return target == ErrNotFound
 	case http.StatusConflict:
 		return target == ErrConflict
+	case http.StatusInsufficientStorage:
+		if target == ErrNoSpace || e.ofVolume {
+			return target == ErrNoSpace
+		}
 	}
 	switch busy := e.Status == http.StatusTooManyRequests; {
 	case !busy && e.Status < http.StatusInternalServerError:

@@ -30,7 +30,8 @@ const (
 
 var (
 	must = testmain.Must
-	// caisson reaches the server that the tests and the examples share.
+	// shared is the server of the tests and the examples, and caisson reaches it.
+	shared  server
 	caisson *client.Client
 )
 
@@ -38,7 +39,6 @@ func TestMain(m *testing.M) {
 	_ = flag.Set("rapid.nofailfile", "true")
 	_ = flag.Set("rapid.seed", cmp.Or(os.Getenv("RAPID_SEED"), "7766"))
 	// The examples find the shared server as "caisson env" says to, and no other.
-	shared := new(server)
 	err := errors.Join(os.Unsetenv("CAISSON_URL"), os.Unsetenv("CAISSON_API_KEY"))
 	if err == nil {
 		err = shared.start()
@@ -148,7 +148,7 @@ func matches(t *testing.T, err error, wanted ...error) {
 	t.Helper()
 	for _, one := range []error{
 		client.ErrCaisson, client.ErrUnreachable, client.ErrBusy, client.ErrTask, client.ErrTimeout, client.ErrOutOfMemory, client.ErrEnded,
-		client.ErrPaused, client.ErrNotFound, client.ErrDenied, client.ErrInvalid, client.ErrConflict, context.Canceled,
+		client.ErrPaused, client.ErrNotFound, client.ErrDenied, client.ErrInvalid, client.ErrConflict, client.ErrNoSpace, context.Canceled,
 	} {
 		if want := errors.Is(errors.Join(wanted...), one); errors.Is(err, one) != want {
 			t.Fatalf("the error %q: matching %q is %v", fmt.Sprint(err), one, !want)

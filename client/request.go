@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"net/url"
 	"strconv"
+	"strings"
 	"sync/atomic"
 	"time"
 )
@@ -132,7 +133,9 @@ func (c *Client) sendOnce(ctx context.Context, r request) (*http.Response, error
 		return response, nil
 	}
 	defer response.Body.Close()
-	return nil, refusalOf(response)
+	refusal := refusalOf(response)
+	refusal.ofVolume = strings.HasPrefix(r.path, volumeContent)
+	return nil, refusal
 }
 
 // callerReader keeps a failure of the caller's reader from passing for one of

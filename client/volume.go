@@ -12,6 +12,8 @@ import (
 	"time"
 )
 
+const volumeContent = "/volumecontent/"
+
 // VolumeInfo names a volume.
 type VolumeInfo struct {
 	ID   string `json:"volumeID"`
@@ -84,7 +86,7 @@ func (v *Volume) Destroy(ctx context.Context) error {
 
 func (v *Volume) request(method, kind, path string) request {
 	return request{
-		method: method, path: "/volumecontent/" + segment(v.info.ID) + "/" + kind,
+		method: method, path: volumeContent + segment(v.info.ID) + "/" + kind,
 		query: url.Values{"path": {path}}, header: http.Header{"Authorization": {"Bearer " + v.token}},
 	}
 }

@@ -1,7 +1,9 @@
 package client_test
 
 import (
+	"bytes"
 	"io"
+	"os/exec"
 	"slices"
 	"testing"
 
@@ -38,6 +40,8 @@ func TestVolumes(t *testing.T) {
 	read, err := io.ReadAll(content)
 	must(t, err)
 	equal(t, string(read), "kept")
+	must(t, exec.Command(program, "volume", "set", "shared", "--size", "1MiB", "--data", shared.data).Run())
+	matches(t, volume.Write(ctx, "/large", bytes.NewReader(make([]byte, 64<<20)), client.WriteOptions{}), client.ErrNoSpace)
 	must(t, volume.Destroy(ctx))
 	_, err = caisson.OpenVolume(ctx, "shared")
 	matches(t, err, client.ErrNotFound)

@@ -100,6 +100,7 @@ def test_pause_resume_fork_and_snapshot(server, base):
     assert output(server, "ls", "-q", "--state", "running") == ""
     refused = server.cli("cp", f"{parent}:file", "-")
     assert refused.returncode == 1 and "paused" in refused.stderr
+    assert f"caisson resume {parent}" in server.cli("exec", parent, "true").stderr
     forks = output(server, "fork", parent, "--count", "2").split()
     assert [state(fork) for fork in forks] == ["kept alive"] * 2
     output(server, "resume", parent)
@@ -118,6 +119,15 @@ def test_pause_resume_fork_and_snapshot(server, base):
     output(server, "resume", parent)
     assert state(parent) == "kept"
     output(server, "kill", child, *forks)
+
+
+def test_create_mounts_a_volume(server):
+    output(server, "volume", "create", "for-create")
+    created = output(server, "create", "--volume", "for-create:/in:ro", "--volume", "for-create:/out")
+    script = "echo kept >/out/file && ! touch /in/other && cat /in/file"
+    assert output(server, "exec", created, "sh", "-c", script) == "kept"
+    output(server, "kill", created)
+    output(server, "volume", "rm", "for-create")
 
 
 def test_logs_follow_to_the_end_and_keep_hostile_text_as_text(server, base):

@@ -83,6 +83,9 @@ def test_a_guests_links_and_names_do_nothing_on_the_host(cp, base, tmp_path):
     assert tree(out) == {"plain": (b"x\n", True)} and (out / "plain").stat().st_mode & 0o6002 == 0
     assert len(done.stderr.splitlines()) == 5 and "\x1b" not in done.stderr
 
+    shell(base, "mkdir many; for n in {1..25}; do ln -s / many/$n; done")
+    assert cp(base.sandbox_id + ":many", ".").stderr.splitlines()[10:] == ["caisson: 15 more are left out"]
+
     # Nor does it write through a link that the destination has already.
     (out / "link").symlink_to(outside)
     shell(base, "rm out/link; mkdir out/link; echo x >out/link/file")

@@ -44,7 +44,7 @@ func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client,
 	if client.URL = a.dirs.ServerURL(patience); client.URL == "" {
 		return nil, fmt.Errorf("%w on %s: start one with \"caisson serve\", or set %s and %s", errNoServer, a.dirs.Data, urlVariable, keyVariable)
 	}
-	client.Transport = &http.Transport{} // never through a proxy
+	client.Transport = &http.Transport{DisableCompression: true} // never through a proxy
 	var err error
 	client.Key, err = a.dirs.ReadKey(key)
 	return client, err

@@ -19,6 +19,23 @@ import (
 // standardStream stands for stdin or stdout.
 const standardStream = "-"
 
+// omissions counts what a copy leaves out, and names the first few.
+type omissions int
+
+const maxNamedOmissions = 10
+
+func (o *omissions) add(format string, args ...any) {
+	if *o++; *o <= maxNamedOmissions {
+		warn(format, args...)
+	}
+}
+
+func (o *omissions) sumUp() {
+	if *o > maxNamedOmissions {
+		warn("%d more are left out", *o-maxNamedOmissions)
+	}
+}
+
 func (a *app) cpCommand() *cobra.Command {
 	var user string
 	var most sizeFlag
@@ -121,6 +138,8 @@ func copyIn(ctx context.Context, files client.Files, source, destination string)
 		return err
 	}
 	defer root.Close()
+	var omitted omissions
+	defer omitted.sumUp()
 	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
 		switch {
 		case err != nil:
@@ -129,7 +148,7 @@ func copyIn(ctx context.Context, files client.Files, source, destination string)
 		case entry.Type().IsRegular():
 			err = uploadFile(ctx, files, root.FS(), name, below(destination, name))
 		default:
-			warn("%s is a link or a special file, and is left out", filepath.Join(source, name))
+			omitted.add("%s is a link or a special file, and is left out", filepath.Join(source, name))
 		}
 		if err != nil {
 			return fmt.Errorf("copying %s: %w", filepath.Join(source, name), err)

@@ -29,11 +29,12 @@ type guestTree interface {
 // extraction writes a guest's files below one folder. Names, kinds and sizes
 // are all the guest's word, so it makes no link, and stops at a budget.
 type extraction struct {
-	from guestTree
-	to   *os.Root
-	most policy.Size
-	left int64
-	// missed counts the files that could not be copied.
+	from    guestTree
+	to      *os.Root
+	most    policy.Size
+	left    int64
+	omitted omissions
+	// missed counts those omissions that were not links or special files.
 	missed int
 }
 
@@ -79,6 +80,7 @@ func copyOut(ctx context.Context, files client.Files, source, destination string
 	if !entry.Mode.IsDir() {
 		return e.file(ctx, source, filepath.Base(destination), entry.Mode)
 	}
+	defer e.omitted.sumUp()
 	if err = e.folder(ctx, source, ".", 0); err == nil && e.missed > 0 {
 		err = fmt.Errorf("%d of the files and folders could not be copied", e.missed)
 	}
@@ -112,11 +114,11 @@ func (e *extraction) folder(ctx context.Context, source, name string, depth int)
 		from, to := below(source, entry.Name), filepath.Join(name, entry.Name)
 		switch {
 		case !isOneName(entry.Name):
-			warn("%q in %s has an unsafe name, and is left out", entry.Name, source)
+			e.omitted.add("%q in %s has an unsafe name, and is left out", entry.Name, source)
 			e.missed++
 			continue
 		case entry.Mode&fs.ModeSymlink != 0:
-			warn("%s is a link, and is left out", from)
+			e.omitted.add("%s is a link, and is left out", from)
 			continue
 		case entry.Mode.IsDir():
 			err = e.folder(ctx, from, to, depth+1)
@@ -125,9 +127,9 @@ func (e *extraction) folder(ctx context.Context, source, name string, depth int)
 		}
 		switch {
 		case errors.Is(err, client.ErrInvalid) && !entry.Mode.IsDir(): // a pipe, a socket or a device
-			warn("%v, and is left out", err)
+			e.omitted.add("%v, and is left out", err)
 		case errors.Is(err, client.ErrInvalid), errors.Is(err, client.ErrDenied), errors.Is(err, client.ErrNotFound):
-			warn("%s is left out: %v", from, err)
+			e.omitted.add("%s is left out: %v", from, err)
 			e.missed++
 		case err != nil:
 			return err

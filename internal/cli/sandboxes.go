@@ -169,6 +169,15 @@ func forEach(ctx context.Context, names []string, do func(name string) error) (a
 	return all
 }
 
+// open has the task run in a sandbox that exists.
+func (t *task) open(id string) (err error) {
+	t.sandbox, err = t.client.Open(t.ctx, id)
+	if err == nil && t.sandbox.State == string(client.Paused) && !t.sandbox.Lifecycle.AutoResume {
+		return fmt.Errorf("sandbox %s is paused: run \"caisson resume %[1]s\" first", id)
+	}
+	return err
+}
+
 func (a *app) execCommand() *cobra.Command {
 	var timeout durationFlag
 	env := envFlag{}
@@ -196,7 +205,7 @@ func (a *app) execCommand() *cobra.Command {
 				return err
 			}
 			t := newTask(cmd.Context(), client, forGuestOutput(os.Stdout), forGuestOutput(os.Stderr))
-			if t.sandbox, err = client.Open(t.ctx, args[0]); err != nil {
+			if err := t.open(args[0]); err != nil {
 				return err
 			}
 			return t.conclude(t.run(command)).report()

@@ -66,7 +66,7 @@ the shell runs the commands that it reads there. The exit status is as for run.`
 				return err
 			}
 			t := newTask(cmd.Context(), server, forGuestOutput(os.Stdout), forGuestOutput(os.Stderr))
-			if t.sandbox, err = server.Open(t.ctx, args[0]); err != nil {
+			if err := t.open(args[0]); err != nil {
 				return err
 			}
 			return t.shell(f).report()
