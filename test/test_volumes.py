@@ -4,7 +4,6 @@ import contextlib
 import os
 import sqlite3
 import stat
-import uuid
 
 import pytest
 from e2b import (
@@ -18,50 +17,10 @@ from e2b import (
 from harness import eventually, shell
 from harness.host import process_status
 from harness.openapi import Described
+from harness.volumes import volumes_on
+from test_rootless import UserServer, home, user  # noqa: F401 (home is a fixture)
 
 MIB = 2**20
-
-
-class Volumes:
-    """Makes volumes on a server, and sandboxes that mount them."""
-
-    def __init__(self, server, stack):
-        self.server, self.stack = server, stack
-        self.options = {"api_url": server.url, "api_key": server.agent_key}
-
-    def create(self, **quota):
-        request = {"name": f"v-{uuid.uuid4().hex}", "quota": quota}
-        made = self.server.http("POST", "/caisson/v1/volumes", json=request).raise_for_status()
-        return Volume.connect(made.json()["volumeID"], **self.options)
-
-    def mount(self, mounts, **options):
-        mounts = mounts if isinstance(mounts, dict) else {"/data": mounts}
-        sandbox = self.server.create(template="base", volume_mounts=mounts, **options)
-        self.stack.callback(sandbox.kill)
-        return sandbox
-
-    def set(self, volume, **settings):
-        self.server.admin("PATCH", f"/caisson/v1/volumes/{volume.name}", json=settings).raise_for_status()
-
-    def used(self, volume):
-        return self.server.http("GET", f"/caisson/v1/volumes/{volume.name}").json()["used"]
-
-    def call(self, volume, method, kind, path, token=None, content=None, **query):
-        return self.server.http(
-            method,
-            f"/volumecontent/{volume.volume_id}/{kind}",
-            key="",
-            headers={"Authorization": f"Bearer {token or volume.token}"},
-            params={"path": path} | query,
-            content=content,
-        )
-
-
-@contextlib.contextmanager
-def volumes_on(server):
-    with pytest.MonkeyPatch.context() as patch, contextlib.ExitStack() as stack:
-        patch.setenv("E2B_VOLUME_API_URL", server.url)
-        yield Volumes(server, stack)
 
 
 @pytest.fixture
@@ -128,6 +87,8 @@ def test_bad_requests_are_refused(volumes, server):
     for path in "data", "/", "/proc/x", "/dev", "/opt", "/opt/caisson/x", "/usr", "/a/../proc", "/a\nb":
         with pytest.raises(SandboxException, match="cannot be mounted"):
             volumes.mount({path: volume})
+    with pytest.raises(SandboxException, match="a file is in the way"):
+        volumes.mount({"/etc/passwd": volume})
     with pytest.raises(SandboxException, match="overlaps"):
         volumes.mount({"/a": volume, "/a/b": other})
     with pytest.raises(SandboxException, match="no volume named"):
@@ -233,9 +194,12 @@ def test_one_quota_binds_every_sandbox_and_the_api(volumes):
     next(iter(holder))
     output(second, "rm /data/big")
     assert full(second, "dd if=/dev/zero of=/data/more bs=256K count=8")
-    assert output(second, "stat -c %s /data/more; df --output=avail /data | tail -1").split() == [str(MIB), "0"]
+    assert output(second, "stat -c %s /data/more; df --output=avail /data | tail -1").split() == [
+        str(MIB),
+        "0",
+    ]
 
-    output(second, "echo old >/data/more")
+    output(second, "echo old >/data/more", user="root")
     for body in b"x" * MIB, b"x" * 5 * MIB, iter([b"x" * MIB] * 8):
         assert volumes.call(volume, "PUT", "file", "/more", content=body, force="true").status_code == 507
     assert volume.read_file("/more") == "old\n"
@@ -303,10 +267,23 @@ def test_open_files_survive_a_pause_whatever_happens_to_the_volume(volumes, serv
     assert output(sandbox.connect(), "cat /data/log") == "/data/log after\n"
 
 
+def test_a_pause_is_refused_if_removed_files_would_not_fit_in_memory(volumes):
+    sandbox = volumes.mount(volumes.create())
+    output(sandbox, "truncate -s 5G /data/f; exec 3</data/f; rm /data/f; sleep 60 >/dev/null 2>&1 &")
+    refused = volumes.server.http("POST", f"/sandboxes/{sandbox.sandbox_id}/pause")
+    assert "holds 5120 MiB" in refused.text
+    assert output(sandbox, "df --output=used /data | tail -1").strip() == str(5 * MIB)
+
+
 def test_forks_and_snapshots_share_the_volume(volumes, server):
     volume = volumes.create()
     parent = volumes.mount(volume)
     start_holder(parent)
+    # It removes a folder in which another has removed what it holds.
+    output(parent, "mkdir /data/x; sleep 60 >/data/x/f 2>&1 &")
+    eventually(lambda: volume.exists("/x/f"), "the file to be open")
+    volume.remove("/x/f")
+    output(parent, "! rmdir /data/x && rm -r /data/x")
     (fork,) = parent.fork()
     volumes.stack.callback(fork.kill)
     assert report(fork) == "['/data/own', '/data/before', '/data/d/during'] /data/log 3\n"
@@ -350,6 +327,23 @@ def test_writers_and_the_quota_survive_the_servers_death(start_server):
         assert "No space left" in shell(sandboxes[0], "echo >/data/over").stderr
 
 
+def test_an_ordinary_users_server_keeps_owners_and_open_files_through_hibernation(home):  # noqa: F811
+    with user(home, delegated=True) as cli:
+        server = UserServer(cli, ["--pool=0"])
+        server.policy = "version: 1\nprofiles: {standard: {hibernate_after: 500ms}}"
+        with server, volumes_on(server) as volumes:
+            volume = volumes.create(sizeBytes=MIB)
+            sandbox = volumes.mount({"/data": volume, "/seen": f"{volume.name}:ro"})
+            output(sandbox, "cd /data; echo x >f; mkdir d; sudo chown 5:6 f d; sudo chmod 0 f d")
+            sandbox.run_code("log = open('/data/log', 'w', buffering=1); print(1, file=log)")
+            eventually(lambda: not server.machines(), "it to hibernate", 60)
+
+            assert [(e.uid, e.gid, e.mode) for e in volume.list("/")][:2] == [(5, 6, 0), (5, 6, 0)]
+            sandbox.run_code("print(2, file=log)")
+            assert output(sandbox, "sudo cat /seen/f /seen/log") == "x\n1\n2\n"
+            assert "No space left" in shell(sandbox, "truncate -s 1M /data/more").stderr
+
+
 def test_the_command_line(server, tmp_path):
     def volume(*args, **options):
         done = server.cli("volume", *args, cwd=tmp_path, **options)
@@ -368,7 +362,11 @@ def test_the_command_line(server, tmp_path):
     volume("rm", "cli:in/deep")
     assert [line.split()[-1] for line in volume("ls", "cli:in").splitlines()] == ["NAME", "piped"]
 
-    assert volume("set", "cli", "--files", "9", "--read-only").split()[-3:] == ["4.0KiB/1MiB", "2/9", "read-only"]
+    assert volume("set", "cli", "--files", "9", "--read-only").split()[-3:] == [
+        "4.0KiB/1MiB",
+        "2/9",
+        "read-only",
+    ]
     assert "read-only" in server.cli("volume", "cp", "-", "cli:more", input="").stderr
     volume("rm", "cli")
     assert "cli" not in volume("ls").split()

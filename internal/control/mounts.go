@@ -51,7 +51,10 @@ func (c *Control) resolveMounts(ctx context.Context, team string, profile policy
 			return nil, err
 		}
 		name, readOnly := strings.CutSuffix(request.Name, readOnlySuffix)
+		// A deletion then either sees the sandbox, or is over before the last of these lookups.
+		unlock := c.volumes.lock(team)
 		record, err := findVolume(ctx, records, team, name)
+		unlock()
 		// Not a 404, which a client would take for a missing template or sandbox.
 		if fault.Is(err, fault.NotFound) || err == nil && record.Name != name {
 			return nil, fault.New(fault.Invalid, "there is no volume named %.128q; give a name, or NAME%s to mount it read-only", name, readOnlySuffix)

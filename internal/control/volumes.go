@@ -32,10 +32,16 @@ var (
 
 type volumes struct {
 	dir string
-	// mu is held while a record is added, changed or deleted.
-	mu sync.Mutex
+	// teams has a mutex for each, which is held while one of its records is added, changed or deleted.
+	teams sync.Map
 	// counted has, for each volume that this run has opened, the function that first measured it.
 	counted sync.Map
+}
+
+func (v *volumes) lock(team string) (unlock func()) {
+	found, _ := v.teams.LoadOrStore(team, new(sync.Mutex))
+	found.(*sync.Mutex).Lock()
+	return found.(*sync.Mutex).Unlock
 }
 
 func (c *Control) openVolumes(_ context.Context, config Config) (err error) {
@@ -178,8 +184,7 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 		ID: "vol_" + randomHex(10), Team: by.Team, Principal: by.Name, Name: name, Quota: c.policy.Volumes.Default(), CreatedAt: time.Now(),
 	})
 
-	c.volumes.mu.Lock()
-	defer c.volumes.mu.Unlock()
+	defer c.volumes.lock(by.Team)()
 	others, err := records.Volumes(ctx, by.Team)
 	if err != nil {
 		return Volume{}, err
@@ -246,8 +251,7 @@ func (c *Control) SetVolume(ctx context.Context, by Principal, idOrName string, 
 	if err := c.policy.Volumes.Check(settings.Quota); err != nil {
 		return Volume{}, err
 	}
-	c.volumes.mu.Lock()
-	defer c.volumes.mu.Unlock()
+	defer c.volumes.lock(by.Team)()
 	record, err := findVolume(ctx, records, by.Team, idOrName)
 	if err != nil {
 		return Volume{}, err
@@ -285,8 +289,7 @@ func (c *Control) DeleteVolume(ctx context.Context, by Principal, idOrName strin
 
 // retireVolume deletes the record, and returns the folder to remove.
 func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Principal, idOrName string) (string, error) {
-	c.volumes.mu.Lock()
-	defer c.volumes.mu.Unlock()
+	defer c.volumes.lock(by.Team)()
 	record, err := findVolume(ctx, records, by.Team, idOrName)
 	if err == nil && record.ReadOnly {
 		err = c.require(by, Admin, "deleting a read-only volume")

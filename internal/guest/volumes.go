@@ -26,7 +26,7 @@ func placeVolumes() error {
 	}
 	for _, p := range placements {
 		if err := placeVolume(p); err != nil {
-			return fmt.Errorf("mounting a volume at %s: %w", p.To, err)
+			return fmt.Errorf("%s%w", wire.MountFailure(p.To), err)
 		}
 	}
 	return os.RemoveAll(wire.VolumeStage)

@@ -15,6 +15,9 @@ type Placement struct {
 	To   string `json:"to"`
 }
 
+// MountFailure starts what the agent says as it ends, if it cannot put a volume at path.
+func MountFailure(path string) string { return "mounting a volume at " + path + ": " }
+
 // Within reports whether a clean path is dir, or is below it.
 func Within(path, dir string) bool {
 	return strings.HasPrefix(path+"/", strings.TrimSuffix(dir, "/")+"/")

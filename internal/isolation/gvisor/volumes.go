@@ -13,6 +13,7 @@ import (
 	"github.com/opencontainers/runtime-spec/specs-go"
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -94,6 +95,9 @@ func (d *Driver) withVolumesSaved(place *footprint.Footprint, shape isolation.Sh
 	if err != nil {
 		return fmt.Errorf("asking the file server which files are open: %w", err)
 	}
+	if err := checkRemoved(place, held); err != nil {
+		return err
+	}
 	if err := os.WriteFile(filepath.Join(dir, HeldFile), held, 0o600); err != nil {
 		return err
 	}
@@ -113,9 +117,20 @@ func askWhatIsHeld(place *footprint.Footprint) ([]byte, error) {
 	}
 	defer conn.Close()
 	_ = conn.SetDeadline(time.Now().Add(time.Minute))
-	held, err := io.ReadAll(io.LimitReader(conn, maxHeld))
-	if err == nil && !json.Valid(held) {
-		err = errors.New("its answer was cut short")
+	return io.ReadAll(io.LimitReader(conn, maxHeld))
+}
+
+// checkRemoved refuses a checkpoint that would run the machine out of memory.
+// gVisor reads each removed file that is open into memory, and a restore has it there twice.
+func checkRemoved(place *footprint.Footprint, held []byte) error {
+	var list struct{ Removed int64 }
+	if err := json.Unmarshal(held, &list); err != nil {
+		return fmt.Errorf("the file server's list of open files: %w", err)
 	}
-	return held, err
+	room, err := place.Cgroup.MemoryLimit()
+	if most := room / 10; err == nil && list.Removed > most {
+		return fault.New(fault.Conflict, "the sandbox holds %d MiB of files open that it has removed from volumes, and its memory can be saved with at most %d MiB: "+
+			"close them, or save only its files", list.Removed>>20, most>>20)
+	}
+	return nil
 }

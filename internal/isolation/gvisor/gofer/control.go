@@ -1,8 +1,6 @@
 package gofer
 
 import (
-	"errors"
-
 	"golang.org/x/sys/unix"
 	"gvisor.dev/gvisor/pkg/abi/linux"
 	"gvisor.dev/gvisor/pkg/lisafs"
@@ -167,19 +165,13 @@ func (fd *controlFD) WalkStat(path lisafs.StringArray, record func(lisafs.Statx)
 
 	n := fd.node
 	n.revive(false)
-	n.refs++
-	defer func() { fd.tree.release(n) }()
 	for _, name := range path {
 		if name != "" {
-			child, err := fd.tree.child(n, name)
-			if errors.Is(err, unix.ENOENT) || errors.Is(err, unix.ENOTDIR) {
+			// The only names that it has and does not hold here are its own FIFOs and sockets.
+			if n = n.children[name]; n == nil {
 				return nil
 			}
-			if err != nil {
-				return err
-			}
-			fd.tree.release(n)
-			n = child
+			n.follow()
 		}
 		stat, err := fd.tree.statx(n)
 		if err != nil {

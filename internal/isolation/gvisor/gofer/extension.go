@@ -8,6 +8,7 @@ import (
 	"os"
 	"path"
 	"sync"
+	"sync/atomic"
 	"syscall"
 	"unsafe"
 
@@ -26,6 +27,7 @@ import (
 type Extension struct {
 	listener int
 	start    sync.Once
+	room     atomic.Int64
 	// restored is what the kernel is about to open again, if it is being restored.
 	restored *held
 
@@ -47,6 +49,11 @@ func (*Extension) SeccompRules() seccomp.SyscallRules {
 // PrepareGofer runs before the filter is in place, while the mounts are below
 // /root. Without root it runs twice, since the process executes itself again.
 func (e *Extension) PrepareGofer(extension.GoferPrepareContext) (result extension.GoferPrepareResult, err error) {
+	var descriptors unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
+		return result, err
+	}
+	e.room.Store(int64(min(descriptors.Cur, 1<<20) / 3)) // a node has up to two
 	exchange := path.Join("/root", gvisor.GoferMount)
 	if encoded, err := os.ReadFile(path.Join(exchange, gvisor.HeldFile)); err == nil {
 		if err := json.Unmarshal(encoded, &e.restored); err != nil {
@@ -70,7 +77,7 @@ func (e *Extension) PrepareGofer(extension.GoferPrepareContext) (result extensio
 func (e *Extension) TryHandleMount(_ *specs.Spec, _ *specs.Mount, at string, readOnly bool) (_ lisafs.ConnectionImpl, _ lisafs.ConnectionOpts, err error) {
 	e.start.Do(func() {
 		e.trees = map[string]*tree{}
-		err = dropCapabilities()
+		err = errors.Join(dropCapabilities(), reportSetStatFailures())
 		go e.answer()
 	})
 	var t *tree
@@ -90,7 +97,7 @@ func (e *Extension) open(at string) (*tree, error) {
 		if err != nil {
 			return nil, err
 		}
-		return newTree(nil, empty), nil
+		return newTree(nil, empty, &e.room), nil
 	}
 	v, err := volume.Open(at)
 	if err != nil {
@@ -101,7 +108,7 @@ func (e *Extension) open(at string) (*tree, error) {
 	if err != nil {
 		return nil, err
 	}
-	t := newTree(v, root)
+	t := newTree(v, root, &e.room)
 	if e.restored != nil {
 		t.expectRestore(e.restored.Mounts[at])
 		delete(e.restored.Mounts, at)
@@ -140,9 +147,10 @@ func (e *Extension) answer() {
 func (e *Extension) save(to io.Writer) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	all, budget := held{heldVersion, map[string][]heldName{}}, int64(maxSavedContent)
+	all, budget := held{Version: heldVersion, Mounts: map[string][]heldName{}}, int64(maxSavedContent)
 	for at, t := range e.trees {
 		all.Mounts[at] = t.save(&budget)
+		all.Removed += t.removedBytes()
 	}
 	return json.NewEncoder(to).Encode(all)
 }

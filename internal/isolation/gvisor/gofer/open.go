@@ -98,13 +98,13 @@ func (fd *openFD) Getdent64(count uint32, rewind bool, record func(lisafs.Dirent
 	fd.tree.mu.Lock()
 	defer fd.tree.mu.Unlock()
 	if rewind {
-		if fd.unread, err = fd.node.file.Names(); err != nil {
+		if fd.unread, err = fd.node.names(); err != nil {
 			return err
 		}
 	}
 	for room := int(min(count, lisafs.MaxMessageSize()/2)); room > 0 && len(fd.unread) > 0; fd.unread = fd.unread[1:] {
 		// Only its attributes tell a link from a file.
-		child, err := fd.node.file.Child(fd.unread[0])
+		child, err := fd.tree.child(fd.node, fd.unread[0])
 		if errors.Is(err, unix.ENOENT) {
 			continue
 		}
@@ -112,9 +112,9 @@ func (fd *openFD) Getdent64(count uint32, rewind bool, record func(lisafs.Dirent
 			return err
 		}
 		entry := lisafs.Dirent64{
-			Ino: primitive.Uint64(child.Ino()), Type: primitive.Uint8(child.Type() >> 12), Name: lisafs.SizedString(fd.unread[0]),
+			Ino: primitive.Uint64(child.ino), Type: primitive.Uint8(child.file.Type() >> 12), Name: lisafs.SizedString(fd.unread[0]),
 		}
-		child.Close()
+		fd.tree.release(child)
 		record(entry)
 		room -= entry.SizeBytes()
 	}

@@ -19,6 +19,8 @@ const (
 type held struct {
 	Version int                   `json:"version"`
 	Mounts  map[string][]heldName `json:"mounts"`
+	// Removed is the size of the files that the guest has removed and still holds.
+	Removed int64 `json:"removed"`
 }
 
 // heldName is a node. Names are bytes, since they need not be UTF-8.
@@ -50,6 +52,19 @@ func (t *tree) save(budget *int64) (names []heldName) {
 		}
 	}
 	return names
+}
+
+// removedBytes is how much of the volume the kernel would copy into a snapshot.
+func (t *tree) removedBytes() (total int64) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	for _, n := range t.inodes {
+		if n.parent == nil && n.file.Type() == unix.S_IFREG {
+			info, _ := n.stat()
+			total += min(info.Size, 1<<40) // so that no sum overflows
+		}
+	}
+	return total
 }
 
 type place struct {

@@ -12,6 +12,8 @@ package gofer
 
 import (
 	"errors"
+	"maps"
+	"slices"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -24,11 +26,13 @@ import (
 // tree is what the kernel holds of one mount.
 type tree struct {
 	volume *volume.Volume
+	// room is how many more nodes all the trees may have, so that descriptors are left for a snapshot.
+	room *atomic.Int64
 
 	mu   sync.Mutex // guards the fields below, and those of all nodes
 	root *node
-	// inodes are the numbers in use. The kernel would take a second name with one for a hard link.
-	inodes    map[uint64]bool
+	// inodes has every node. The kernel would take two names with one number for a hard link.
+	inodes    map[uint64]*node
 	lastSpare uint64
 	// restore is set from the start of a restore until the guest runs.
 	restore *restore
@@ -49,8 +53,8 @@ type node struct {
 	index atomic.Pointer[volume.File]
 }
 
-func newTree(v *volume.Volume, root *volume.File) *tree {
-	t := &tree{volume: v, inodes: map[uint64]bool{}, lastSpare: 1 << 62}
+func newTree(v *volume.Volume, root *volume.File, room *atomic.Int64) *tree {
+	t := &tree{volume: v, room: room, inodes: map[uint64]*node{}, lastSpare: 1 << 62}
 	t.root = t.add(nil, "", root)
 	return t
 }
@@ -58,11 +62,12 @@ func newTree(v *volume.Volume, root *volume.File) *tree {
 // add returns a node with one reference.
 func (t *tree) add(parent *node, name string, file *volume.File) *node {
 	n := &node{refs: 1, ino: file.Ino(), file: file}
-	if n.ino == 0 || t.inodes[n.ino] {
+	if n.ino == 0 || t.inodes[n.ino] != nil {
 		t.lastSpare++
 		n.ino = t.lastSpare
 	}
-	t.inodes[n.ino] = true
+	t.inodes[n.ino] = n
+	t.room.Add(-1)
 	if parent != nil {
 		n.attach(parent, name)
 	}
@@ -97,6 +102,7 @@ func (t *tree) release(n *node) {
 			delete(n.parent.children, n.name)
 		}
 		delete(t.inodes, n.ino)
+		t.room.Add(1)
 		n.file.Close()
 		if index := n.index.Load(); index != nil {
 			index.Close()
@@ -115,6 +121,9 @@ func (t *tree) child(parent *node, name string) (*node, error) {
 		if n, err := t.restoreChild(parent, name); n != nil || err != nil {
 			return n, err
 		}
+	}
+	if t.room.Load() <= 0 {
+		return nil, unix.ENFILE
 	}
 	file, err := parent.file.Child(name)
 	if err != nil {
@@ -162,6 +171,9 @@ func (t *tree) create(parent *node, name string, attrs volume.Attrs, target stri
 	if t.restore != nil {
 		return t.restoreRemoved(parent, name, attrs)
 	}
+	if t.room.Load() <= 0 {
+		return nil, unix.ENFILE
+	}
 	parent.revive(true)
 	file, err := parent.file.Create(name, attrs, target)
 	if err != nil {
@@ -177,6 +189,9 @@ func (t *tree) remove(parent *node, name string, dir bool) error {
 		t.release(t.detach(parent, name))
 		return nil
 	}
+	if n != nil && len(n.children) > 0 {
+		return unix.ENOTEMPTY // to this sandbox, though another may have emptied it
+	}
 	if err := parent.file.Remove(name, dir); err != nil && (n == nil || !errors.Is(err, unix.ENOENT)) {
 		return err
 	}
@@ -185,6 +200,9 @@ func (t *tree) remove(parent *node, name string, dir bool) error {
 }
 
 func (t *tree) rename(from *node, name string, to *node, newName string, flags uint32) error {
+	if n := to.children[newName]; n != nil && len(n.children) > 0 && flags == 0 {
+		return unix.ENOTEMPTY
+	}
 	to.revive(true)
 	if err := from.file.Rename(name, to.file, newName, uint(flags)); err != nil {
 		return err
@@ -197,6 +215,14 @@ func (t *tree) rename(from *node, name string, to *node, newName string, flags u
 		replaced.attach(from, name)
 	}
 	return nil
+}
+
+// names lists a folder, with the entries that only this sandbox still has.
+func (n *node) names() ([]string, error) {
+	names, err := n.file.Names()
+	names = slices.AppendSeq(names, maps.Keys(n.children))
+	slices.Sort(names)
+	return slices.Compact(names), err
 }
 
 // content returns the file that holds a regular file's bytes.

@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -18,7 +19,9 @@ func openTree(t *rapid.T, dir string) *tree {
 	root, err := v.Root()
 	must(t, err)
 	t.Cleanup(func() { root.Close(); v.Close() })
-	return newTree(v, root)
+	room := new(atomic.Int64)
+	room.Store(1000)
+	return newTree(v, root, room)
 }
 
 // The kernel can be saved and restored only while these hold, whatever another sandbox does.
@@ -72,6 +75,9 @@ func TestHeldNamesKeepTheirMeaningAndCanBeRestored(t *testing.T) {
 						t.Fatalf("%s and %s have one inode number", n.name, other.name)
 					}
 					if inodes[n.ino] = n; n.parent != nil {
+						if n.parent.parent == nil && n.parent != trees[0].root {
+							t.Fatalf("%s is in a folder that has been removed", n.name)
+						}
 						kind := n.file.Type()
 						again, err := trees[0].child(n.parent, n.name)
 						if err != nil || again != n || again.file.Type() != kind {
