@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/opencontainers/runtime-spec/specs-go"
+	"gvisor.dev/gvisor/pkg/cleanup"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/egress"
@@ -111,29 +112,34 @@ func (b *bareRestorer) close() {
 	b.dir.Close()
 }
 
-// restore is timed to the interpreter's answer to the same first cell, since
-// runsc returns before the pages are loaded.
-func (b *bareRestorer) restore(ctx context.Context) (_ time.Duration, err error) {
-	place, err := footprint.Create(b.dir.Name(), newID(), new(cgroup.Parent))
-	if err != nil {
-		return 0, err
+// bareMachine is one that has answered a cell.
+type bareMachine struct {
+	place *footprint.Footprint
+	close func()
+}
+
+// start is timed to the interpreter's answer, since runsc returns before the pages are loaded.
+func (b *bareRestorer) start(ctx context.Context, from, cell, answer string) (m bareMachine, took time.Duration, err error) {
+	if m.place, err = footprint.Create(b.dir.Name(), newID(), new(cgroup.Parent)); err != nil {
+		return m, 0, err
 	}
-	defer func() { err = errors.Join(err, place.Destroy()) }()
+	undo := cleanup.Make(func() { _ = m.place.Destroy() })
+	defer undo.Clean()
 
 	began := time.Now()
-	machine, err := b.driver.Start(place, b.shape, isolation.Origin{Dir: b.snapshot, Memory: true})
+	machine, err := b.driver.Start(m.place, b.shape, isolation.Origin{Dir: from, Memory: true})
 	if err != nil {
-		return 0, err
+		return m, 0, err
 	}
-	defer machine.Close()
+	undo.Add(machine.Close)
 	session, err := wire.Dial(machine.Control, time.Now().Add(time.Minute))
 	if err != nil {
-		return 0, err
+		return m, 0, err
 	}
-	defer session.Close()
+	undo.Add(session.Close)
 	var result struct{ Text string }
 	err = session.Do(ctx, wire.Call{
-		Request: wire.Request{Execute: &wire.Cell{Code: firstCell}},
+		Request: wire.Request{Execute: &wire.Cell{Code: cell}},
 		OnMessage: func(message wire.Message) error {
 			if message.Kind == wire.KindResult {
 				return message.Decode(&result)
@@ -141,5 +147,18 @@ func (b *bareRestorer) restore(ctx context.Context) (_ time.Duration, err error)
 			return nil
 		},
 	})
-	return time.Since(began), expect(firstAnswer)(result.Text, err)
+	took = time.Since(began)
+	if err := expect(answer)(result.Text, err); err != nil {
+		return m, 0, err
+	}
+	m.close = undo.Release()
+	return m, took, nil
+}
+
+func (b *bareRestorer) restore(ctx context.Context) (time.Duration, error) {
+	m, took, err := b.start(ctx, b.snapshot, firstCell, firstAnswer)
+	if err == nil {
+		m.close()
+	}
+	return took, err
 }

@@ -112,7 +112,7 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 	}
 	status, err := r.pooled.Status(ctx)
 	dirs.Data = filepath.Join(work, "egress")
-	if err = errors.Join(err, r.measureIdle(ctx), r.measureEgress(ctx, dirs, env, rounds)); err != nil {
+	if err = errors.Join(err, r.measureState(ctx, restorer, work, rounds), r.measureIdle(ctx), r.measureEgress(ctx, dirs, env, rounds)); err != nil {
 		return nil, err
 	}
 	return r.report(fmt.Sprintf("%d of %d creates hit the pool", status.Node.PoolHits, status.Node.PoolHits+status.Node.PoolMisses)), nil
@@ -229,7 +229,7 @@ func (r *run) measureIdle(ctx context.Context) error {
 }
 
 func (r *run) report(poolNote string) (report Report) {
-	for _, m := range []Measure{
+	for _, m := range append([]Measure{
 		{Name: cold, Unit: "ms", Note: "runsc run of /bin/true"},
 		{Name: bareRestore, Unit: "ms", Note: "runsc restore, to the first pandas cell's answer"},
 		{Name: srt, Unit: "ms"},
@@ -247,7 +247,7 @@ func (r *run) report(poolNote string) (report Report) {
 		Measure{Name: passedDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredRequest, Unit: "ms"}.addsAtMost(2, directRequest),
-	} {
+	}, stateMeasures()...) {
 		if len(r.samples[m.Name]) == 0 {
 			m.Note = "not measured: this host has no cgroups for it"
 			if m.Name == srt {

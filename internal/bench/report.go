@@ -35,6 +35,11 @@ func (m Measure) atMost(value float64) Measure {
 	return m
 }
 
+func (m Measure) atLeastRate(value float64) Measure {
+	m.Target, m.meets = fmt.Sprintf("%v %s", value, m.Unit), func(p50, _ float64) bool { return p50 >= value }
+	return m
+}
+
 func (m Measure) addsAtMost(value float64, baseline string) Measure {
 	m.Baseline, m.Target = baseline, fmt.Sprintf("%s + %v %s", baseline, value, m.Unit)
 	m.meets = func(p50, baseline float64) bool { return p50 <= baseline+value }

@@ -21,7 +21,8 @@ import (
 // subject is a caisson serve in a process of its own, as users run it.
 type subject struct {
 	*apiclient.Client
-	cmd *exec.Cmd
+	cmd  *exec.Cmd
+	dirs home.Dirs
 }
 
 func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...string) (*subject, error) {
@@ -31,7 +32,7 @@ func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...st
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{}}, cmd}
+	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{}}, cmd, dirs}
 	var err error
 	if s.Key, err = dirs.ReadKey(control.AgentKey); err == nil {
 		err = s.awaitWarm(ctx)

@@ -17,6 +17,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/server"
 	"github.com/caisson-sandbox/caisson/internal/shim"
@@ -46,7 +47,7 @@ const lowDisk = 5 << 30
 
 // Examine checks the host. It builds no template.
 func Examine(ctx context.Context, options server.Options) []Finding {
-	findings := []Finding{kernel(), installation(options.Dirs.Bin)}
+	findings := []Finding{kernel(), installation(options.Dirs.Bin), runtimeInUse(options)}
 	findings = append(findings, limits(options)...)
 	findings = append(findings, watchdog(options.Cgroups), appArmor(options.Dirs.Bin), data(options.Dirs.Data), cache(options.Dirs.Cache))
 	images := template.Cache{Dir: options.Dirs.Cache}
@@ -79,6 +80,17 @@ func installation(binDir string) Finding {
 		return Finding{"programs", Fail, err.Error(), "make build"}
 	}
 	return Finding{"programs", OK, "gVisor, the shim and the guest agent are in " + binDir, ""}
+}
+
+func runtimeInUse(options server.Options) Finding {
+	installed, _, err := node.ReadRuntime(&gvisor.Driver{BinDir: options.Dirs.Bin}, options.Dirs.Bin, options.Dirs.Cache)
+	if err == nil {
+		err = options.Policy.Runtimes.Check(gvisor.Tier, installed.Version, installed.Digest)
+	}
+	if err != nil {
+		return Finding{"runtime", Fail, err.Error(), "make build, or change runtimes in the policy"}
+	}
+	return Finding{"runtime", OK, fmt.Sprintf("gVisor %s, sha256:%s", installed.Version, installed.Digest), ""}
 }
 
 func limits(options server.Options) (findings []Finding) {

@@ -26,6 +26,7 @@ class CommandLine:
 
     def __init__(self, data):
         self.data = data
+        self.program = [CAISSON]
 
     def __call__(self, *args, input=None, env=None, timeout=120, **options):
         """Runs it to its end. Output is text, unless input is bytes or text=False."""
@@ -33,13 +34,13 @@ class CommandLine:
         if input is None:
             options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run(
-            [CAISSON, *args], input=input, env=self._env(env), timeout=timeout, capture_output=True, **options
+            [*self.program, *args], input=input, env=self._env(env), timeout=timeout, capture_output=True, **options
         )
 
     def start(self, *args, env=None, **options):
         """Starts it, with pipes of text for its output."""
         pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([CAISSON, *args], env=self._env(env), text=True, **pipes | options)
+        return subprocess.Popen([*self.program, *args], env=self._env(env), text=True, **pipes | options)
 
     def _env(self, added):
         return environment(CAISSON_DATA=str(self.data)) | (added or {})
