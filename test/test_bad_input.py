@@ -16,7 +16,7 @@ BAD_CREATES = {
     "no CPUs": ({"json": {"metadata": {"caisson.cpus": "NaN"}}}, 400, "caisson.cpus"),
     "too many CPUs": ({"json": {"metadata": {"caisson.cpus": "64"}}}, 400, "profiles.standard.max.cpus"),
     "a bad variable": ({"json": {"envVars": {"A=B": "c"}}}, 400, '"A=B"'),
-    "an unsupported option": ({"json": {"mcp": {}}}, 400, "mcp"),
+    "an unsupported option": ({"json": {"iam": {"tokens": {}}}}, 400, "iam"),
 }
 
 

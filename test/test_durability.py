@@ -102,7 +102,10 @@ def test_an_upgrade_keeps_memory_until_the_old_runtime_is_refused(tmp_path, own_
     server = Server(tmp_path, flags=FLAGS, env={"CAISSON_CACHE": str(own_cache)})
     server.cli.program = [installed / "caisson"]
     with server:
-        running, paused = server.create(template="base"), server.create(template="base", envs={"COLOUR": "teal"})
+        running, paused = (
+            server.create(template="base"),
+            server.create(template="base", envs={"COLOUR": "teal"}),
+        )
         paused.commands.run(
             "sudo rm -r /usr/share/doc && sudo mkdir /usr/share/doc && sudo rm /etc/issue && ln -s note link"
             " && head -c 3M /dev/urandom > data && truncate -s 9M data && ln data twin && chmod 751 data"
@@ -115,14 +118,16 @@ def test_an_upgrade_keeps_memory_until_the_old_runtime_is_refused(tmp_path, own_
         old = re.search(r"sha256:[0-9a-f]{64}", doctor)[0]
 
         server.kill()
-        for program in "runsc", "gvisor-bin/gvisor_sentry":
-            (installed / "new").write_bytes((installed / program).read_bytes() + b"another build")
+        version = re.search(r"gVisor (v\S+),", doctor)[1].encode()
+        later = version.replace(b"-20", b"-21", 1)
+        for program in "runsc", "caisson-runsc", "gvisor-bin/gvisor_sentry":
+            (installed / "new").write_bytes((installed / program).read_bytes().replace(version, later))
             (installed / "new").chmod(0o755)
             (installed / "new").replace(installed / program)
         server.start()
         assert [boot_id(sandbox.connect()) for sandbox in (running, paused)] == boots
         sentry = Path(f"/proc/{server.machine_of(running.sandbox_id).pid}/exe").read_bytes()
-        assert not sentry.endswith(b"another build")
+        assert version in sentry and later not in sentry
 
         paused.pause()
         server.policy = f"version: 1\nruntimes: {{refuse: ['{old}']}}\n"

@@ -96,8 +96,8 @@ def test_refusals_reach_the_caller_as_words(server, base):
         server.create(api_key="e2b_" + "0" * 40)
     with pytest.raises(SandboxException, match="no-such.*base and code-interpreter-v1"):
         server.create(template="no-such")
-    with pytest.raises(SandboxException, match="does not support"):
-        server.create(mcp={"fetch": {}})
+    unknown = server.http("GET", f"/sandboxes/{base.sandbox_id}/no-such-operation")
+    assert unknown.status_code == 501 and "does not support" in unknown.json()["message"]
 
 
 def test_the_async_client(server):

@@ -165,6 +165,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 		"template": record.Template, "profile": record.Profile, "timeout": timeout.Seconds(),
 		"metadata": request.Metadata, "env": envNames(request.Env), "network": networkDetails(e.asked.Network),
 	}
+	if image := from.template.Image; image.Digest != "" {
+		details["resolved"], details["image"] = from.template.Name, image.Digest
+	}
 	if maps.Copy(details, from.details); record.Mounts != nil {
 		details["volumes"] = record.Mounts
 	}

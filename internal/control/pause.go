@@ -49,7 +49,11 @@ func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly 
 			return errOneShot
 		}
 		c.note(by.eventOn(id, "sandbox.pause", audit.Details{"memory": !filesOnly})) // stopping code is always safe
-		return c.pause(e, filesOnly)
+		err := c.pause(e, filesOnly)
+		if fault.Is(err, fault.Conflict) {
+			return fault.New(fault.Invalid, "%v", err) // E2B's clients take a conflict for a sandbox that is paused
+		}
+		return err
 	})
 }
 

@@ -11,6 +11,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 // specOf returns a sandbox as its node needs it. It needs the entry's lock.
@@ -82,5 +83,12 @@ func (c *Control) configureGuest(ctx context.Context, e *entry, spec *node.Spec)
 	if maps.Copy(spec.Env, mirrors.Env); mirrors.Env == nil {
 		spec.Env["PIP_RETRIES"] = "1" // else it takes eight seconds to report a denial
 	}
-	spec.Files = mirrors.Files
+	switch t := spec.Template; {
+	case t.Image.Path != "":
+		spec.Files = mirrors.FilesFor(t.Suite)
+	case t.Name != "" || template.Check(e.record.Template) == nil:
+		spec.Files = mirrors.FilesFor(template.DebianSuite)
+	default: // a copy of a sandbox whose release is not known here
+		spec.Files = mirrors.FilesFor("")
+	}
 }

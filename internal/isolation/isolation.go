@@ -37,7 +37,8 @@ type Origin struct {
 	Dir string
 	// Memory continues Dir's processes. Without it the machine boots with Dir's files.
 	Memory bool
-	// Tar, in place of Dir, is what ExportFiles wrote, under any runtime.
+	// Tar, in place of Dir, is what ExportFiles wrote, under any runtime. Only the
+	// files of a machine that boots with it can be saved.
 	Tar *os.File
 }
 

@@ -1,6 +1,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,10 +20,8 @@ import (
 type Capture struct {
 	launch
 	// saved is what it was, and launch what its copies will be.
-	saved description
-	dir   string
-	// tar, if set, has the files for a runtime that cannot read dir.
-	tar    string
+	saved  description
+	dir    string
 	notice string
 	// staged is set if dir goes when the Capture is closed, rather than with the ancestor.
 	staged bool
@@ -99,7 +98,7 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 	}
 	c.about = c.saved
 	memory := !filesOnly && !c.saved.FilesOnly
-	if obstacle := n.obstacleTo(c.saved); memory && obstacle != "" {
+	if obstacle := cmp.Or(c.saved.Dropped, n.obstacleTo(c.saved)); (memory || c.saved.Dropped != "") && obstacle != "" {
 		memory, c.notice = false, "it has its files but was booted afresh, so its processes and variables are gone: "+obstacle
 	}
 	if memory {
@@ -116,12 +115,12 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 	if err := saved.Unpack(ctx, c.dir, func(name string) bool { return memory || driver.HoldsFiles(name) }); err != nil {
 		return err
 	}
-	if c.about.Runtime.Digest == c.saved.Runtime.Digest {
-		c.origin = isolation.Origin{Dir: c.dir, Memory: memory}
-		return nil
+	c.origin = isolation.Origin{Dir: c.dir, Memory: memory}
+	// Another release may not read the driver's form. But a tar file has no holes, so it may not fit.
+	if !memory && c.about.Runtime.Version != c.saved.Runtime.Version && driver.ExportFiles(c.dir, &boundedWriter{io.Discard, shape.Disk}) == nil {
+		return n.convert(c)
 	}
-	c.tar = filepath.Join(c.dir, "export", "files.tar")
-	return writeTar(driver, c.dir, c.tar, shape.Disk)
+	return nil
 }
 
 // obstacleTo says why a snapshot's memory cannot be restored here, or returns "".
@@ -138,15 +137,32 @@ func (n *Node) obstacleTo(saved description) string {
 	return ""
 }
 
-func writeTar(driver isolation.Driver, dir, path string, disk int64) error {
-	if err := os.Mkdir(filepath.Dir(path), 0o700); err != nil {
-		return err
-	}
-	file, err := os.Create(path)
+// convert has the installed runtime save a capture's files again. It gets them as a
+// tar file, in a machine that runs nothing but the guest agent.
+func (n *Node) convert(c *Capture) error {
+	about := c.about
+	about.Shape.Mounts = nil
+	tar, err := os.Create(filepath.Join(c.dir, "files.tar"))
 	if err != nil {
 		return err
 	}
-	return errors.Join(driver.ExportFiles(dir, &boundedWriter{file, 2 * disk}), file.Close())
+	defer tar.Close()
+	if err := n.drivers[about.Shape.Tier].ExportFiles(c.dir, tar); err != nil {
+		return err
+	}
+	place, err := n.newPlace(about.Shape, nil)
+	if err != nil {
+		return err
+	}
+	m, err := n.start(place, launch{about: about, origin: isolation.Origin{Tar: tar}})
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(os.RemoveAll(c.dir), os.Mkdir(c.dir, 0o700)); err != nil {
+		m.finish(End{Cause: Crashed})
+		return err
+	}
+	return m.saveAndEnd(c.dir, isolation.Save{FilesOnly: true})
 }
 
 // boundedWriter keeps a guest's sparse files from filling the host's disk.
@@ -184,17 +200,11 @@ func (n *Node) ExportFiles(ctx context.Context, id string, to io.Writer) error {
 }
 
 // startFrom gives the sandbox a machine that is a copy of a capture.
-func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Time) time.Time) (_ Started, err error) {
+func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Time) time.Time) (Started, error) {
 	l := c.launch
 	s.mu.Lock()
 	l.about.Shape.Mounts = s.spec.Mounts
 	s.mu.Unlock()
-	if c.tar != "" {
-		if l.origin.Tar, err = os.Open(c.tar); err != nil {
-			return Started{}, err
-		}
-		defer l.origin.Tar.Close()
-	}
 	started, err := s.launch(ctx, l, until, func(m *machine) error {
 		if m.booted {
 			return m.startUp(true)

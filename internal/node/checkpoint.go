@@ -86,6 +86,7 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 		_ = m.freeze(true) // without a freezer it runs on, with its two openings held
 	}
 	c.about = m.about
+	c.about.Dropped = ""
 	c.about.Spent, c.about.SavedAt, c.about.FilesOnly, c.about.Hibernated = m.gateway.Spent(), time.Now().UTC(), filesOnly, false
 	return c, nil
 }

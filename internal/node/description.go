@@ -41,6 +41,8 @@ type description struct {
 	SavedAt    time.Time `json:"savedAt,omitzero"`
 	FilesOnly  bool      `json:"filesOnly,omitempty"`
 	Hibernated bool      `json:"hibernated,omitempty"`
+	// Dropped says why it has only files, if none asked for that.
+	Dropped string `json:"dropped,omitempty"`
 
 	// programs says where in the cache the runtime's are, by digest.
 	programs map[string]string

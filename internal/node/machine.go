@@ -113,7 +113,7 @@ func (m *machine) connect(origin isolation.Origin) (err error) {
 	}
 	if m.session, err = wire.Dial(m.guest.Control, time.Now().Add(agentTimeout)); err != nil {
 		defer m.guest.Close()
-		return fmt.Errorf("%w: %s", err, m.guest.LastWords())
+		return explainMount(fmt.Errorf("%w: %s", err, m.guest.LastWords()), m.about.Shape.Mounts)
 	}
 	return nil
 }

@@ -48,6 +48,10 @@ func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
 	s.stopping = true
 	s.mu.Unlock()
 	c, err := m.checkpoint(filesOnly, true)
+	if refusal := err; errors.Is(why, errClosed) && fault.Is(refusal, fault.Conflict) {
+		c, err = m.checkpoint(true, true) // the server will not wait for the guest to change
+		c.about.Dropped = refusal.Error()
+	}
 	if err != nil {
 		return err
 	}
@@ -141,13 +145,13 @@ func (n *Node) copySaved(from, to string, filesOnly bool) error {
 		return err
 	}
 	defer c.Close()
-	images, err := holdImages(c.saved.Shape)
+	images, err := holdImages(c.about.Shape)
 	if err != nil {
 		return err
 	}
 	defer closeAll(images)
-	c.saved.FilesOnly, c.saved.Hibernated = true, false
-	files, err := n.store(c.dir, c.saved, images, c.ancestor)
+	c.about.FilesOnly, c.about.Hibernated = true, false
+	files, err := n.store(c.dir, c.about, images, c.ancestor)
 	if err == nil {
 		defer files.Release()
 		err = n.snapshots.Keep(to, files)

@@ -11,6 +11,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -180,7 +181,13 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 	suspended := len(k.About.Shape.Mounts) > 0
-	if err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended}); !suspended {
+	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated, k.About.Dropped = time.Now().UTC(), false, false, ""
+	err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended})
+	if fault.Is(err, fault.Conflict) {
+		k.About.FilesOnly, k.About.Dropped = true, err.Error()
+		err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{FilesOnly: true, Suspended: suspended})
+	}
+	if !suspended {
 		_ = place.Cgroup.Freeze() // it was frozen before, so it can be
 	}
 	if err != nil {
@@ -190,7 +197,6 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 	from := &ancestor{warm: k.Template}
 	from.snapshot, _ = n.snapshots.Open(earlierPrefix + keep.Sandbox) // most have none
 	defer from.retain().release()
-	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated = time.Now().UTC(), false, false
 	saved, err := n.store(dir, k.About, images, from)
 	if err != nil {
 		return err

@@ -91,6 +91,11 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 		m.finish(End{Cause: Crashed})
 		return fmt.Errorf("warming up: %w", err)
 	}
+	return m.saveAndEnd(dir, isolation.Save{})
+}
+
+// saveAndEnd is for a machine that no caller has.
+func (m *machine) saveAndEnd(dir string, how isolation.Save) error {
 	if !m.claim(errClosed) {
 		return errors.New("the guest ended before its snapshot")
 	}
@@ -99,5 +104,6 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 	defer close(m.gone)
 	defer m.release(true)
 	defer m.session.Hold(holdPatience)()
-	return m.driver.Snapshot(place, s.about.Shape, dir, isolation.Save{End: true})
+	how.End = true
+	return m.driver.Snapshot(m.place, m.about.Shape, dir, how)
 }

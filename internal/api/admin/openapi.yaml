@@ -171,6 +171,59 @@ paths:
           description: What differed.
           content: {application/json: {schema: {$ref: "#/components/schemas/Replay"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/volumes:
+    get:
+      summary: List the volumes, with their quotas and how full they are
+      responses:
+        "200":
+          description: By name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Volume"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Make a volume. E2B's routes give its token, and delete it.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [name]
+              additionalProperties: false
+              properties:
+                name: {type: string, pattern: "^[A-Za-z0-9_-]{1,128}$"}
+                quota: {$ref: "#/components/schemas/Quota"}
+                readOnly: {type: boolean}
+      responses:
+        "201":
+          description: The volume. What the quota left out has the policy's default.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/volumes/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: Describe a volume, by its ID or its name
+      responses:
+        "200":
+          description: The volume.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      summary: Change a volume at once, also in running sandboxes (admin)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                quota: {$ref: "#/components/schemas/Quota"}
+                readOnly: {type: boolean}
+      responses:
+        "200":
+          description: The volume. What was left out is as it was.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
@@ -217,6 +270,7 @@ components:
           required: [running, capacity, queued, pooled, ready, warm, poolHits, poolMisses]
           properties:
             running: {type: integer}
+            hibernating: {type: integer, description: Those of the running that are on disk.}
             capacity: {type: integer}
             queued: {type: integer}
             pooled: {type: integer}
@@ -243,13 +297,15 @@ components:
             outputBytes: {type: integer}
             processes: {type: integer}
             lifetimeSeconds: {type: number}
-        state: {type: string, enum: [running, ended]}
+        state: {type: string, enum: [running, paused, ended]}
+        hibernating: {type: boolean, description: "It counts as running, and is on disk until its next call."}
+        notice: {type: string, description: Says why it has less of its state than its owner would expect.}
         startedAt: {type: string, format: date-time}
-        endAt: {type: string, format: date-time, description: "The deadline, or when it ended."}
+        endAt: {type: string, format: date-time, description: "The deadline, or when it was paused or ended."}
         cause:
           type: string
           description: Why it ended. The last three are failures of Caisson, not of the code.
-          enum: [killed, time, memory, processes, guest_fault, policy, shutdown, crashed, lost]
+          enum: [killed, time, memory, processes, guest_fault, policy, expired, shutdown, crashed, lost]
         limit: {type: string, enum: [time, memory, processes]}
         reason: {type: string, description: The cause in words.}
     Usage:
@@ -357,3 +413,20 @@ components:
               target: {type: string}
               rule: {type: string}
               reason: {type: string}
+    Quota:
+      type: object
+      additionalProperties: false
+      properties:
+        sizeBytes: {type: integer}
+        files: {type: integer, description: Folders and links count too.}
+    Volume:
+      type: object
+      required: [volumeID, name, quota, readOnly, createdAt]
+      additionalProperties: false
+      properties:
+        volumeID: {type: string}
+        name: {type: string}
+        quota: {$ref: "#/components/schemas/Quota"}
+        used: {$ref: "#/components/schemas/Quota"}
+        readOnly: {type: boolean}
+        createdAt: {type: string, format: date-time}

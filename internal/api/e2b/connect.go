@@ -12,6 +12,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
 // The Connect protocol, in the JSON form that E2B's clients use.
@@ -44,7 +45,10 @@ type ConnectError struct {
 }
 
 func (d door) connectError(r *http.Request, err error) *ConnectError {
-	f := d.Public(r, err)
+	f := *d.Public(r, err)
+	if ended, ok := errors.AsType[*node.EndedError](err); ok && (ended.Cause == node.Killed || ended.Cause == node.OutOfTime) {
+		f.Message += "; the sandbox was killed or reached its end of life" // callers of E2B's SDKs look for these words
+	}
 	return &ConnectError{cmp.Or(connectCodes[f.Kind], "internal"), f.Message, f.FromGuest || f.Kind == fault.Guest}
 }
 

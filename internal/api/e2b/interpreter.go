@@ -124,7 +124,12 @@ func (d door) execute(w http.ResponseWriter, r *http.Request, guest *control.Gue
 		_ = http.NewResponseController(w).Flush()
 		panic(http.ErrAbortHandler) // the client then asks /health, and reports the end
 	default:
-		output.raise("SandboxError", d.Public(r, err).Message)
+		f := d.Public(r, err)
+		// Code can raise any name, but cannot write this line. E2B's clients ignore it.
+		_, _ = w.Write(line("caisson_error", map[string]any{
+			"code": httpio.StatusOf(f), "message": f.Message, "fromGuest": f.FromGuest || f.Kind == fault.Guest,
+		}))
+		output.raise("SandboxError", f.Message)
 	}
 	output.notice += denialNotice(guest.Denials())
 	w.Header().Set("Content-Type", stream.contentType)

@@ -116,24 +116,6 @@ type CreateRequest struct {
 	Grants policy.OperatorGrants `json:"caissonGrants,omitzero"`
 }
 
-// unsupportedOptions are those of a create that would change what the caller
-// gets. Clients send them empty or false unless their user asked.
-type unsupportedOptions struct {
-	MCP map[string]json.RawMessage `json:"mcp"`
-	IAM map[string]json.RawMessage `json:"iam"`
-}
-
-func (o unsupportedOptions) check() error {
-	for name, asked := range map[string]bool{
-		"mcp": o.MCP != nil, "iam": len(o.IAM) > 0,
-	} {
-		if asked {
-			return fault.New(fault.Invalid, "Caisson does not support the option %s", name)
-		}
-	}
-	return nil
-}
-
 // seconds reads a timeout field.
 func seconds(value *float64, absent time.Duration) (time.Duration, error) {
 	if value == nil {
@@ -149,13 +131,14 @@ func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 	return func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		var body struct {
 			CreateRequest
-			unsupportedOptions
+			// The option mcp is not here, since the SDKs carry it out themselves.
+			IAM map[string]json.RawMessage `json:"iam"`
 		}
 		if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
 			return nil, err
 		}
-		if err := body.check(); err != nil {
-			return nil, err
+		if len(body.IAM) > 0 {
+			return nil, fault.New(fault.Invalid, "Caisson does not support the option iam")
 		}
 		timeout, err := seconds(body.Timeout, timeoutIfAbsent)
 		if err != nil {
