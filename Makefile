@@ -34,7 +34,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build setup run test test-lab test-race test-tools lint bench fuzz clean help FORCE
+.PHONY: build setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -54,7 +54,10 @@ test-lab: build ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
 	bin/caisson template build base
 	test/lab/run.sh
 
-test-race: | $(STAMPS)/setup ## Run the Go tests under the race detector (compiles everything again)
+test-crash: build test-tools ## Kill the server at random points, many times over
+	CRASH_ROUNDS=60 CRASH_SEED=$${CRASH_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=1800 test/test_durability.py -k random_points
+
+test-race: build ## Run the Go tests under the race detector (compiles everything again)
 	$(GO_TEST) -race ./...
 
 test-tools: $(STAMPS)/venv $(STAMPS)/sdk-v1 $(STAMPS)/node-modules ## Install the SDKs and test runners

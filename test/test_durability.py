@@ -96,7 +96,7 @@ def test_a_deadline_that_passes_with_no_server_pauses_a_sandbox_that_asked_for_t
     assert boot_id(sandbox.connect()) == boot
 
 
-def test_an_upgrade_keeps_memory_until_the_old_runtime_is_refused(tmp_path, own_cache):
+def test_b6_an_upgrade_keeps_memory_until_the_old_runtime_is_refused(tmp_path, own_cache):
     installed = tmp_path / "bin"
     shutil.copytree(CAISSON.parent, installed)
     server = Server(tmp_path, flags=FLAGS, env={"CAISSON_CACHE": str(own_cache)})
@@ -257,6 +257,7 @@ class Churn(threading.Thread):
 
 def test_killing_the_server_at_random_points_loses_and_leaks_nothing(start_server):
     seed, rounds = int(os.getenv("CRASH_SEED", "1")), int(os.getenv("CRASH_ROUNDS", "6"))
+    print("CRASH_SEED", seed)
     server, chance = start_server(), random.Random(seed)
     node_dir, seen, promises = server.node_dir, set(), 0
     for _ in range(rounds):

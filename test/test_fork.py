@@ -20,7 +20,7 @@ def fork():
         yield lambda sandbox, count=1: [forks.enter_context(made) for made in sandbox.fork(count=count)]
 
 
-def test_forks_and_their_original_each_go_on_from_one_state(new_sandbox, fork):
+def test_d2_forks_and_their_original_each_go_on_from_one_state(new_sandbox, fork):
     original = new_sandbox(envs={"COLOUR": "teal"})
     pid = give_state(original)
     for sandbox in [*fork(original, 2), original]:
@@ -116,7 +116,7 @@ def test_paused_forks_share_what_their_parent_set_up(start_server):
     assert second.connect().commands.run("sha256sum data").stdout == digest
 
 
-def test_a_snapshot_outlives_its_sandbox_and_the_server_and_its_copies_outlive_it(start_server):
+def test_d2_a_snapshot_outlives_its_sandbox_and_the_server_and_its_copies_outlive_it(start_server):
     server = start_server()
     original = server.create(envs={"COLOUR": "teal"}, metadata={"caisson.memory": "700MiB"})
     pid = give_state(original)
