@@ -54,7 +54,7 @@ func TestABadStreamIsTheCallersFault(t *testing.T) {
 }
 
 func FuzzReadFrame(f *testing.F) {
-	f.Add(slices.Concat(Frame(0, map[string]int{"pid": 1}), endFrame(nil), endFrame(&ConnectError{"internal", "failed"})))
+	f.Add(slices.Concat(Frame(0, map[string]int{"pid": 1}), endFrame(nil), endFrame(&ConnectError{Code: "internal", Message: "failed"})))
 	for stream := range badStreams {
 		f.Add([]byte(stream))
 	}
