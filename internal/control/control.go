@@ -134,7 +134,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 		return err
 	}
 
-	config.ID, config.Log, config.Runtimes = c.nodeID, c.log, c.policy.Runtimes
+	config.ID, config.Log, config.Runtimes, config.Tiers = c.nodeID, c.log, c.policy.Runtimes, c.policy.Tiers
 	config.World, config.Trust = egress.World{Dialer: c.dialer, Authority: c.authority}, Once(c.trust)
 	if c.node, err = node.Open(config, node.Hooks{Ended: c.ended, Expired: c.expired, Hibernated: c.hibernated}); err != nil {
 		return err

@@ -5,6 +5,7 @@
 package isolation
 
 import (
+	"context"
 	"io"
 	"net"
 	"os"
@@ -27,6 +28,9 @@ type Shape struct {
 	Disk int64 `json:"disk"`
 	// CPUs is how many the guest sees. What it may use is the cgroup's to say.
 	CPUs int `json:"cpus"`
+
+	// Memory is the guest's, in bytes, on a tier with FixedMemory.
+	Memory int64 `json:"memory,omitempty"`
 
 	Mounts []Mount `json:"mounts,omitempty"`
 }
@@ -54,6 +58,11 @@ type Save struct {
 
 // Driver runs one tier.
 type Driver interface {
+	Abilities() Abilities
+	// Prepare makes what the tier needs in the cache, or says why it cannot run here and what
+	// would fix that. It comes before any other method but Abilities, and is quick once it has succeeded.
+	Prepare(ctx context.Context) error
+
 	// Runtime identifies all that must be the same for a snapshot to restore,
 	// beside the shape.
 	Runtime() string
@@ -72,13 +81,13 @@ type Driver interface {
 	// program, so it works on the snapshots of any build of the runtime.
 	ExportFiles(dir string, to io.Writer) error
 
-	// Programs lists the runtime's files below its folder, and Version names their release.
+	// Programs lists the runtime's files, below its folder or by absolute path, and Version names their release.
 	// The companions are Caisson's own, built on that release: they are kept with it, and do not identify it.
 	Programs() (programs, companions []string)
 	Version() string
 	// CPUFeatures lists those of this host that a guest's memory may come to rely on.
 	CPUFeatures() []string
-	// Using returns a driver of another build of the runtime.
+	// Using returns a driver of another build of the runtime, whose programs are all below binDir.
 	Using(binDir string) Driver
 
 	// HostTasks is the most host tasks that a guest of so many tasks needs.

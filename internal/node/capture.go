@@ -90,7 +90,13 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 	if driver == nil {
 		return fault.New(fault.Unsupported, "it was saved on the tier %s, which this server lacks", shape.Tier)
 	}
+	if err := n.prepareTier(ctx, shape.Tier); err != nil {
+		return err
+	}
 	for _, image := range []*string{&shape.Image, &shape.Agent} {
+		if *image == "" {
+			continue
+		}
 		*image = n.imagePath(*image)
 		if err := saved.Provide(imageDigest(*image), *image); err != nil {
 			return err
@@ -205,12 +211,7 @@ func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Tim
 	s.mu.Lock()
 	l.about.Shape.Mounts = s.spec.Mounts
 	s.mu.Unlock()
-	started, err := s.launch(ctx, l, until, func(m *machine) error {
-		if m.booted {
-			return m.startUp(true)
-		}
-		return nil
-	})
+	started, err := s.launch(ctx, l, until, startUpIfBooted(true))
 	started.Notice = c.notice
 	return started, err
 }

@@ -48,10 +48,16 @@ type checkpoint struct {
 // checkpoint saves a machine that stays alive, so that a failure loses nothing.
 // With stop, nothing that it does afterwards is seen outside until proceed is called.
 func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
+	switch can := m.driver.Abilities(); {
+	case !can.SavesFiles:
+		return c, lacks(m.about.Shape.Tier, "save a sandbox")
+	case !can.SavesMemory && !filesOnly:
+		return c, lacks(m.about.Shape.Tier, "save memory, which a fork needs: take a snapshot of the files alone, with memory: false")
+	}
 	if c.dir, err = m.node.stage(); err != nil {
 		return c, explainFullDisk(err)
 	}
-	group, shape, limit := m.place.Cgroup, m.about.Shape, m.spec.Profile.Limits.Memory
+	group, shape, limit := m.place.Cgroup, m.about.Shape, m.node.memoryCap(m.about.Shape.Tier, m.spec.Profile.Limits.Memory)
 	_ = group.Thaw() // it is frozen if it has stalled; else the snapshot says what is wrong
 	releaseSession, releaseLink := m.session.Hold(holdPatience), func() {}
 	if stop {

@@ -29,6 +29,12 @@ type Started struct {
 // Create hands out a machine that no caller has used: one of the template, or
 // a copy of from if that is set. The timeout runs from then.
 func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout time.Duration) (started Started, err error) {
+	if len(spec.Mounts) > 0 && !n.Abilities(spec.Profile.Tier).Volumes {
+		return started, lacks(spec.Profile.Tier, "mount volumes")
+	}
+	if spec.PauseAtDeadline && !n.Abilities(spec.Profile.Tier).SavesFiles {
+		return started, lacks(spec.Profile.Tier, "pause a sandbox")
+	}
 	s := n.newSandbox(spec)
 	until := func(now time.Time) time.Time { return now.Add(timeout) }
 	err = s.withRoom(ctx, func(ctx context.Context) (err error) {
@@ -109,7 +115,7 @@ func (s *sandbox) takeFromPool(ctx context.Context, until func(time.Time) time.T
 		var m *machine
 		if m, err = n.take(ctx, s.spec); err == nil {
 			if err = n.limit(m.place, m.about.Shape, s.spec.Profile); err == nil {
-				started, err = s.handOut(m, until, nil)
+				started, err = s.handOut(m, until, startUpIfBooted(false))
 			}
 			if err != nil {
 				m.finish(End{Cause: Crashed})
@@ -131,7 +137,7 @@ func (s *sandbox) boot(ctx context.Context, until func(time.Time) time.Time) (St
 		return Started{}, n.explainWait(err, "the template is being built, which takes a few minutes the first time")
 	}
 	about.Shape.Mounts = s.spec.Mounts
-	return s.launch(ctx, launch{about: about}, until, func(m *machine) error { return m.startUp(false) })
+	return s.launch(ctx, launch{about: about}, until, startUpIfBooted(false))
 }
 
 // launch starts a machine that is the sandbox's from the first moment.
@@ -165,7 +171,10 @@ func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) ti
 // limit applies a profile's caps from outside the guest.
 func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile policy.Profile) error {
 	group, limits := place.Cgroup, profile.Limits
-	if group.Has(cgroup.Memory) {
+	if shape.Memory != 0 && shape.Memory != int64(limits.Memory) {
+		return lacks(shape.Tier, "change the memory of a sandbox that is restored")
+	}
+	if group.Has(cgroup.Memory) && shape.Memory == 0 {
 		used, err := memoryInUse(group, memoryThreshold(limits.Memory))
 		if err != nil {
 			return err
@@ -175,7 +184,7 @@ func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile 
 		}
 	}
 	err := errors.Join(
-		group.LimitMemory(int64(limits.Memory)),
+		group.LimitMemory(int64(n.memoryCap(shape.Tier, limits.Memory))),
 		group.LimitTasks(n.drivers[shape.Tier].HostTasks(limits.Processes)),
 	)
 	if limits.CPUs != float64(shape.CPUs) {
@@ -204,6 +213,8 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	setup := wire.Setup{Env: spec.Env, Files: spec.Files, MaxProcesses: spec.Profile.Limits.Processes}
 	if m.about.Env = env; m.booted {
 		setup.Env, spec.Trust = env, spec.Trust || m.about.Trusts
+	}
+	if m.booted && !m.configured {
 		if err := m.configure(); err != nil {
 			return Started{}, err
 		}
@@ -243,7 +254,7 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	m.sandbox, s.machine = s, m
 	s.spec.Env, s.spec.Files, s.spec.Trust = nil, nil, false // a later restore must not undo what the guest has changed
 	s.publishLocked(deadline)
-	if m.place.Cgroup.Has(cgroup.Memory) {
+	if m.place.Cgroup.Has(cgroup.Memory) && m.about.Shape.Memory == 0 {
 		go m.watchMemory()
 	}
 	return Started{At: now, Image: imageDigest(m.about.Shape.Image), Runtime: m.about.Runtime.Digest}, nil

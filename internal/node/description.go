@@ -50,14 +50,17 @@ type description struct {
 
 // describe returns a machine of a template, which it builds first if need be.
 func (n *Node) describe(ctx context.Context, t template.Template, profile policy.Profile) (about description, err error) {
-	if t.Image.Path == "" {
+	if err := n.prepareTier(ctx, profile.Tier); err != nil {
+		return about, err
+	}
+	if t.Image.Path == "" && n.Abilities(profile.Tier).Linux {
 		images := &template.Cache{Dir: n.config.CacheDir, Progress: n.config.Progress}
 		if t, err = images.Ensure(ctx, t.Name); err != nil {
 			return about, err
 		}
 	}
 	about = description{
-		Shape: shapeOf(profile), Start: t.Start, Ready: t.Ready,
+		Shape: n.shapeOf(profile), Start: t.Start, Ready: t.Ready,
 		Warm: wire.Warm{Env: t.Env, Languages: t.Warm, User: t.User, Dir: t.Dir},
 	}
 	about.Shape.Image = t.Image.Path
@@ -65,12 +68,15 @@ func (n *Node) describe(ctx context.Context, t template.Template, profile policy
 }
 
 // useInstalled has a description name the runtime and the guest agent that this node has.
-func (n *Node) useInstalled(about *description) error {
-	agent, err := (&template.Cache{Dir: n.config.CacheDir}).Import(filepath.Join(n.config.BinDir, agentImage))
-	if err != nil {
-		return err
+func (n *Node) useInstalled(about *description) (err error) {
+	driver := n.drivers[about.Shape.Tier]
+	if about.CPUFeatures = driver.CPUFeatures(); driver.Abilities().Linux {
+		agent, err := (&template.Cache{Dir: n.config.CacheDir}).Import(filepath.Join(n.config.BinDir, agentImage))
+		if err != nil {
+			return err
+		}
+		about.Shape.Agent = agent.Path
 	}
-	about.Shape.Agent, about.CPUFeatures = agent.Path, n.drivers[about.Shape.Tier].CPUFeatures()
 	about.Runtime, about.programs, err = n.installedRuntime(about.Shape.Tier)
 	return err
 }
@@ -129,6 +135,9 @@ func (n *Node) imagePath(saved string) string {
 
 func holdImages(shape isolation.Shape) (images []*os.File, _ error) {
 	for _, path := range []string{shape.Image, shape.Agent} {
+		if path == "" {
+			continue
+		}
 		image, err := os.Open(path)
 		if err != nil {
 			closeAll(images)

@@ -22,7 +22,7 @@ const (
 	testTimeout = time.Hour
 )
 
-var testProfile = policy.Profile{Name: "test", Limits: policy.Limits{Memory: policy.GiB, Disk: policy.GiB, Processes: 64, Output: 10}}
+var testProfile = policy.Profile{Name: "test", Tier: testTier, Limits: policy.Limits{Memory: policy.GiB, Disk: policy.GiB, Processes: 64, Output: 10}}
 
 // agent plays a guest's part in every call but Setup.
 type agent func(stream *wire.Stream, request wire.Request)
@@ -50,6 +50,8 @@ type pipeDriver struct {
 func (d pipeDriver) Start(*footprint.Footprint, isolation.Shape, isolation.Origin) (*isolation.Machine, error) {
 	return d.machine, nil
 }
+
+func (pipeDriver) Abilities() isolation.Abilities { return isolation.Abilities{} }
 
 // testNode has no cgroups, no shim and no pools, and its guests are goroutines.
 type testNode struct {

@@ -62,7 +62,7 @@ func (n *Node) quietSandboxes() (quiet []*sandbox) {
 		s.mu.Lock()
 		if s.machine == m && n.keeps(s.spec) {
 			m.noteSpending(s.deadline)
-			if s.isDueLocked(pressed) && s.isQuietLocked() {
+			if m.driver.Abilities().SavesMemory && s.isDueLocked(pressed) && s.isQuietLocked() {
 				quiet, since[s] = append(quiet, s), s.idle.since
 			}
 		}
@@ -162,7 +162,7 @@ func (s *sandbox) sleepOn(until func(time.Time) time.Time) bool {
 	}
 	defer saved.Release()
 	var about description
-	if saved.About(&about) != nil || !about.Hibernated || n.drivers[about.Shape.Tier] == nil || n.obstacleTo(about) != "" {
+	if saved.About(&about) != nil || !about.Hibernated || n.drivers[about.Shape.Tier] == nil || n.prepareTier(n.closing, about.Shape.Tier) != nil || n.obstacleTo(about) != "" {
 		return false
 	}
 	n.mu.Lock()

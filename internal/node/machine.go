@@ -34,6 +34,8 @@ type machine struct {
 	images []*os.File
 	// booted is set if it did not start from saved memory, and trusting once the guest has its certificates.
 	booted, trusting bool
+	// configured is set once a guest that booted has its template's settings.
+	configured bool
 	// saving is set while a snapshot is taken, and outOfMemory if the host's kernel ended it.
 	saving, outOfMemory atomic.Bool
 	// gone is closed when the machine has been released.
@@ -111,7 +113,7 @@ func (m *machine) connect(origin isolation.Origin) (err error) {
 	if m.guest, err = m.driver.Start(m.place, m.about.Shape, origin); err != nil {
 		return err
 	}
-	if m.session, err = wire.Dial(m.guest.Control, time.Now().Add(agentTimeout)); err != nil {
+	if m.session, err = wire.Dial(m.guest.Control, time.Now().Add(m.patience(agentTimeout))); err != nil {
 		defer m.guest.Close()
 		return explainMount(fmt.Errorf("%w: %s", err, m.guest.LastWords()), m.about.Shape.Mounts)
 	}
@@ -197,7 +199,7 @@ func (m *machine) endedErrorLocked() error { return m.why }
 
 // call runs a call of the node's own, which no caller's context bounds.
 func (m *machine) call(timeout time.Duration, request wire.Request, reply any) error {
-	ctx, cancel := context.WithTimeout(m.node.closing, timeout)
+	ctx, cancel := context.WithTimeout(m.node.closing, m.patience(timeout))
 	defer cancel()
 	return m.session.Do(ctx, wire.Call{Request: request, Reply: reply})
 }

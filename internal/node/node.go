@@ -29,7 +29,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
-	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/shim"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
@@ -48,6 +47,7 @@ type Config struct {
 	SnapshotDir string
 	// Runtimes says which may run.
 	Runtimes policy.Runtimes
+	Tiers    policy.Tiers
 
 	// Cgroups is where limits are enforced. Waive lists those that need not be.
 	Cgroups *cgroup.Parent
@@ -141,14 +141,15 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 	config.World.SpoolDir, config.World.Log = config.ScratchDir(), config.Log
 	n := &Node{
 		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memoryIsShort: hostMemoryIsShort,
-		drivers: map[string]isolation.Driver{
-			gvisor.Tier: &gvisor.Driver{BinDir: config.BinDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper},
-		},
+		drivers: newDrivers(isolation.Host{
+			BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
+			NodeID: config.ID, Shim: helper, Settings: config.Tiers, Progress: config.Progress,
+		}),
 		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1),
 		wakeRefill: make(chan struct{}, 1),
 		sandboxes:  map[string]*sandbox{}, pools: map[string]*pool{},
 	}
-	if _, _, err := n.installedRuntime(gvisor.Tier); err != nil {
+	if _, _, err := n.installedRuntime(policy.GVisor); err != nil {
 		return nil, err
 	}
 	if config.SnapshotDir != "" {

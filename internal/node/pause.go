@@ -21,7 +21,9 @@ const (
 var errKeepsNothing = fault.New(fault.Unsupported, "only a server keeps sandboxes and snapshots: start one with caisson serve")
 
 // keeps reports whether a sandbox may outlive this run of the node.
-func (n *Node) keeps(spec Spec) bool { return n.snapshots != nil && !spec.OneShot }
+func (n *Node) keeps(spec Spec) bool {
+	return n.snapshots != nil && !spec.OneShot && n.Abilities(spec.Profile.Tier).SavesFiles
+}
 
 // Pause puts a sandbox on disk, and takes it off the node. After a failure it runs on.
 func (n *Node) Pause(ctx context.Context, id string, filesOnly bool) error {
@@ -47,7 +49,11 @@ func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
 	s.mu.Lock()
 	s.stopping = true
 	s.mu.Unlock()
-	c, err := m.checkpoint(filesOnly, true)
+	forced := !filesOnly && !m.driver.Abilities().SavesMemory
+	c, err := m.checkpoint(filesOnly || forced, true)
+	if forced {
+		c.about.Dropped = savesNoMemory(m.about.Shape.Tier)
+	}
 	if refusal := err; errors.Is(why, errClosed) && fault.Is(refusal, fault.Conflict) {
 		c, err = m.checkpoint(true, true) // the server will not wait for the guest to change
 		c.about.Dropped = refusal.Error()

@@ -51,7 +51,7 @@ func (n *Node) Prewarm(templateName string, profile policy.Profile) {
 }
 
 func (n *Node) poolLocked(t template.Template, profile policy.Profile) *pool {
-	key := keyOf(t, shapeOf(profile))
+	key := keyOf(t, n.shapeOf(profile))
 	if t.Image.Path != "" {
 		key += keyOf(profile.Limits) // its machines wait under them
 	}
@@ -160,6 +160,9 @@ func (n *Node) restore(p *pool, s *source, place *footprint.Footprint) (*machine
 	m, err := n.start(place, s.launch())
 	if err == nil {
 		return m, nil
+	}
+	if s.snapshot == "" {
+		return nil, err
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()

@@ -39,7 +39,7 @@ func (m *machine) keepUntil(deadline time.Time) error {
 	if m.why != nil {
 		return m.why
 	}
-	k := kept{m.about, m.about.programs, m.ancestor.template(), m.spec.Profile.Limits.Memory}
+	k := kept{m.about, m.about.programs, m.ancestor.template(), m.node.memoryCap(m.about.Shape.Tier, m.spec.Profile.Limits.Memory)}
 	k.About.Spent = m.gateway.Spent()
 	state, err := json.Marshal(k)
 	if err != nil {
@@ -162,6 +162,9 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 	if err := json.Unmarshal(keep.State, &k); err != nil {
 		return err
 	}
+	if err := n.prepareTier(n.closing, k.About.Shape.Tier); err != nil {
+		return err
+	}
 	driver, err := n.driverOf(&k.About, func(digest, path string) error { return snapshot.LinkOrCopy(k.Programs[digest], path) })
 	if err != nil {
 		return err
@@ -182,7 +185,9 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 	}
 	suspended := len(k.About.Shape.Mounts) > 0
 	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated, k.About.Dropped = time.Now().UTC(), false, false, ""
-	err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended})
+	if err = fault.New(fault.Conflict, "%s", savesNoMemory(k.About.Shape.Tier)); driver.Abilities().SavesMemory {
+		err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended})
+	}
 	if fault.Is(err, fault.Conflict) {
 		k.About.FilesOnly, k.About.Dropped = true, err.Error()
 		err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{FilesOnly: true, Suspended: suspended})

@@ -150,7 +150,12 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	err = m.setUp(wire.Setup{}, true)
+	if m.booted {
+		err = m.configure()
+	}
+	if err == nil {
+		err = m.setUp(wire.Setup{}, true)
+	}
 	// A restored guest maps its pages as it touches them. Do that before a caller waits for it.
 	if err == nil && !r.isUrgent() {
 		err = m.call(agentTimeout, wire.Request{Warm: &s.about.Warm}, nil)

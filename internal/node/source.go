@@ -6,8 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"runtime"
 
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
@@ -16,15 +14,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
-func shapeOf(profile policy.Profile) isolation.Shape {
-	return isolation.Shape{
-		Tier: profile.Tier, ReadOnlyRoot: profile.ReadOnlyRoot, Sudo: profile.Sudo, ExecTmp: profile.ExecTmp,
-		Disk: int64(profile.Limits.Disk),
-		// gVisor shows no fewer than two, so smaller limits share that shape.
-		CPUs: max(2, min(int(math.Ceil(profile.Limits.CPUs)), runtime.NumCPU())),
-	}
-}
-
 func keyOf(values ...any) string {
 	encoded, _ := json.Marshal(values) // all are plain data
 	return fmt.Sprintf("%.16x", sha256.Sum256(encoded))
@@ -32,13 +21,17 @@ func keyOf(values ...any) string {
 
 // source is what a pool's machines are restored from.
 type source struct {
-	about    description
+	about description
+	// snapshot is empty on a tier that saves no memory, whose machines are booted.
 	snapshot string
 	// caps is set if a template's own commands run before any caller has the machine.
 	caps *policy.Profile
 }
 
 func (s *source) launch() launch {
+	if s.snapshot == "" {
+		return launch{about: s.about}
+	}
 	return launch{about: s.about, origin: isolation.Origin{Dir: s.snapshot, Memory: true}, ancestor: &ancestor{warm: s.snapshot}}
 }
 
@@ -60,6 +53,9 @@ func (n *Node) prepare(ctx context.Context, t template.Template, profile policy.
 	}
 	if t.Image.Path != "" {
 		s.caps = &profile
+	}
+	if !n.Abilities(profile.Tier).SavesMemory {
+		return s, nil
 	}
 	key := keyOf(n.drivers[profile.Tier].Runtime(), s.about)
 	s.snapshot, err = warmSnapshots(n.config.CacheDir).Ensure(ctx, key, func(dir string) error { return n.bootAndSave(s, dir) })
@@ -85,7 +81,7 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 		err = m.startUp(false)
 	}
 	if err == nil && s.caps != nil {
-		err = place.Cgroup.LimitMemory(roomToSave(s.caps.Limits.Memory))
+		err = place.Cgroup.LimitMemory(roomToSave(n.memoryCap(s.caps.Tier, s.caps.Limits.Memory)))
 	}
 	if err != nil {
 		m.finish(End{Cause: Crashed})

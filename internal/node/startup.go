@@ -24,6 +24,7 @@ const (
 
 // configure gives a guest that has just booted its template's settings.
 func (m *machine) configure() error {
+	m.configured = true
 	warm := m.about.Warm
 	warm.Languages = nil // each kernel starts with its first cell
 	// A guest has its settings even if what it then tries out is broken.
@@ -31,6 +32,15 @@ func (m *machine) configure() error {
 		return fmt.Errorf("booting the guest: %w: %s", err, m.guest.LastWords())
 	}
 	return nil
+}
+
+func startUpIfBooted(again bool) func(*machine) error {
+	return func(m *machine) error {
+		if !m.booted {
+			return nil
+		}
+		return m.startUp(again)
+	}
 }
 
 // startUp runs the template's start command, and waits until it is ready. A

@@ -62,6 +62,7 @@ func Parse(source []byte) (*Policy, error) {
 		"images":    p.Images.reader(),
 		"volumes":   p.Volumes.reader(),
 		"runtimes":  p.Runtimes.reader(),
+		"tiers":     p.Tiers.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)
@@ -149,7 +150,7 @@ func startingPoint(e entry) (Profile, error) {
 			if base, known := builtIn[name]; known {
 				return base, nil
 			}
-			return Profile{}, fmt.Errorf("%q is neither %s nor %s", name, Standard, Strict)
+			return Profile{}, fmt.Errorf("%q is none of %s, %s and %s", name, Standard, Strict, Hostile)
 		})(keys[i].value)
 	}
 	if !changesBuiltIn {
@@ -162,12 +163,17 @@ func startingPoint(e entry) (Profile, error) {
 
 func (p *Profile) reader(disabled *bool) reader {
 	var maxAt value
+	var listsTiers bool
 	var maxCPUs float64
 	var maxMemory Size
 	readFields := fields(map[string]reader{
-		"extends":         func(value) error { return nil }, // see startingPoint
-		"disabled":        scalar(disabled, boolean),
-		"tier":            scalar(&p.Tier, parseTier),
+		"extends":  func(value) error { return nil }, // see startingPoint
+		"disabled": scalar(disabled, boolean),
+		"tier":     scalar(&p.Tier, parseTier),
+		"tiers": func(v value) error {
+			p.otherTiers, listsTiers = nil, true
+			return list(&p.otherTiers, parseTier)(v)
+		},
 		"root":            scalar(&p.ReadOnlyRoot, either("writable", "read-only")),
 		"sudo":            scalar(&p.Sudo, boolean),
 		"exec_tmp":        scalar(&p.ExecTmp, boolean),
@@ -188,10 +194,13 @@ func (p *Profile) reader(disabled *bool) reader {
 		},
 	})
 	return func(v value) error {
-		inherited := p.Limits
+		inherited, inheritedTier := p.Limits, p.Tier
 		p.Limits.CPUs, p.Limits.Memory = 0, 0 // zero unless the file states them
 		if err := readFields(v); err != nil {
 			return err
+		}
+		if p.Tier != inheritedTier && !listsTiers {
+			p.otherTiers = nil // one who names a tier means that one
 		}
 		if !applyMax(&p.maxCPUs, &p.Limits.CPUs, maxCPUs, inherited.CPUs) {
 			return maxAt.errorf("cpus is %v, below the %v of limits.cpus", maxCPUs, p.Limits.CPUs)
@@ -214,8 +223,8 @@ func applyMax[T float64 | Size](ceiling, limit *T, stated, inherited T) bool {
 }
 
 func parseTier(tier string) (string, error) {
-	if !slices.Contains(tiers, tier) {
-		return "", fmt.Errorf("the tier %q is not available: this Caisson has %s", tier, strings.Join(tiers, ", "))
+	if !slices.Contains(TierNames, tier) {
+		return "", fmt.Errorf("there is no tier %q: Caisson has %s", tier, strings.Join(TierNames, ", "))
 	}
 	return tier, nil
 }

@@ -17,13 +17,11 @@ import (
 const (
 	Standard = "standard"
 	Strict   = "strict"
+	Hostile  = "hostile"
 )
 
-// DefaultTier is the tier of the built-in profiles.
-const DefaultTier = "gvisor"
-
-// tiers are those that this build can run.
-var tiers = []string{DefaultTier}
+// DefaultTier is that of the standard and strict profiles.
+const DefaultTier = GVisor
 
 // sdkDefaultTimeout is what E2B's clients send when their user names none, so
 // it cannot be taken as a wish to outlive a shorter lifetime.
@@ -65,6 +63,8 @@ type Profile struct {
 	// What a caller may ask for.
 	maxCPUs   float64
 	maxMemory Size
+	// otherTiers are those beside Tier.
+	otherTiers []string
 	// inFile is set once the policy file has changed or defined the profile.
 	inFile bool
 }
@@ -76,6 +76,7 @@ type Policy struct {
 	Images    Images
 	Volumes   Volumes
 	Runtimes  Runtimes
+	Tiers     Tiers
 
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string
@@ -84,18 +85,22 @@ type Policy struct {
 
 // Default returns the policy that holds without a file.
 func Default() *Policy {
-	return &Policy{Approvals: Approvals{Timeout: 5 * time.Minute}, profiles: map[string]Profile{
+	p := &Policy{Approvals: Approvals{Timeout: 5 * time.Minute}, profiles: map[string]Profile{
 		Standard: {
-			Name: Standard, Tier: DefaultTier, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB, HibernateAfter: defaultHibernation,
+			Name: Standard, Tier: DefaultTier, otherTiers: []string{Wasm, MicroVM}, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: GiB, Disk: 10 * GiB, Processes: 1024, Lifetime: 24 * time.Hour, Output: 256 * MiB},
 			Egress: Egress{CallersMayAllow: []netaddr.Pattern{netaddr.Anything}, Caps: Caps{Rate: GiB, Total: 100 * GiB, Connections: 256}},
 		},
 		Strict: {
-			Name: Strict, Tier: DefaultTier, ReadOnlyRoot: true, OOMKillsSandbox: true, HibernateAfter: defaultHibernation,
+			Name: Strict, Tier: DefaultTier, otherTiers: []string{Wasm, MicroVM}, ReadOnlyRoot: true, OOMKillsSandbox: true, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: 512 * MiB, Disk: GiB, Processes: 256, Lifetime: time.Minute, Output: 64 * MiB},
 			Egress: Egress{AskWrites: true, Caps: Caps{Rate: GiB, Total: 10 * GiB, Connections: 128}},
 		},
 	}}
+	hostile := p.profiles[Strict]
+	hostile.Name, hostile.Tier, hostile.otherTiers = Hostile, MicroVM, nil
+	p.profiles[Hostile] = hostile
+	return p
 }
 
 // Request is what a caller asks of a policy. A zero field asks for nothing.
@@ -126,7 +131,7 @@ func (p *Policy) Resolve(request Request) (Profile, error) {
 	if !known {
 		return Profile{}, fault.New(fault.Invalid, "there is no profile %q: the policy has %s", name, p.names())
 	}
-	if err := profile.checkTier(request.Tier); err != nil {
+	if err := profile.chooseTier(request.Tier, request.Operator); err != nil {
 		return Profile{}, err
 	}
 	if request.CPUs != 0 {
@@ -155,6 +160,7 @@ func (p *Policy) Resolve(request Request) (Profile, error) {
 // the original profile. It keeps what a restore cannot change, and by default the limits.
 func (p *Policy) ResolveCopy(request Request, original Profile) (Profile, error) {
 	request.Profile, request.UsualCPUs, request.UsualMemory = cmp.Or(request.Profile, original.Name), original.Limits.CPUs, original.Limits.Memory
+	request.Tier = cmp.Or(request.Tier, original.Tier)
 	profile, err := p.Resolve(request)
 	if err != nil {
 		return Profile{}, err
@@ -162,10 +168,10 @@ func (p *Policy) ResolveCopy(request Request, original Profile) (Profile, error)
 	kept := profile
 	kept.Tier, kept.ReadOnlyRoot, kept.Sudo, kept.ExecTmp = original.Tier, original.ReadOnlyRoot, original.Sudo, original.ExecTmp
 	kept.Limits.Disk = original.Limits.Disk
-	if profile.Name != original.Name && (kept.Tier != profile.Tier || kept.ReadOnlyRoot != profile.ReadOnlyRoot ||
+	if kept.Tier != profile.Tier || profile.Name != original.Name && (kept.ReadOnlyRoot != profile.ReadOnlyRoot ||
 		kept.Sudo != profile.Sudo || kept.ExecTmp != profile.ExecTmp || kept.Limits.Disk > profile.Limits.Disk) {
-		return Profile{}, fault.New(fault.Invalid, "the snapshot was taken under profile %q, and %q differs from it in tier, root, sudo, exec_tmp or disk, "+
-			"which a restore cannot change", original.Name, profile.Name)
+		return Profile{}, fault.New(fault.Invalid, "the snapshot was taken under profile %q on %s, and %q on %s differs from that in tier, root, sudo, "+
+			"exec_tmp or disk, which a restore cannot change", original.Name, original.Tier, profile.Name, profile.Tier)
 	}
 	return kept, p.Permits(kept)
 }
@@ -174,11 +180,22 @@ func (p *Policy) names() string {
 	return strings.Join(slices.Sorted(maps.Keys(p.profiles)), ", ")
 }
 
-func (p Profile) checkTier(tier string) error {
-	if tier == "" || tier == p.Tier {
-		return nil
+func (p Profile) allowsTier(tier string) bool {
+	return tier == p.Tier || slices.Contains(p.otherTiers, tier)
+}
+
+func (p *Profile) chooseTier(tier string, operator bool) error {
+	switch {
+	case tier == "":
+	case !slices.Contains(TierNames, tier):
+		return fault.New(fault.Invalid, "there is no tier %.64q: Caisson has %s", tier, strings.Join(TierNames, ", "))
+	case p.allowsTier(tier) || operator && !p.inFile && p.Name != Hostile:
+		p.Tier = tier
+	default:
+		return fault.New(fault.Invalid, "profile %q runs on %s, and does not let callers pick the tier %s: add it to profiles.%[1]s.tiers in the policy",
+			p.Name, p.Tier, tier)
 	}
-	return fault.New(fault.Invalid, "tier %q is not available: profile %q runs on %s", tier, p.Name, p.Tier)
+	return nil
 }
 
 func (p Profile) checkCeiling(request Request) error {
@@ -220,7 +237,7 @@ func (p *Policy) Permits(given Profile) error {
 	switch {
 	case !known:
 		return fault.New(fault.Forbidden, "the policy no longer has the profile %q", given.Name)
-	case given.Tier != now.Tier:
+	case !now.allowsTier(given.Tier) && (now.inFile || !given.ByOperator):
 		lost = "the tier " + given.Tier
 	case given.Sudo && !now.Sudo:
 		lost = "sudo"

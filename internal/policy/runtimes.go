@@ -14,7 +14,8 @@ import (
 const oldestGVisor = "20261203234649"
 
 var (
-	runtimeDigest = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	runtimeDigest  = regexp.MustCompile(`^sha256:[0-9a-f]{64}$`)
+	runtimeVersion = regexp.MustCompile(`^[a-z-]*\d+\.\d+\S*$`)
 	// commitTime is part of a Go module's version, which is all that gVisor has.
 	commitTime = regexp.MustCompile(`[.-](\d{14})-[0-9a-f]{12}`)
 )
@@ -34,7 +35,7 @@ func (r *Runtimes) reader() reader {
 			return list(&r.pinned, parseRuntimeDigest)(v)
 		},
 		"refuse": list(&r.refused, func(text string) (string, error) {
-			if commitTime.MatchString(text) {
+			if runtimeVersion.MatchString(text) {
 				return text, nil
 			}
 			return parseRuntimeDigest(text)
@@ -54,9 +55,9 @@ func (r Runtimes) Check(tier, version, digest string) error {
 	digest = "sha256:" + digest
 	var reason string
 	switch built := commitTime.FindStringSubmatch(version); {
-	case built == nil:
+	case tier == GVisor && built == nil:
 		reason = "it does not say which release it was built from; use the one that make build makes"
-	case built[1] < oldestGVisor:
+	case tier == GVisor && built[1] < oldestGVisor:
 		reason = "it is older than the oldest release that Caisson holds to be safe"
 	case slices.Contains(r.refused, digest) || slices.Contains(r.refused, version):
 		reason = "it is in runtimes.refuse of the policy"

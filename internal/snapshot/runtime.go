@@ -29,12 +29,19 @@ type Installed struct {
 	Version              func() string
 }
 
+func (i Installed) path(name string) string {
+	if filepath.IsAbs(name) {
+		return name
+	}
+	return filepath.Join(i.Dir, name)
+}
+
 // KeepRuntime copies a runtime into the cache, so that it is still there for the
 // machines that outlive an upgrade. It reads only a small record if that has been done.
 func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Runtime, dir string, err error) {
 	stamps := sha256.New()
 	for _, name := range slices.Concat(installed.Programs, installed.Companions) {
-		info, err := os.Stat(filepath.Join(installed.Dir, name))
+		info, err := os.Stat(installed.path(name))
 		if err != nil {
 			return runtime, "", err
 		}
@@ -59,7 +66,7 @@ func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Ru
 func (i Installed) copyTo(dir string) error {
 	runtime, all := Runtime{Version: i.Version(), Programs: map[string]string{}}, sha256.New()
 	for _, name := range slices.Concat(i.Programs, i.Companions) {
-		digest, err := copyByDigest(filepath.Join(i.Dir, name), dir)
+		digest, err := copyByDigest(i.path(name), dir)
 		if err != nil {
 			return err
 		}

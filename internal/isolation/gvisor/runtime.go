@@ -1,6 +1,7 @@
 package gvisor
 
 import (
+	"context"
 	"crypto/sha256"
 	"debug/buildinfo"
 	"encoding/json"
@@ -14,6 +15,19 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 )
+
+// New returns the driver.
+func New(host isolation.Host) *Driver {
+	return &Driver{BinDir: host.BinDir, ScratchDir: host.ScratchDir, EmptyDir: host.EmptyDir, Shim: host.Shim}
+}
+
+// Abilities implements isolation.Driver.
+func (d *Driver) Abilities() isolation.Abilities {
+	return isolation.Abilities{Boundary: "gVisor's kernel", Linux: true, Network: true, Volumes: true, SavesMemory: true, SavesFiles: true}
+}
+
+// Prepare implements isolation.Driver. A node does not open without gVisor.
+func (d *Driver) Prepare(context.Context) error { return nil }
 
 // Runtime identifies the gVisor build, the way that this driver calls it, and
 // the CPU features that a snapshot's memory may rely on.

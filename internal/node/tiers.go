@@ -1,0 +1,69 @@
+package node
+
+import (
+	"context"
+	"errors"
+	"math"
+	"runtime"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/isolation/container"
+	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
+	"github.com/caisson-sandbox/caisson/internal/isolation/microvm"
+	"github.com/caisson-sandbox/caisson/internal/isolation/wasm"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+func newDrivers(host isolation.Host) map[string]isolation.Driver {
+	return map[string]isolation.Driver{
+		policy.GVisor: gvisor.New(host), policy.MicroVM: microvm.New(host), policy.Container: container.New(host), policy.Wasm: wasm.New(host),
+	}
+}
+
+// Abilities returns those of a tier.
+func (n *Node) Abilities(tier string) isolation.Abilities { return n.drivers[tier].Abilities() }
+
+// prepareTier fails if a tier cannot run here. No other ever takes its place.
+func (n *Node) prepareTier(ctx context.Context, tier string) error {
+	err := n.drivers[tier].Prepare(ctx)
+	if err == nil || ctx.Err() != nil {
+		return errors.Join(err, context.Cause(ctx))
+	}
+	reason := "\"caisson doctor\" on the server says why"
+	if known, ok := fault.As(err); ok {
+		reason = known.Message
+	}
+	return errors.Join(fault.New(fault.Unsupported, "the tier %s is not available on this server: %s", tier, reason), err)
+}
+
+// lacks returns the error for what a tier cannot do.
+func lacks(tier, what string) error {
+	return fault.New(fault.Unsupported, "the tier %s cannot %s", tier, what)
+}
+
+func savesNoMemory(tier string) string { return "the tier " + tier + " pauses to disk only" }
+
+func (n *Node) shapeOf(profile policy.Profile) isolation.Shape {
+	shape := isolation.Shape{
+		Tier: profile.Tier, ReadOnlyRoot: profile.ReadOnlyRoot, Sudo: profile.Sudo, ExecTmp: profile.ExecTmp,
+		Disk: int64(profile.Limits.Disk),
+		// gVisor shows no fewer than two, so smaller limits share that shape.
+		CPUs: max(2, min(int(math.Ceil(profile.Limits.CPUs)), runtime.NumCPU())),
+	}
+	if n.Abilities(profile.Tier).FixedMemory {
+		shape.Memory = int64(profile.Limits.Memory)
+	}
+	return shape
+}
+
+// memoryCap returns that of a machine's cgroup.
+func (n *Node) memoryCap(tier string, limit policy.Size) policy.Size {
+	return limit + policy.Size(n.Abilities(tier).MemoryOverhead)
+}
+
+// patience returns the time that a machine is allowed for what takes others so long.
+func (m *machine) patience(usual time.Duration) time.Duration {
+	return usual * time.Duration(max(1, m.driver.Abilities().Slowness))
+}

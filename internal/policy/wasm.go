@@ -1,0 +1,6 @@
+package policy
+
+// WasmSettings is tiers.wasm. The zero value is the default.
+type WasmSettings struct{}
+
+func (*WasmSettings) reader() reader { return fields(nil) }
