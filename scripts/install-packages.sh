@@ -13,11 +13,14 @@ need() {
 for group; do
 	case $group in
 	build)
-		need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt
+		need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt -o -s /etc/pki/tls/certs/ca-bundle.crt -o -s /etc/ssl/ca-bundle.pem
 		need erofs-utils command -v mkfs.erofs
 		need gcc command -v gcc
 		need libc6-dev test -e /usr/include/stdio.h
-		need mmdebstrap command -v mmdebstrap
+		# Elsewhere, the built-in templates start from a Debian image.
+		if command -v apt-get >/dev/null; then
+			need mmdebstrap command -v mmdebstrap
+		fi
 		need mount command -v mount
 		need python3-pip python3 -m pip --version
 		need uidmap command -v newuidmap

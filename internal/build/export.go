@@ -86,6 +86,9 @@ func (e *export) convert(w io.Writer, upper io.Reader) error {
 }
 
 func (e *export) entry(writer *tar.Writer, name string, in *tar.Header, content io.Reader) error {
+	if err := rootfs.CheckName(name); err != nil {
+		return err
+	}
 	out := &tar.Header{
 		Typeflag: in.Typeflag, Name: name[1:], Linkname: in.Linkname, Mode: in.Mode & 0o7777, Uid: in.Uid, Gid: in.Gid,
 		// Cut and not rounded, as Python does for the time that its bytecode records.

@@ -77,6 +77,9 @@ func ParseDockerfile(text string) (*Dockerfile, error) {
 		return nil, fault.New(fault.Invalid, "the Dockerfile's lines end in a lone carriage return: save it with LF or CRLF")
 	}
 	parsed, err := parser.Parse(strings.NewReader(text))
+	if err != nil && strings.Contains(err.Error(), "unterminated heredoc") {
+		err = fmt.Errorf("%w: a later line must have its word and nothing else, not even a space", err)
+	}
 	if located, ok := errors.AsType[*parser.LocationError](err); ok && len(located.Locations) > 0 && len(located.Locations[0]) > 0 {
 		return nil, fault.New(fault.Invalid, "Dockerfile line %d: %.300v", max(located.Locations[0][0].Start.Line, 1), err)
 	}

@@ -171,7 +171,7 @@ func (r *buildRun) finalize(ctx context.Context, result *buildResult) (image.Fla
 			result.Ready = "/bin/sleep 1" // time for it to fail
 		}
 	}
-	result.Ready = cmp.Or(r.spec.Ready, result.Ready)
+	result.Ready = cmp.Or(build.PortableReady(r.spec.Ready), result.Ready)
 	flat, err := r.session.Flatten(ctx, result.Manifest)
 	if err != nil {
 		return flat, err

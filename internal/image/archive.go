@@ -300,3 +300,21 @@ func (s *Session) Import(config []byte) (reference string, missing []Layer, _ er
 	reference = DigestOf(config)
 	return reference, missing, Remember(s, Key("import", reference), Pulled{reference, manifest})
 }
+
+// ImportFile imports an image from a file of this host, and returns its reference.
+func (s *Session) ImportFile(ctx context.Context, file, name string) (string, error) {
+	archive, err := OpenArchive(ctx, file, name)
+	if err != nil {
+		return "", err
+	}
+	defer archive.Close()
+	reference, missing, err := s.Import(archive.Config)
+	for i := 0; i < len(missing) && err == nil; i++ {
+		var content io.ReadCloser
+		if content, err = archive.OpenLayer(missing[i]); err == nil {
+			_, err = s.PutLayer(missing[i].Digest, content)
+			content.Close()
+		}
+	}
+	return reference, err
+}

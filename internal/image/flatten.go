@@ -87,7 +87,6 @@ func (s *Session) Flatten(ctx context.Context, m Manifest) (Flat, error) {
 	defer release()
 
 	began := time.Now()
-	s.report("flattening the image")
 	tree, err := s.Tree(ctx, m.Layers)
 	if err == nil {
 		err = furnish(tree, m.Config)
@@ -95,6 +94,13 @@ func (s *Session) Flatten(ctx context.Context, m Manifest) (Flat, error) {
 	if err != nil {
 		return Flat{}, err
 	}
+	if len(m.Layers) == 1 && m.Layers[0].EROFS { // a built-in template has all that furnish adds
+		if info, err := os.Stat(s.cachedPath(m.Layers[0])); err == nil {
+			flat := Flat{s.cachedPath(m.Layers[0]), m.Layers[0].Digest, info.Size(), DebianSuite(tree)}
+			return flat, Remember(s, flatKey(m), flat)
+		}
+	}
+	s.report("flattening the image")
 	flat, err := s.pack(ctx, tree)
 	if err != nil {
 		return Flat{}, err

@@ -8,6 +8,9 @@ import (
 	"path/filepath"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // Keep puts some layers where a wiped cache cannot take them, and then calls change, which returns
@@ -21,6 +24,9 @@ func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (neede
 		return err
 	}
 	defer unlock()
+	if err := s.checkRoom(layers); err != nil {
+		return err
+	}
 	for _, layer := range layers {
 		if err := s.keep(layer); err != nil {
 			return err
@@ -49,6 +55,32 @@ func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (neede
 		}
 	}
 	return nil
+}
+
+func (s *Session) checkRoom(layers []Layer) error {
+	sizes := map[string]int64{}
+	entries, err := os.ReadDir(s.Kept)
+	for _, entry := range entries {
+		if info, err := entry.Info(); err == nil {
+			sizes[entry.Name()] = info.Size()
+		}
+	}
+	had := len(sizes)
+	for _, layer := range layers {
+		content, err := s.OpenLayer(layer)
+		if err != nil {
+			return err
+		}
+		sizes[layer.fileName()] = content.Size()
+	}
+	var total policy.Size
+	for _, size := range sizes {
+		total += policy.Size(size)
+	}
+	if len(sizes) > had && total > s.Limits.Templates {
+		return fault.New(fault.NoSpace, "the templates would take more than %v: remove some, or raise images.templates_size in the policy", s.Limits.Templates)
+	}
+	return err
 }
 
 func (s *Session) keep(layer Layer) error {

@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"path"
 	"slices"
 	"time"
 
@@ -112,8 +113,23 @@ func newRepository(ref policy.ImageRef, access Access) (*repository, error) {
 			return nil, errors.Join(fault.New(fault.Unavailable, "Docker's config.json could not be read, or its credential helper failed"), err)
 		}
 	}
-	puller, err := remote.NewPuller(remote.WithTransport(access.Transport), remote.WithAuth(login), remote.WithUserAgent("caisson"))
+	puller, err := remote.NewPuller(remote.WithTransport(shortDocuments{access.Transport}), remote.WithAuth(login), remote.WithUserAgent("caisson"))
 	return &repository{named, puller, login == authn.Anonymous}, err
+}
+
+// shortDocuments cuts every answer but a blob's. The library would hold far more in memory.
+type shortDocuments struct{ inner http.RoundTripper }
+
+func (t shortDocuments) RoundTrip(r *http.Request) (*http.Response, error) {
+	first := r
+	for first.Response != nil && first.Response.Request != nil {
+		first = first.Response.Request
+	}
+	response, err := t.inner.RoundTrip(r)
+	if err == nil && (path.Base(path.Dir(first.URL.Path)) != "blobs" || response.StatusCode != http.StatusOK) {
+		response.Body = http.MaxBytesReader(nil, response.Body, maxDocument)
+	}
+	return response, err
 }
 
 // explain passes on a registry's status, and none of its words: they may be those of any server.

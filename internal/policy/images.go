@@ -31,7 +31,9 @@ type ImageLimits struct {
 	Files int
 	// Cache is that of all layers and flattened images together.
 	Cache Size
-	Build time.Duration
+	// Templates is that of the layers of all named templates together.
+	Templates Size
+	Build     time.Duration
 }
 
 // ImageRef names an image. One that was imported from a file has only a digest.
@@ -125,6 +127,7 @@ func (i *Images) reader() reader {
 		"max_size":       scalar(&i.limits.Size, diskRange.parse(ParseSize)),
 		"max_files":      scalar(&i.limits.Files, bounds[int]{100, 100_000_000}.parse(parseCount)),
 		"cache_size":     scalar(&i.limits.Cache, diskRange.parse(ParseSize)),
+		"templates_size": scalar(&i.limits.Templates, diskRange.parse(ParseSize)),
 		"build_profile":  scalar(&i.buildProfile, text),
 		"build_timeout":  scalar(&i.limits.Build, lifetimeRange.parse(ParseDuration)),
 	})
@@ -133,7 +136,7 @@ func (i *Images) reader() reader {
 // Limits returns them, with the defaults filled in.
 func (i *Images) Limits() ImageLimits {
 	l := i.limits
-	return ImageLimits{cmp.Or(l.Size, 20*GiB), cmp.Or(l.Files, 2_000_000), cmp.Or(l.Cache, 50*GiB), cmp.Or(l.Build, time.Hour)}
+	return ImageLimits{cmp.Or(l.Size, 20*GiB), cmp.Or(l.Files, 2_000_000), cmp.Or(l.Cache, 50*GiB), cmp.Or(l.Templates, 200*GiB), cmp.Or(l.Build, time.Hour)}
 }
 
 // Check says whether an image may be used. An operator needs no permission, but is held to digests.

@@ -151,7 +151,7 @@ func (t *Tree) WriteLayer(w io.Writer, before *Tree, times bool) error {
 	l := layerWriter{tar: tar.NewWriter(w), times: times, written: map[*Node]string{}, buffer: make([]byte, 256<<10)}
 	var old *Node
 	if before != nil {
-		old = before.root
+		old, l.isLayer = before.root, true
 	}
 	if err := l.writeDir("", t.root, old); err != nil {
 		return err
@@ -159,11 +159,19 @@ func (t *Tree) WriteLayer(w io.Writer, before *Tree, times bool) error {
 	return l.tar.Close()
 }
 
+// CheckName refuses a file that a layer cannot hold.
+func CheckName(name string) error {
+	if strings.HasPrefix(path.Base(name), WhiteoutPrefix) {
+		return badPath(name, "cannot be in an image, where a name that starts with .wh. removes a file")
+	}
+	return nil
+}
+
 type layerWriter struct {
-	tar     *tar.Writer
-	times   bool
-	written map[*Node]string
-	buffer  []byte
+	tar            *tar.Writer
+	times, isLayer bool
+	written        map[*Node]string
+	buffer         []byte
 }
 
 func differs(node, old *Node) bool {
@@ -186,6 +194,9 @@ func (l *layerWriter) writeDir(prefix string, dir, oldDir *Node) error {
 		}
 		if !differs(node, old) {
 			continue
+		}
+		if err := CheckName(prefix + name); err != nil && l.isLayer {
+			return err
 		}
 		err := l.write(prefix+name, node)
 		if err == nil && node.IsDir() {

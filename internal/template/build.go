@@ -36,7 +36,7 @@ type tool struct {
 }
 
 var commonTools = []tool{
-	{command: []string{"mkfs.erofs"}, pkg: "erofs-utils"},
+	{command: []string{"tar"}, pkg: "tar"},
 	{command: []string{"mount"}, pkg: "mount"},
 	{command: []string{"unshare"}, pkg: "util-linux"},
 }
@@ -68,6 +68,16 @@ func runRecipe(ctx context.Context, j job) error {
 	if err := os.CopyFS(j.work, recipeFiles); err != nil {
 		return err
 	}
+	script, fromImage := "build.sh", j.lacksDebianTools()
+	if fromImage {
+		script = "from-image.sh"
+	}
+	if fromImage && j.recipe.parent == nil {
+		var err error
+		if j.parentLayer, err = j.fetchBase(ctx); err != nil {
+			return err
+		}
+	}
 	// Private, because a mirror's address may hold a password.
 	log, err := os.OpenFile(j.log, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
 	if err != nil {
@@ -82,9 +92,12 @@ func runRecipe(ctx context.Context, j job) error {
 	output := &buildOutput{step: j.step}
 	err = runAsRoot(ctx, io.MultiWriter(log, output),
 		"env", "PARENT_LAYER="+j.parentLayer, "KEEP_LAYER="+keepLayer,
-		"bash", filepath.Join(j.work, "recipes", "build.sh"), j.recipe.name, j.work)
+		"bash", filepath.Join(j.work, "recipes", script), j.recipe.name, j.work)
 	if err != nil && ctx.Err() == nil && len(output.tail) > 0 {
 		return fmt.Errorf("%w; the log is %s, and ends:\n%s", err, j.log, strings.Join(output.tail, "\n"))
+	}
+	if err == nil && fromImage {
+		return j.pack(ctx)
 	}
 	return err
 }

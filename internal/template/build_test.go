@@ -63,7 +63,7 @@ func TestMissingToolsAreNamedTogether(t *testing.T) {
 func TestBuildWithoutItsToolsSaysWhatToInstall(t *testing.T) {
 	t.Setenv("PATH", t.TempDir())
 	_, err := (&Cache{Dir: t.TempDir()}).Ensure(t.Context(), Base)
-	if err == nil || !strings.Contains(err.Error(), "apt-get install erofs-utils mount util-linux mmdebstrap") {
+	if err == nil || !strings.Contains(err.Error(), "apt-get install tar mount util-linux") {
 		t.Errorf("Ensure = %v", err)
 	}
 }

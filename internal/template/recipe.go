@@ -21,10 +21,7 @@ type recipe struct {
 }
 
 var (
-	baseRecipe = &recipe{
-		name:  Base,
-		tools: []tool{{command: []string{"mmdebstrap"}, pkg: "mmdebstrap"}},
-	}
+	baseRecipe        = &recipe{name: Base}
 	interpreterRecipe = &recipe{
 		name:   CodeInterpreter,
 		parent: baseRecipe,

@@ -8,9 +8,9 @@ import textwrap
 
 import httpx
 import pytest
-from e2b import BuildException, SandboxException, Template, wait_for_file
-from harness import REPOSITORY, eventually
-from harness.images import entry, tar
+from e2b import BuildException, SandboxException, Template, wait_for_file, wait_for_port
+from harness import REPOSITORY, cell, eventually
+from harness.images import Image, entry, programs, tar
 
 
 def build(server, template, name, **options):
@@ -63,6 +63,14 @@ def test_the_sdk_builds_a_template_whose_start_command_is_already_running(site, 
         site.server, Template().from_template(word).run_cmd("cat ~/who"), f"{word}-child", memory_mb=256
     )
     assert "user" in log
+
+
+def test_wait_for_port_needs_no_ss_in_the_image(site, word):
+    image = site.registry.push(f"open/{word}:1", Image(programs("sh", "sleep", "socat")))
+    server = "sleep 0.5; exec socat TCP-LISTEN:8000,fork SYSTEM:'echo served'"
+    build(site.server, Template().from_image(image).set_start_cmd(server, wait_for_port(8000)), word)
+    with site.server.create(template=word) as sandbox:
+        assert sandbox.commands.run("socat -u TCP:127.0.0.1:8000 -").stdout == "served\n"
 
 
 def test_a_changed_file_or_force_runs_a_step_again(site, word, start_from, tmp_path):
@@ -156,13 +164,15 @@ def test_steps_have_the_profiles_egress_and_keep_none_of_its_settings(site, word
         .run_cmd(
             f"curl -sS {site.web.url('web.test')} > fetched; grep -c mirror.test /etc/apt/sources.list # {word}"
         )
-        .run_cmd("update-ca-certificates && echo '# mine' >> /etc/apt/sources.list", user="root")
+        .run_cmd(
+            "echo '# mine' | tee -a /etc/apt/sources.list /etc/ssl/certs/ca-certificates.crt", user="root"
+        )
     )
     build(site.server, template, word)
     authority = (site.server.data / "keys" / "authority.pem").read_text().split("CERTIFICATE-----\n")[1][:64]
     for layer in (site.server.data / "templates" / "layers").glob("*.tar"):
         assert not any(
-            text.encode() in layer.read_bytes() for text in [authority, "mirror.test", "caisson.pem"]
+            text.encode() in layer.read_bytes() for text in [authority, "mirror.test", "caisson.crt"]
         )
 
     script = "cat fetched; tail -1 /etc/apt/sources.list; env | grep -c mirror; grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"
@@ -171,8 +181,17 @@ def test_steps_have_the_profiles_egress_and_keep_none_of_its_settings(site, word
     )
     assert mine.stdout.splitlines() == ["hello# mine", "0", base.stdout.splitlines()[-1]]
 
+    curl = site.registry.push(f"open/{word}:1", Image(programs("sh", "curl")))
     with pytest.raises(BuildException, match=r"denied\.test is denied by profiles\.builder\.egress\.allow"):
-        build(site.server, Template().from_base_image().run_cmd("curl -sS http://denied.test"), word)
+        build(site.server, Template().from_image(curl).run_cmd("curl -sS http://denied.test"), word)
+    site.server.http("DELETE", f"/templates/{word}").raise_for_status()
+
+
+def test_a_template_of_the_interpreter_has_its_kernel_warm(site, word):
+    build(site.server, Template().from_template("code-interpreter-v1").set_envs({"WORD": "set"}), word)
+    with site.server.create(template=word) as sandbox:
+        assert "kernels/python" in sandbox.commands.run("ps -eo args").stdout
+        assert cell(sandbox, "import os; os.environ['WORD']").text == "set"
     site.server.http("DELETE", f"/templates/{word}").raise_for_status()
 
 

@@ -22,6 +22,7 @@ from harness.images import (
     shell_layer,
     tar,
 )
+from harness.upstream import Upstream
 
 ACCOUNTS = [entry("etc/passwd", "app:x:1000:70::/srv:/bin/sh\n"), entry("etc/group", "staff:x:70:\n")]
 
@@ -131,6 +132,17 @@ def test_a_pull_reaches_no_private_address_that_the_policy_does_not_name(site, w
 
     monkeypatch.setattr(site.registry, "blobs_at", site.server.url)
     assert "Caisson's own API" in refusal(site.server, f"{site.registry.host}/open/{word}:1")
+
+
+def test_a_large_layer_comes_by_way_of_a_redirect(site, word, monkeypatch):
+    content = os.urandom(5 << 20)
+    image = Image(shell_layer(), tar(entry("large", content)))
+    with Upstream(lambda exchange: exchange.reply(image.blobs[exchange.seen.target.split("/")[-1]])) as store:
+        monkeypatch.setattr(site.registry, "blobs_at", store.url("127.0.0.1", "/files?name="))
+        result = site.server.cli(
+            "run", "--image", site.registry.push(word, image), "--", "cat", "/large", text=False
+        )
+    assert result.stdout == content, result.stderr
 
 
 def test_a_registry_with_tls_may_not_redirect_to_cleartext(site, word, tiny, monkeypatch):

@@ -3,6 +3,7 @@ package admin
 import (
 	"encoding/json"
 	"net/http"
+	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
@@ -38,8 +39,12 @@ func (d door) prefetch(w http.ResponseWriter, r *http.Request, by control.Princi
 	send := func(event PrefetchEvent) {
 		w.Header().Set("Content-Type", "application/x-ndjson")
 		began = true
+		// Others may be waiting for the same layer, so a client that does not read is dropped.
+		controller := http.NewResponseController(w)
+		_ = controller.SetWriteDeadline(time.Now().Add(time.Minute))
 		_ = json.NewEncoder(w).Encode(event) // the request's context ends if the client has gone
-		_ = http.NewResponseController(w).Flush()
+		_ = controller.Flush()
+		_ = controller.SetWriteDeadline(time.Time{})
 	}
 	ready, err := d.Control.Prefetch(r.Context(), by, request.Reference, func(line string) { send(PrefetchEvent{Progress: line}) })
 	switch {
