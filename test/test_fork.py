@@ -10,6 +10,7 @@ import pytest
 from e2b import SandboxException
 from e2b_code_interpreter import Sandbox
 from harness import cell, eventually, shell
+from harness.host import cache_dir
 from harness.state import assert_state_kept, boot_id, bytes_in, give_state
 
 
@@ -99,6 +100,20 @@ def test_forks_that_find_no_room_fail_one_by_one(start_server):
     server.http("POST", path, json={"count": 2}, headers=key).raise_for_status()
     assert len(server.sandbox_ids()) == 2
     assert [server.http("POST", path, json={"count": n}).status_code for n in (0, 101)] == [400, 400]
+
+
+def test_a_chain_of_forks_keeps_one_copy_in_the_cache_and_its_settings(start_server):
+    server = start_server()
+    sandbox = server.create(template="base", envs={"PIP_RETRIES": "9"})
+    for _ in range(4):
+        (child,) = sandbox.fork()
+        sandbox.kill()
+        sandbox = child
+    staging = cache_dir() / "scratch" / f"node-{server.node_dir.name}"
+    assert len(list(staging.iterdir())) == 1
+    assert sandbox.commands.run("echo $PIP_RETRIES").stdout == "9\n"
+    sandbox.pause()
+    assert list(staging.iterdir()) == []
 
 
 def test_paused_forks_share_what_their_parent_set_up(start_server):

@@ -1,6 +1,7 @@
 """Pause and resume, asked for or at a deadline."""
 
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2b import Sandbox, SandboxException, SandboxQuery, SandboxState
@@ -124,6 +125,18 @@ def test_a_pause_cuts_open_calls_and_a_sandbox_near_its_memory_limit_survives_on
     joined = sandbox.connect().commands.connect(command.pid)
     sandbox.commands.close_stdin(command.pid)
     assert joined.wait().stdout == f"{150 << 20}\n"
+
+
+def test_no_write_is_acknowledged_that_a_pause_lacks(base):
+    counter = "for i in $(seq 1000000); do echo $i >> /tmp/count; echo $i; done"
+    command, told = base.commands.run(counter, background=True), []
+    with ThreadPoolExecutor() as pool:
+        waiting = pool.submit(command.wait, on_stdout=told.append)
+        eventually(lambda: told, "the counter")
+        base.pause(keep_memory=False)
+        assert isinstance(waiting.exception(), SandboxException)
+    last = int("".join(told).split("\n")[-2])
+    assert int(base.connect().commands.run("wc -l < /tmp/count").stdout) >= last
 
 
 def test_retention_removes_a_paused_sandbox(server, base):

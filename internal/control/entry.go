@@ -24,6 +24,9 @@ type entry struct {
 	turn sync.Mutex
 	// pausing has new calls wait for the turn.
 	pausing atomic.Bool
+	// wakeFailure, which needs the turn, is why traffic last failed to resume it.
+	wakeFailure  error
+	wakeFailedAt time.Time
 
 	// mu orders changes to the store, and guards the fields below. The record's
 	// ID, Team and Mounts never change.

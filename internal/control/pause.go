@@ -13,8 +13,11 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-// shortestWake is the least that traffic resumes a sandbox for.
-const shortestWake = 5 * time.Minute
+const (
+	// shortestWake is the least that traffic resumes a sandbox for.
+	shortestWake = 5 * time.Minute
+	wakeRetry    = 2 * time.Second
+)
 
 var errOneShot = fault.New(fault.Invalid, "the sandbox of a caisson run ends with it, and cannot be paused, forked or snapshotted")
 
@@ -36,14 +39,18 @@ func (c *Control) withTurn(ctx context.Context, by Principal, id string, operati
 	if record.State == store.Ended {
 		return errNoSandbox(id)
 	}
-	return goneAsNotFound(operation(e, record), id)
+	if err = operation(e, record); fault.Is(err, fault.Damaged) && e.read().State == store.Ended {
+		return errNoSandbox(id) // its snapshot went with it
+	}
+	return goneAsNotFound(err, id)
 }
 
 // Pause puts a sandbox on disk, where it has no deadline. After a failure it runs on.
 func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly bool) error {
 	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
-			return fault.New(fault.Conflict, "sandbox %q is already paused", id)
+			// Clients take the conflict for success, so a pause whose record failed is recorded first.
+			return cmp.Or(c.store.SetState(ctx, record), c.store.Sync(ctx), fault.New(fault.Conflict, "sandbox %q is already paused", id))
 		}
 		if isOneShot(record) {
 			return errOneShot
@@ -264,8 +271,15 @@ func (c *Control) wakeOnTraffic(ctx context.Context, e *entry) (store.Sandbox, e
 		return record, nil
 	case record.Lifecycle.WakeFor == 0:
 		return record, node.ErrPaused
+	case ctx.Err() != nil:
+		return record, ctx.Err()
+	case time.Since(e.wakeFailedAt) < wakeRetry:
+		return record, e.wakeFailure // or a queue of requests would each unpack it, ahead of a kill
 	}
 	owner := Principal{Team: record.Team, Name: record.Principal}
 	err := c.resume(ctx, owner, e, ConnectRequest{Timeout: min(record.Lifecycle.WakeFor, record.Profile.Limits.Lifetime)})
+	if err != nil && ctx.Err() == nil {
+		e.wakeFailure, e.wakeFailedAt = err, time.Now()
+	}
 	return e.read(), err
 }

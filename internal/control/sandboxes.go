@@ -121,6 +121,9 @@ func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
 	if err := c.node.Kill(id); !fault.Is(err, fault.Gone) {
 		return err
 	}
+	if _, live := c.live.Load(id); !live { // it has ended, and a full disk may have kept that from its record
+		return goneAsNotFound(c.store.EndSandbox(ctx, id, c.epoch, time.Now(), string(node.Killed)), id)
+	}
 	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
 			return c.endPaused(e, node.Killed)

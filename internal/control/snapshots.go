@@ -12,7 +12,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/store"
-	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 const (
@@ -54,14 +53,25 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 	return made, err
 }
 
-func (c *Control) checkSnapshotName(_ context.Context, _ Principal, name string) error {
+func (c *Control) checkSnapshotName(ctx context.Context, by Principal, name string) error {
 	switch {
 	case name != "" && !snapshotName.MatchString(name) || snapshotID.MatchString(name):
 		return fault.New(fault.Invalid, "a snapshot's name is up to 128 letters, digits and any of . _ -, may have a :tag, and cannot look like an ID")
-	case template.Check(name) == nil:
+	case builtInNamed(name) != "":
 		return fault.New(fault.Conflict, "%q is the name of a built-in template", name)
+	case name != "" && c.namesTemplate(ctx, by, name):
+		return fault.New(fault.Conflict, "%q is the name of a template", name)
 	}
-	return nil
+	holders, err := c.store.SnapshotsCalled(ctx, by.Team, name)
+	for _, holder := range holders {
+		err = cmp.Or(err, mayUse(by, holder))
+	}
+	return err
+}
+
+func (c *Control) namesTemplate(ctx context.Context, by Principal, name string) bool {
+	_, _, _, err := c.findTemplate(ctx, by, name)
+	return err == nil
 }
 
 func mayUse(by Principal, snapshot store.Snapshot) error {
@@ -113,7 +123,12 @@ func (c *Control) openSnapshot(ctx context.Context, by Principal, request *Creat
 	if err != nil || len(snapshots) == 0 {
 		return from, err
 	}
+	// No agent's snapshot takes the place of a template, or of an image that an admin names.
 	snapshot := snapshots[0]
+	mayBeImage := by.Role == Admin && strings.Contains(snapshot.Name, ":") && snapshot.Principal != by.Name
+	if !strings.HasPrefix(request.Template, snapshot.ID) && (mayBeImage || c.namesTemplate(ctx, by, snapshot.Name)) {
+		return from, nil
+	}
 	if err := mayUse(by, snapshot); err != nil {
 		return from, err
 	}
@@ -123,6 +138,6 @@ func (c *Control) openSnapshot(ctx context.Context, by Principal, request *Creat
 	}
 	request.Mounts = mounts
 	from.profile, from.details = snapshot.Profile, audit.Details{"snapshot": snapshot.ID}
-	from.capture, err = c.node.OpenSnapshot(ctx, snapshot.ID)
+	from.capture, err = c.node.OpenSnapshot(snapshot.ID)
 	return from, err
 }

@@ -76,6 +76,9 @@ func (c *Control) configureGuest(ctx context.Context, e *entry, spec *node.Spec)
 			}
 		}
 	}
+	if spec.Template.Name == "" && !e.asked.Network.Operator.Packages {
+		return // a copy has its original's settings
+	}
 	mirrors := c.mirrorsFor(e.record.Profile, e.asked.Network)
 	if e.player != nil && e.player.Header.Packages {
 		mirrors = c.mirrors()

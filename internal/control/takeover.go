@@ -66,6 +66,10 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	}
 	e := &entry{record: record}
 	c.live.Store(record.ID, e)
+	if at, paused := c.node.WasPaused(record.ID); paused && record.State == store.Running {
+		_ = c.notePaused(e, at, "") // the next start finds the same
+		return e
+	}
 	switch forbidden := c.policy.Permits(record.Profile); {
 	case record.State == store.Paused || record.Lifecycle.PauseAtDeadline: // the policy may yet allow it again
 	case !time.Now().Before(record.EndAt):
@@ -105,6 +109,9 @@ func (c *Control) reopen(e *entry) {
 func (c *Control) carryOn(e *entry, left node.Recovered) {
 	record, now := e.read(), time.Now()
 	pausedAt, notice := now, ""
+	if record.EndAt.Before(now) {
+		pausedAt = record.EndAt
+	}
 	switch {
 	case !left.Whole && !left.Earlier:
 		c.log.Error("a sandbox was lost", "sandbox", record.ID)
@@ -117,7 +124,6 @@ func (c *Control) carryOn(e *entry, left node.Recovered) {
 		c.node.Discard(record.ID)
 		return
 	case !now.Before(record.EndAt):
-		pausedAt = record.EndAt
 	default:
 		err := c.resumeInherited(e)
 		if err == nil {

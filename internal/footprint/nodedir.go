@@ -127,8 +127,16 @@ func lockDir(dir string, how int) (*os.File, error) {
 // those that are kept, destroys the rest, and returns how many remain. The
 // caller holds the folder's lock.
 func Secure(nodeDir string) (frozen int, err error) {
+	if frozen, err = SecureAll(List(nodeDir)); frozen == 0 && err == nil {
+		err = os.RemoveAll(nodeDir)
+	}
+	return frozen, err
+}
+
+// SecureAll is Secure for some of a node's footprints.
+func SecureAll(footprints []*Footprint) (frozen int, err error) {
 	var doomed []*Footprint
-	for _, f := range List(nodeDir) {
+	for _, f := range footprints {
 		if _, kept := f.Kept(); kept && f.alive() && f.Cgroup.Freeze() == nil {
 			frozen++
 		} else {
@@ -144,9 +152,6 @@ func Secure(nodeDir string) (frozen int, err error) {
 	}
 	for _, f := range doomed {
 		err = errors.Join(err, f.Destroy())
-	}
-	if frozen == 0 && err == nil {
-		err = os.RemoveAll(nodeDir)
 	}
 	return frozen, err
 }

@@ -17,12 +17,14 @@ type ancestor struct {
 
 	// warm is a template's folder in the cache.
 	warm string
-	// forked is the folder of a fork, which goes with its last user, and older that of the original.
-	forked string
-	older  *ancestor
+	// older, for a fork, is the nearest ancestor of its original that is no fork.
+	older *ancestor
 
-	mu       sync.Mutex // guards snapshot
+	mu       sync.Mutex // guards the fields below
 	snapshot *snapshot.Snapshot
+	// forked is the folder of a fork. It goes with its last user, or once it is stored and no copy is still to start.
+	forked  string
+	copying bool
 }
 
 func (a *ancestor) retain() *ancestor {
@@ -54,10 +56,34 @@ func (a *ancestor) stored(n *Node) *snapshot.Snapshot {
 	case a.snapshot != nil:
 	case a.forked != "":
 		a.snapshot, _ = n.snapshots.Write(context.Background(), snapshot.Contents{Dir: a.forked, Parent: a.older.stored(n)})
+		a.tidyLocked()
 	case a.warm != "":
 		a.snapshot, _ = n.snapshots.Adopt(context.Background(), a.warm)
 	}
 	return a.snapshot
+}
+
+func (a *ancestor) tidyLocked() {
+	if a.forked != "" && a.snapshot != nil && !a.copying {
+		_ = os.RemoveAll(a.forked) // release tries again
+	}
+}
+
+func (a *ancestor) doneCopying() {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	a.copying = false
+	a.tidyLocked()
+}
+
+// forkOf returns the ancestor of a machine's copies. It holds no other fork, or a chain of forks would keep every link.
+func forkOf(m *machine, dir string) *ancestor {
+	older := m.heldAncestor()
+	if older != nil && older.forked != "" {
+		defer older.release()
+		older = older.older.retain()
+	}
+	return (&ancestor{forked: dir, copying: true, older: older}).retain()
 }
 
 // template returns the warm snapshot that the line began with, if it is known.

@@ -25,13 +25,20 @@ type Capture struct {
 	notice string
 	// staged is set if dir goes when the Capture is closed, rather than with the ancestor.
 	staged bool
+	// shared, if set, is called in place of closing it.
+	shared func()
 }
 
 // Close frees what only further copies would need.
 func (c *Capture) Close() {
+	if c.shared != nil {
+		c.shared()
+		return
+	}
 	if c.staged {
 		_ = os.RemoveAll(c.dir) // machines have their files open
 	}
+	c.ancestor.doneCopying()
 	c.ancestor.release()
 }
 
@@ -46,25 +53,13 @@ func (n *Node) Capture(ctx context.Context, id string) (c *Capture, err error) {
 		point.proceed()
 		c = &Capture{saved: point.about, dir: point.dir, launch: launch{
 			about: point.about, driver: m.driver, origin: isolation.Origin{Dir: point.dir, Memory: true},
-			ancestor: (&ancestor{forked: point.dir, older: m.heldAncestor()}).retain(),
+			ancestor: forkOf(m, point.dir),
 		}}
 		return nil
 	}, func(name string) error {
 		c, err = n.open(ctx, name, false)
 		return err
 	})
-	return c, err
-}
-
-// OpenSnapshot returns a named one.
-func (n *Node) OpenSnapshot(ctx context.Context, name string) (*Capture, error) {
-	if n.snapshots == nil {
-		return nil, errKeepsNothing
-	}
-	c, err := n.open(ctx, namedPrefix+name, false)
-	if err == nil {
-		c.about.Spent = 0 // it serves as a template
-	}
 	return c, err
 }
 
@@ -203,7 +198,9 @@ func (n *Node) ExportFiles(ctx context.Context, id string, to io.Writer) error {
 func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Time) time.Time) (Started, error) {
 	l := c.launch
 	s.mu.Lock()
-	l.about.Shape.Mounts = s.spec.Mounts
+	if l.about.Shape.Mounts = s.spec.Mounts; !l.origin.Memory {
+		l.about.Shape.CPUs = shapeOf(s.spec.Profile).CPUs
+	}
 	s.mu.Unlock()
 	started, err := s.launch(ctx, l, until, func(m *machine) error {
 		if m.booted {

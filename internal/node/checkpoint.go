@@ -9,15 +9,17 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 )
 
-// holdPatience is how long a guest is given to read what it has been sent.
-const holdPatience = 2 * time.Second
+const (
+	// holdPatience is how long a guest is given to read what it has been sent.
+	holdPatience = 2 * time.Second
+	lowerTries   = 5
+)
 
 // roomToSave is the cap on memory while the guest is stopped. The runtime needs
 // some to save it, and the pages that it writes are charged to it too.
@@ -53,9 +55,17 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 	}
 	group, shape, limit := m.place.Cgroup, m.about.Shape, m.spec.Profile.Limits.Memory
 	_ = group.Thaw() // it is frozen if it has stalled; else the snapshot says what is wrong
-	releaseSession, releaseLink := m.session.Hold(holdPatience), func() {}
+	releaseLink, releaseAnswers := func() {}, func() {}
 	if stop {
 		releaseLink = m.gateway.Hold()
+	}
+	releaseCalls := m.session.Hold(holdPatience)
+	if stop {
+		releaseAnswers = m.session.HoldAnswers()
+	}
+	releaseSession := func() {
+		releaseAnswers()
+		releaseCalls()
 	}
 	m.saving.Store(true)
 	// A cgroup is frozen only some time after the snapshot, in which a volume could be written.
@@ -63,13 +73,13 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 	dir := c.dir
 	c.abandon = releaseSession
 	c.proceed = func() {
-		err := errors.Join(lowerMemory(group, limit, dir), m.freeze(false))
+		m.lowerMemory(limit, dir)
+		if err := m.freeze(false); err != nil && m.session.Err() == nil {
+			m.node.config.Log.Error("could not let a machine run on after a snapshot", "machine", m.place.ID, "error", err)
+		}
 		m.saving.Store(false)
 		releaseLink()
 		releaseSession()
-		if err != nil && m.session.Err() == nil {
-			m.node.config.Log.Error("a machine may not have all its caps back after a snapshot", "machine", m.place.ID, "error", err)
-		}
 	}
 	if err = group.LimitMemory(roomToSave(limit)); err == nil && suspend {
 		err = m.freeze(true)
@@ -86,14 +96,17 @@ func (m *machine) checkpoint(filesOnly, stop bool) (c checkpoint, err error) {
 		_ = m.freeze(true) // without a freezer it runs on, with its two openings held
 	}
 	c.about = m.about
-	c.about.Dropped = ""
+	c.about.Dropped, c.about.Paused = "", false
 	c.about.Spent, c.about.SavedAt, c.about.FilesOnly, c.about.Hibernated = m.gateway.Spent(), time.Now().UTC(), filesOnly, false
 	return c, nil
 }
 
-// lowerMemory first cleans the pages of a snapshot, if the kernel will have to drop them.
-func lowerMemory(group *cgroup.Group, limit policy.Size, dir string) error {
+// lowerMemory puts the cap back. If the kernel will have to drop the snapshot's
+// pages for that, they are written out first, with the guest stopped.
+func (m *machine) lowerMemory(limit policy.Size, dir string) {
+	group := m.place.Cgroup
 	if charged, _ := group.MemoryCharged(); charged > memoryThreshold(limit) {
+		_ = m.freeze(true) // else it may grow meanwhile, which the tries below cover
 		names, _ := filepath.Glob(filepath.Join(dir, "*"))
 		for _, name := range names {
 			if file, err := os.Open(name); err == nil {
@@ -102,7 +115,19 @@ func lowerMemory(group *cgroup.Group, limit policy.Size, dir string) error {
 			}
 		}
 	}
-	return group.LimitMemory(int64(limit))
+	if group.LimitMemory(int64(limit)) == nil {
+		return
+	}
+	// The memory watch has that long to bring the guest back under it.
+	go func() {
+		for range lowerTries {
+			time.Sleep(releaseTime)
+			if m.session.Err() != nil || m.saving.Load() || group.LimitMemory(int64(limit)) == nil {
+				return
+			}
+		}
+		m.finish(End{Cause: OutOfMemory})
+	}()
 }
 
 // explainSave returns the machine's end, if that is why it could not be saved.
@@ -112,6 +137,14 @@ func (m *machine) explainSave(err error) error {
 	}
 	<-m.gone
 	return m.why
+}
+
+// whyNoMemory says to a caller why only a sandbox's files could be saved.
+func whyNoMemory(err error) string {
+	if known, ok := fault.As(err); ok {
+		return known.Message
+	}
+	return "its runtime failed to save its memory; the server's log has more"
 }
 
 // isFullDisk also knows the error in a runtime's words.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
@@ -143,13 +144,14 @@ func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) ti
 	if err := n.awaitStart(ctx, tenant); err != nil {
 		return Started{}, err
 	}
+	// Given back before the guest's first answer, which is the guest's to withhold.
+	l.started = sync.OnceFunc(n.starts.release)
 	place, err := n.newPlace(l.about.Shape, &profile)
 	var m *machine
 	if err == nil {
 		m, err = n.start(place, l)
 	}
-	n.starts.release()
-	if err != nil {
+	if l.started(); err != nil {
 		return Started{}, err
 	}
 	started, err := s.handOut(m, until, prepare)
@@ -191,9 +193,14 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	spec := s.spec
 	s.mu.Unlock()
 	spec.Egress.Spent = m.about.Spent
+	release := func() {}
 	m.mu.Lock()
 	if m.spec = spec; m.state == unused {
 		m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
+		if !m.booted {
+			// What a restored guest sent before a hand-out that fails would count against nothing.
+			release = m.gateway.Hold()
+		}
 	}
 	m.mu.Unlock()
 
@@ -240,6 +247,7 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	if s.spec.Egress.Network != spec.Egress.Network {
 		m.gateway.Update(s.spec.Egress.Network)
 	}
+	release()
 	m.sandbox, s.machine = s, m
 	s.spec.Env, s.spec.Files, s.spec.Trust = nil, nil, false // a later restore must not undo what the guest has changed
 	s.publishLocked(deadline)

@@ -40,6 +40,7 @@ type description struct {
 	// These describe a snapshot.
 	SavedAt    time.Time `json:"savedAt,omitzero"`
 	FilesOnly  bool      `json:"filesOnly,omitempty"`
+	Paused     bool      `json:"paused,omitempty"`
 	Hibernated bool      `json:"hibernated,omitempty"`
 	// Dropped says why it has only files, if none asked for that.
 	Dropped string `json:"dropped,omitempty"`

@@ -156,13 +156,7 @@ func (s *sandbox) wake(ctx context.Context) error {
 // sleepOn takes over a sandbox without waking it, and reports whether it was hibernating.
 func (s *sandbox) sleepOn(until func(time.Time) time.Time) bool {
 	n := s.node
-	saved, err := n.snapshots.Open(currentPrefix + s.id)
-	if err != nil {
-		return false
-	}
-	defer saved.Release()
-	var about description
-	if saved.About(&about) != nil || !about.Hibernated || n.drivers[about.Shape.Tier] == nil || n.obstacleTo(about) != "" {
+	if about, ok := n.describeSaved(s.id); !ok || !about.Hibernated || n.drivers[about.Shape.Tier] == nil || n.obstacleTo(about) != "" {
 		return false
 	}
 	n.mu.Lock()

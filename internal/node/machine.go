@@ -62,6 +62,8 @@ type launch struct {
 	// driver is set only if the machine cannot run on the installed runtime.
 	driver   isolation.Driver
 	ancestor *ancestor
+	// started, if set, is called when the runtime has done its part.
+	started func()
 }
 
 // newPlace makes the folder and the cgroup for a machine of that shape. It
@@ -89,7 +91,7 @@ func (n *Node) start(place *footprint.Footprint, l launch) (*machine, error) {
 		node: n, driver: cmp.Or(l.driver, n.drivers[l.about.Shape.Tier]), place: place,
 		about: l.about, booted: !l.origin.Memory, gone: make(chan struct{}),
 	}
-	if err := m.connect(l.origin); err != nil {
+	if err := m.connect(l); err != nil {
 		if place.Cgroup.OutOfMemory() {
 			err = errors.Join(fault.New(fault.Invalid, "the sandbox did not start: it needs more memory than its limit"), err)
 		}
@@ -101,15 +103,18 @@ func (n *Node) start(place *footprint.Footprint, l launch) (*machine, error) {
 	return m, nil
 }
 
-func (m *machine) connect(origin isolation.Origin) (err error) {
+func (m *machine) connect(l launch) (err error) {
 	if err := os.MkdirAll(m.node.config.ScratchDir(), 0o700); err != nil {
 		return err
 	}
 	if m.images, err = holdImages(m.about.Shape); err != nil {
 		return err
 	}
-	if m.guest, err = m.driver.Start(m.place, m.about.Shape, origin); err != nil {
+	if m.guest, err = m.driver.Start(m.place, m.about.Shape, l.origin); err != nil {
 		return err
+	}
+	if l.started != nil {
+		l.started()
 	}
 	if m.session, err = wire.Dial(m.guest.Control, time.Now().Add(agentTimeout)); err != nil {
 		defer m.guest.Close()

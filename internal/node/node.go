@@ -95,9 +95,12 @@ type Node struct {
 
 	// room admits callers up to MaxSandboxes, and starts as many as the CPUs can start at once.
 	room, starts *fairQueue
-	wakeRefill   chan struct{}
-	poolHits     atomic.Int64
-	poolMisses   atomic.Int64
+	// saves bounds the pauses under way, each of which has a whole copy in the cache.
+	saves      *fairQueue
+	opened     openedSnapshots
+	wakeRefill chan struct{}
+	poolHits   atomic.Int64
+	poolMisses atomic.Int64
 
 	// closing ends background work, which work counts.
 	closing context.Context
@@ -144,7 +147,7 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 		drivers: map[string]isolation.Driver{
 			gvisor.Tier: &gvisor.Driver{BinDir: config.BinDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper},
 		},
-		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1),
+		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1), saves: newFairQueue(runtime.NumCPU() + 1),
 		wakeRefill: make(chan struct{}, 1),
 		sandboxes:  map[string]*sandbox{}, pools: map[string]*pool{},
 	}

@@ -36,6 +36,8 @@ func (n *Node) Pause(ctx context.Context, id string, filesOnly bool) error {
 		}
 		if err == nil {
 			s.leave(ErrPaused, nil)
+		} else if m != nil && s.stalledBy() != nil {
+			_ = m.freeze(true) // as it was
 		}
 		return err
 	})
@@ -46,16 +48,22 @@ func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
 	n := s.node
 	s.mu.Lock()
 	s.stopping = true
+	// Neither a shutdown nor a deadline waits for the guest to change.
+	tenant, must := s.spec.Tenant, errors.Is(why, errClosed) || errors.Is(why, ErrPaused) && !time.Now().Before(s.deadline)
 	s.mu.Unlock()
+	if err := n.saves.acquire(context.Background(), tenant); err != nil {
+		return err
+	}
+	defer n.saves.release()
 	c, err := m.checkpoint(filesOnly, true)
-	if refusal := err; errors.Is(why, errClosed) && fault.Is(refusal, fault.Conflict) {
-		c, err = m.checkpoint(true, true) // the server will not wait for the guest to change
-		c.about.Dropped = refusal.Error()
+	if refusal := err; must && fault.Is(refusal, fault.Conflict) {
+		c, err = m.checkpoint(true, true)
+		c.about.Dropped = whyNoMemory(refusal)
 	}
 	if err != nil {
 		return err
 	}
-	c.about.Hibernated = errors.Is(why, errHibernated)
+	c.about.Hibernated, c.about.Paused = errors.Is(why, errHibernated), errors.Is(why, ErrPaused)
 	saved, err := m.keep(c, currentPrefix+s.id)
 	saved.Release()
 	if err == nil && !m.claim(why) {
@@ -109,10 +117,7 @@ func (n *Node) withState(ctx context.Context, id string, live func(*machine) err
 		return stored(n.savedName(id))
 	}
 	return n.withTurn(ctx, id, func(s *sandbox, m *machine) error {
-		s.mu.Lock()
-		stalled := s.stalled
-		s.mu.Unlock()
-		switch {
+		switch stalled := s.stalledBy(); {
 		case stalled != nil:
 			return stalled
 		case m == nil:
@@ -169,6 +174,22 @@ func explainSaved(err error) error {
 			"If only its memory is damaged, it can still be resumed from disk only", err)
 	}
 	return explainFullDisk(err)
+}
+
+// WasPaused reports whether a pause of a sandbox was finished, whatever control had time to record.
+func (n *Node) WasPaused(id string) (at time.Time, paused bool) {
+	about, ok := n.describeSaved(id)
+	return about.SavedAt, ok && about.Paused
+}
+
+func (n *Node) describeSaved(id string) (about description, ok bool) {
+	saved, err := n.snapshots.Open(currentPrefix + id)
+	if err != nil {
+		return about, false
+	}
+	defer saved.Release()
+	err = saved.About(&about)
+	return about, err == nil
 }
 
 // Discard removes what is stored of a sandbox that has no machine.

@@ -7,9 +7,12 @@ import (
 	"fmt"
 	"os"
 	"runtime"
+	"slices"
 	"strings"
 	"sync"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
@@ -126,7 +129,7 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 			n.remove(name)
 		}
 	}
-	var fullDisk error
+	var obstacle error
 	var mu sync.Mutex
 	places := footprint.List(n.dir.Name())
 	// A file server that was frozen with a volume's lock would stall the others' snapshots.
@@ -142,10 +145,10 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 		if keep, ok := place.Kept(); ok && wanted.Running[keep.Sandbox] && !n.snapshots.Has(currentPrefix+keep.Sandbox) {
 			err = n.saveOrphan(place, keep)
 		}
-		if isFullDisk(err) {
+		if mayPass(err) {
 			mu.Lock()
 			defer mu.Unlock()
-			fullDisk = fmt.Errorf("the disk is too full to take over the running sandboxes, which stay frozen: free some space, and start again: %w", err)
+			obstacle = fmt.Errorf("the running sandboxes could not be taken over, and stay frozen: free some disk space or mend the cause, and start again: %w", err)
 		} else if err := errors.Join(err, place.Destroy()); err != nil {
 			n.config.Log.Error("could not take over a machine", "machine", place.ID, "error", err)
 		}
@@ -154,7 +157,13 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 	for id := range wanted.Running {
 		recovered[id] = Recovered{n.snapshots.Has(currentPrefix + id), n.snapshots.Has(earlierPrefix + id)}
 	}
-	return recovered, fullDisk
+	return recovered, obstacle
+}
+
+// mayPass reports whether an error is the host's, so that a later try may save the machine.
+func mayPass(err error) bool {
+	return isFullDisk(err) || slices.ContainsFunc([]error{unix.EIO, unix.EROFS, unix.EMFILE, unix.ENFILE, unix.ENOMEM, unix.EACCES},
+		func(cause error) bool { return errors.Is(err, cause) })
 }
 
 func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error {
@@ -163,8 +172,19 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 	driver, err := n.driverOf(&k.About, func(digest, path string) error { return snapshot.LinkOrCopy(k.Programs[digest], path) })
-	if err != nil {
+	var dropped error
+	if errors.Is(err, os.ErrNotExist) {
+		driver, dropped = n.drivers[k.About.Shape.Tier], fault.New(fault.Conflict, "the runtime that it ran on was removed from the cache")
+	} else if err != nil {
 		return err
+	}
+	from := &ancestor{warm: k.Template}
+	from.snapshot, _ = n.snapshots.Open(earlierPrefix + keep.Sandbox) // most have none
+	defer from.retain().release()
+	for _, image := range []string{k.About.Shape.Image, k.About.Shape.Agent} {
+		if from.snapshot != nil {
+			_ = from.snapshot.Provide(imageDigest(image), image) // in case the cache has lost it
+		}
 	}
 	images, err := holdImages(k.About.Shape)
 	if err != nil {
@@ -181,10 +201,15 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 	suspended := len(k.About.Shape.Mounts) > 0
+	k.About.Paused = false
 	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated, k.About.Dropped = time.Now().UTC(), false, false, ""
-	err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended})
-	if fault.Is(err, fault.Conflict) {
-		k.About.FilesOnly, k.About.Dropped = true, err.Error()
+	if err = dropped; err == nil {
+		err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{Suspended: suspended})
+	}
+	if err != nil && !mayPass(err) {
+		n.config.Log.Warn("could not save a sandbox's memory", "sandbox", keep.Sandbox, "error", err)
+		k.About.FilesOnly, k.About.Dropped = true, whyNoMemory(err)
+		_ = errors.Join(os.RemoveAll(dir), os.Mkdir(dir, 0o700)) // the snapshot reports it
 		err = driver.Snapshot(place, k.About.Shape, dir, isolation.Save{FilesOnly: true, Suspended: suspended})
 	}
 	if !suspended {
@@ -194,9 +219,6 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 
-	from := &ancestor{warm: k.Template}
-	from.snapshot, _ = n.snapshots.Open(earlierPrefix + keep.Sandbox) // most have none
-	defer from.retain().release()
 	saved, err := n.store(dir, k.About, images, from)
 	if err != nil {
 		return err

@@ -239,30 +239,36 @@ func (s *sandbox) stall(cause error) {
 	}
 	defer s.endTurn()
 	s.mu.Lock()
+	m, due := s.machine, !time.Now().Before(s.deadline)
+	if due {
+		s.stalled = fault.New(fault.Unavailable,
+			"the sandbox could not be paused at its deadline, and is frozen until it can be or its timeout is extended; the server's log says why")
+		s.timer.Reset(pauseRetry)
+	}
+	s.mu.Unlock()
+	if due && m != nil {
+		_ = m.freeze(true) // without a freezer it runs on, out of its caller's reach
+		s.node.config.Log.Error("could not pause a sandbox at its deadline, so it is frozen", "sandbox", s.id, "error", cause)
+	}
+}
+
+func (s *sandbox) stalledBy() error {
+	s.mu.Lock()
 	defer s.mu.Unlock()
-	if time.Now().Before(s.deadline) {
-		return
-	}
-	s.node.config.Log.Error("could not pause a sandbox at its deadline, so it is frozen", "sandbox", s.id, "error", cause)
-	if s.machine != nil {
-		_ = s.machine.freeze(true) // without a freezer it runs on, out of its caller's reach
-	}
-	s.stalled = fault.New(fault.Unavailable,
-		"the sandbox could not be paused at its deadline, and is frozen until it can be or its timeout is extended; the server's log says why")
-	s.timer.Reset(pauseRetry)
+	return s.stalled
 }
 
 // SetDeadline moves the time at which the node ends a sandbox.
 func (n *Node) SetDeadline(id string, deadline time.Time) error {
 	return n.withTurn(context.Background(), id, func(s *sandbox, m *machine) error {
+		if m != nil && s.stalledBy() != nil {
+			_ = m.freeze(false) // calls would show that it failed
+		}
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		if m != nil {
 			if err := m.keepUntil(deadline); err != nil {
 				return err
-			}
-			if s.stalled != nil {
-				_ = m.freeze(false) // calls would show that it failed
 			}
 		}
 		s.deadline, s.stalled = deadline, nil

@@ -8,6 +8,8 @@ import (
 	"os"
 	"os/signal"
 	"runtime"
+	"slices"
+	"strings"
 	"sync"
 	"syscall"
 	"time"
@@ -23,6 +25,7 @@ const (
 	lockFD   = 4
 	// watchInterval is how late a frozen sandbox may be removed after its deadline.
 	watchInterval = 250 * time.Millisecond
+	busyInterval  = 20 * time.Millisecond
 )
 
 // Main is the shim process.
@@ -58,8 +61,14 @@ func Main(args []string) error {
 // watch takes over from a server that has ended. It stays until a new server
 // has taken the frozen sandboxes, or their deadlines have passed.
 func watch(nodeDir string, l *launcher) error {
-	// A runtime that is still starting has not recorded its process yet.
-	l.running.Wait()
+	// A runtime that is still starting has not recorded its process yet, and one that is saving
+	// must not be frozen. The other guests do not wait for those.
+	for busy := l.busy(); len(busy) > 0; busy = l.busy() {
+		_, _ = footprint.SecureAll(slices.DeleteFunc(footprint.List(nodeDir), func(f *footprint.Footprint) bool {
+			return slices.ContainsFunc(busy, func(command string) bool { return strings.Contains(command, f.ID) })
+		})) // Secure tries again
+		time.Sleep(busyInterval)
+	}
 	frozen, err := footprint.Secure(nodeDir)
 	l.reap()
 	unix.Close(lockFD)
@@ -102,7 +111,8 @@ func report(fd int, err error) {
 }
 
 type launcher struct {
-	running sync.WaitGroup
+	// running holds the line of each *Command that has not ended.
+	running sync.Map
 
 	// mu is held across a fork, so that no child is reaped before it is known.
 	mu      sync.Mutex
@@ -124,7 +134,9 @@ func (l *launcher) serve() {
 		fds, _ := unix.ParseUnixRights(&messages[0])
 		var command Command
 		err = json.Unmarshal(request[:n], &command)
-		l.running.Go(func() {
+		l.running.Store(&command, strings.Join(command.Argv, " "))
+		go func() {
+			defer l.running.Delete(&command)
 			if err == nil {
 				err = l.run(command, fds[1:])
 			}
@@ -132,8 +144,15 @@ func (l *launcher) serve() {
 			for _, fd := range fds {
 				unix.Close(fd)
 			}
-		})
+		}()
 	}
+}
+
+func (l *launcher) busy() (commands []string) {
+	for _, command := range l.running.Range {
+		commands = append(commands, command.(string))
+	}
+	return commands
 }
 
 func (l *launcher) run(command Command, fds []int) error {

@@ -54,6 +54,8 @@ type Snapshot struct {
 // OpenStore opens a folder, and removes what a crash left unfinished in it.
 func OpenStore(dir string) (*Store, error) {
 	s := &Store{dir: dir, named: map[string][]string{}, users: map[string]int{}, sound: map[string]stamp{}, lingering: map[string]*time.Timer{}}
+	// What a damaged manifest needs is not known, and it may yet be restored from a backup.
+	sweep := true
 	// Manifests come first, since they say what else is needed.
 	for _, folder := range []string{manifestsDir, packsDir, sharedDir} {
 		if err := os.MkdirAll(s.path(folder), 0o700); err != nil {
@@ -70,10 +72,11 @@ func OpenStore(dir string) (*Store, error) {
 				if err != nil {
 					return nil, err
 				}
-				m, _ := decodeManifest(encoded) // Open reports the damage
+				m, err := decodeManifest(encoded)
+				sweep = sweep && err == nil // Open reports the damage
 				s.named[name] = m.needs()
 				s.hold(m.needs()...)
-			} else if s.users[path] == 0 {
+			} else if s.users[path] == 0 && (sweep || strings.HasPrefix(entry.Name(), ".")) {
 				_ = os.Remove(s.path(path)) // the next start tries again
 			}
 		}

@@ -235,6 +235,13 @@ func TestOpeningRemovesOnlyWhatNoManifestNeeds(t *testing.T) {
 		t.Errorf("the store has %v, want %v", after, before)
 	}
 	expectContent(t, s, work, "a", content)
+
+	must(t, os.Truncate(s.manifestPath("a"), 10))
+	s, err = OpenStore(s.dir)
+	must(t, err)
+	if after, _ := stored(s, "*/*"); !slices.Equal(after, before) {
+		t.Errorf("with a damaged manifest the store has %v, want %v", after, before)
+	}
 }
 
 func TestStoresShareAWarmSnapshotsChunks(t *testing.T) {

@@ -63,5 +63,7 @@ func (s *Store) SnapshotsOfNode(ctx context.Context, node string) ([]Snapshot, e
 
 // DeleteSnapshot removes the record of one.
 func (s *Store) DeleteSnapshot(ctx context.Context, id string) error {
-	return s.durably(ctx, s.changeOne(ctx, `DELETE FROM snapshots WHERE id = $1`, id))
+	err := s.changeOne(ctx, `DELETE FROM snapshots WHERE id = $1`, id)
+	_ = s.durably(ctx, err) // a full disk must not keep what would free it
+	return err
 }

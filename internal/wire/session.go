@@ -32,6 +32,8 @@ type Session struct {
 	// large bounds the large messages in the host's memory, whatever number of calls is open.
 	large chan struct{}
 	done  chan struct{}
+	// receiving is passed by each frame.
+	receiving sync.Mutex
 
 	// mu guards the fields below. Take it before a Stream's.
 	mu      sync.Mutex
@@ -62,15 +64,24 @@ func (s *Session) Close() { s.fail(io.ErrClosedPipe) }
 
 // Hold has the host send nothing until release is called. It first waits until
 // the guest has read all that was sent, so that a copy of the guest made
-// meanwhile is not in the middle of a frame.
+// meanwhile is not in the middle of a frame. A guest that reads too slowly loses its session.
 func (s *Session) Hold(patience time.Duration) (release func()) {
+	overdue := time.AfterFunc(writeTimeout, func() { s.fail(violation("the guest has kept a snapshot waiting for %v", writeTimeout)) })
 	s.writing.Lock()
+	overdue.Stop()
 	if conn, ok := s.closer.(syscall.Conn); ok {
 		for deadline := time.Now().Add(patience); unreadBytes(conn) > 0 && time.Now().Before(deadline); {
 			time.Sleep(time.Millisecond)
 		}
 	}
 	return s.writing.Unlock
+}
+
+// HoldAnswers passes on nothing from the guest until release is called. So no caller is told of
+// work that a snapshot lacks.
+func (s *Session) HoldAnswers() (release func()) {
+	s.receiving.Lock()
+	return s.receiving.Unlock
 }
 
 func unreadBytes(conn syscall.Conn) (unread int) {
@@ -162,6 +173,7 @@ func (s *Session) readFrames() error {
 			return err // left unread: in a guest it may be the next hello
 		}
 		_, _ = s.in.Discard(headerSize) // Peek has just buffered it
+		s.HoldAnswers()()
 		if err := s.receive(h); err != nil {
 			return err
 		}

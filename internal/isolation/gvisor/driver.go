@@ -178,6 +178,7 @@ func (d *Driver) runsc(place *footprint.Footprint, shape isolation.Shape, comman
 	command.Dir = filepath.Join(d.BinDir, "gvisor-bin")
 	command.Env = []string{"GVISOR_SIDECAR_BINARIES_DIR=/proc/self/cwd"}
 
+	_ = os.Truncate(filepath.Join(place.Dir, logFile), 0) // so that an error is this command's; the first makes the file
 	if err := d.Shim.Run(command); err != nil {
 		return fmt.Errorf("runsc %s: %w: %s", args[0], err, readLog(place))
 	}
