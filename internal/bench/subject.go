@@ -32,7 +32,7 @@ func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...st
 	if err := cmd.Start(); err != nil {
 		return nil, err
 	}
-	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{}}, cmd, dirs}
+	s := &subject{&apiclient.Client{URL: dirs.ServerURL(10 * time.Second), Transport: &http.Transport{DisableCompression: true}}, cmd, dirs}
 	var err error
 	if s.Key, err = dirs.ReadKey(control.AgentKey); err == nil {
 		err = s.awaitWarm(ctx)

@@ -6,11 +6,9 @@
 package guest
 
 import (
-	"bufio"
 	"encoding/json"
 	"errors"
 	"flag"
-	"io"
 	"maps"
 	"os"
 	"runtime"
@@ -24,14 +22,6 @@ import (
 
 // controlFD is stdin, the one kind of descriptor that every restore binds anew.
 const controlFD = 0
-
-// controlBuffer lets one read take all the frames of an upload that are waiting.
-const controlBuffer = 256 << 10
-
-type bufferedSocket struct {
-	io.Reader
-	io.Writer
-}
 
 type agent struct {
 	// sudo says whether anything but the agent may run as root.
@@ -89,8 +79,7 @@ func Run(args []string) error {
 
 	unix.CloseOnExec(controlFD)
 	// Not on this goroutine, which is tied to the main thread and so slow to wake.
-	control := newQuietSocket(controlFD)
-	go a.listen(wire.NewListener(bufferedSocket{bufio.NewReaderSize(control, controlBuffer), control}))
+	go a.listen(wire.NewListener(newQuietSocket(controlFD)))
 	select {}
 }
 

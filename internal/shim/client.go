@@ -197,6 +197,12 @@ func SocketPair(kind int) (*net.UnixConn, *os.File, error) {
 	if err != nil {
 		return nil, nil, err
 	}
+	if kind == unix.SOCK_STREAM {
+		// The usual buffer is less than one of the control socket's frames. A host may allow less, which only costs speed.
+		for _, fd := range fds {
+			_ = unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF, 512<<10)
+		}
+	}
 	ours, theirs := os.NewFile(uintptr(fds[0]), "socket"), os.NewFile(uintptr(fds[1]), "socket")
 	defer ours.Close()
 	conn, err := net.FileConn(ours)

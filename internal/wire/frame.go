@@ -16,18 +16,27 @@ import (
 )
 
 // Version is the newest protocol version that this build speaks.
-const Version = 1
+const Version = 2
 
 const (
 	headerSize = 9
 	// maxFrame bounds how long one stream can keep the others waiting.
-	maxFrame = 64 << 10
+	maxFrame = 256 << 10
 	// window is how much a stream's reader may have to buffer.
-	window   = 256 << 10
+	window   = 1 << 20
 	maxLarge = 4
 	// MaxStreams is how many calls one sandbox can have open.
 	MaxStreams = 512
 )
+
+// limits returns the session's largest frame, and its window. Those of version
+// 1 cost a large file nearly twice the CPU time.
+func (s *Session) limits() (frame, ofStream int) {
+	if s.version == 1 {
+		return 64 << 10, 256 << 10
+	}
+	return maxFrame, window
+}
 
 type frameType uint8
 

@@ -10,6 +10,7 @@ import (
 	"slices"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -125,5 +126,26 @@ func TestTheHostGivesUpOnAGuestThatNeverGreets(t *testing.T) {
 		}
 		_, _, err := dialScript(make([]byte, maxStale), Version)
 		expectViolation(t, err, "no hello")
+	})
+}
+
+func TestAGuestOfTheFirstVersionIsSentNoMoreThanItTakes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		host, guest, err := dialScript(nil, 1)
+		must(t, err)
+		defer host.Close()
+		go func() { _ = open(t, host).Send(KindData, make([]byte, window)) }()
+		for range 4 {
+			frame := make([]byte, headerSize+64<<10)
+			_, err := io.ReadFull(guest, frame)
+			must(t, err)
+			if h, _ := parseHeader(frame); h.size != 64<<10 {
+				t.Fatalf("a frame has %d bytes", h.size)
+			}
+		}
+		must(t, guest.SetReadDeadline(time.Now().Add(time.Second)))
+		if n, _ := guest.Read(make([]byte, 1)); n != 0 {
+			t.Fatal("the host sent more than 256 KiB without credit")
+		}
 	})
 }

@@ -151,7 +151,7 @@ func TestConcurrentSendersDoNotMixTheirMessages(t *testing.T) {
 
 func TestAStalledStreamStallsOnlyItsSender(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		const count, size = 1000, 1024 - messageHeaderSize
+		const count, size = 2 * window / 1024, 1024 - messageHeaderSize
 		var sent atomic.Int64
 		host := connect(t, func(stream *Stream) {
 			first, _ := stream.Receive()

@@ -25,6 +25,8 @@ type Stream struct {
 	ctx     context.Context
 	cancel  context.CancelFunc
 
+	maxFrame, window int
+
 	// holdsLarge is set from receiving a large message until the next is asked for.
 	holdsLarge atomic.Bool
 
@@ -43,7 +45,9 @@ type Stream struct {
 }
 
 func newStream(session *Session, id uint32, first frameType) *Stream {
-	s := &Stream{session: session, id: id, nextFrame: first, credit: window}
+	s := &Stream{session: session, id: id, nextFrame: first}
+	s.maxFrame, s.window = session.limits()
+	s.credit = s.window
 	s.changed.L = &s.mu
 	s.ctx, s.cancel = context.WithCancel(context.Background())
 	return s
@@ -87,7 +91,7 @@ func appendHead(to []byte, kind Kind, payload []byte) []byte {
 // write wakes the peer, which then takes a CPU from the code that is running.
 func (s *Stream) Queue(kind Kind, payload []byte) error {
 	s.sending.Lock()
-	fits := len(s.queued)+len(payload) < maxFrame/2
+	fits := len(s.queued)+len(payload) < s.maxFrame/2
 	if fits {
 		s.queued = append(appendHead(s.queued, kind, payload), payload...)
 	}
@@ -108,7 +112,7 @@ func (s *Stream) Flush() error {
 func (s *Stream) sendLocked(head, payload []byte, last bool) error {
 	s.queued = nil
 	for len(head)+len(payload) > 0 {
-		size, err := s.reserve(min(len(head)+len(payload), maxFrame))
+		size, err := s.reserve(min(len(head)+len(payload), s.maxFrame))
 		if err != nil {
 			return err
 		}
@@ -205,7 +209,7 @@ func (s streamReader) Read(p []byte) (int, error) {
 	n, _ := s.received.Read(p)
 	s.consumed += n
 	handBack := 0
-	if s.consumed >= window/2 && s.err == nil {
+	if s.consumed >= s.window/2 && s.err == nil {
 		handBack, s.consumed = s.consumed, 0
 	}
 	s.mu.Unlock()
@@ -232,7 +236,7 @@ func (s *Stream) reserve(want int) (int, error) {
 func (s *Stream) deliver(data []byte) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.received.Len()+s.consumed+len(data) > window {
+	if s.received.Len()+s.consumed+len(data) > s.window {
 		return violation("stream %d overran its window", s.id)
 	}
 	s.received.Write(data)
@@ -243,7 +247,7 @@ func (s *Stream) deliver(data []byte) error {
 func (s *Stream) grant(credit int) error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.credit+credit > window {
+	if s.credit+credit > s.window {
 		return violation("stream %d was handed back more than it sent", s.id)
 	}
 	s.credit += credit

@@ -12,7 +12,7 @@ import (
 
 func TestAFileOfAnySizeCrossesWholeInBothDirections(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		content := noise(max(0, rapid.IntRange(0, 9).Draw(t, "frames")*dataChunk+rapid.IntRange(-2, 2).Draw(t, "more")))
+		content := noise(max(0, rapid.IntRange(0, 5).Draw(t, "frames")*dataChunk+rapid.IntRange(-2, 2).Draw(t, "more")))
 		host := connect(t, func(stream *Stream) {
 			var kept bytes.Buffer
 			_, _ = stream.Receive()
@@ -40,7 +40,7 @@ func TestAFileOfAnySizeCrossesWholeInBothDirections(t *testing.T) {
 
 func TestAPieceOfAFileThatIsTooLargeOrCutShortIsAViolation(t *testing.T) {
 	for words, sent := range map[string][]byte{"piece of a file": claim(KindData, dataChunk+1), "cut short": claim(KindData, 1)} {
-		stream := newStream(nil, 1, frameData)
+		stream := newStream(new(Session), 1, frameData)
 		stream.received.Write(sent)
 		stream.end(io.EOF)
 		expectViolation(t, stream.ReceiveAll(func([]byte) error { return nil }), words)

@@ -65,7 +65,7 @@ var badFrames = []badAnswer{
 	{"unknown type", bare(frameClose+1, 1, 0), "unknown frame type 5"},
 	{"second hello", hello("12345678", Version), "unknown frame type 255"},
 	{"empty data", bare(frameData, 1, 0), "has size 0"},
-	{"oversized frame", bare(frameData, 1, maxFrame+1), "has size 65537"},
+	{"oversized frame", bare(frameData, 1, maxFrame+1), "has size 262145"},
 	{"oversized frame for no stream", bare(frameData, 9, 1<<32-1), "has size 4294967295"},
 	{"close with a payload", bare(frameClose, 1, 1), "has size 1"},
 	{"no credit", bare(frameCredit, 1, 0), "has size 0"},
