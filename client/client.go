@@ -67,6 +67,7 @@ var defaultTransport = &http.Transport{
 	IdleConnTimeout:     30 * time.Second,
 	MaxIdleConnsPerHost: 64,
 	DisableCompression:  true,
+	DisableCompression:  true,
 	ForceAttemptHTTP2:   true,
 }
 

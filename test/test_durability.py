@@ -1,6 +1,6 @@
 """What is saved outlives crashes, upgrades, a full disk and a lost cache, and damage is never restored."""
 
-import contextlib
+import fcntl
 import os
 import random
 import re
@@ -172,6 +172,8 @@ def test_a_full_disk_leaves_the_sandbox_as_it_was(tmp_path, full):
         staging = cache_dir() / "scratch" / f"node-{server.node_dir.name}"
         small = server.data / "snapshots" / "packs" if full == "data" else staging
         small.mkdir(exist_ok=True)
+        # Or another server would take the folder under the mount for an orphan.
+        fcntl.flock(held := os.open(small, os.O_RDONLY), fcntl.LOCK_EX)
         mount = ["nsenter", "--mount", f"--target={server.process.pid}", "mount"]
         subprocess.run([*mount, "-t", "tmpfs", "-o", "size=64k", "small", small], check=True)
 
@@ -189,8 +191,7 @@ def test_a_full_disk_leaves_the_sandbox_as_it_was(tmp_path, full):
         subprocess.run([*mount, "-o", "remount,size=200m", small], check=True)
         sandbox.pause()
         assert boot_id(sandbox.connect()) == boot
-    with contextlib.suppress(FileNotFoundError):
-        staging.rmdir()
+    os.close(held)
 
 
 class Churn(threading.Thread):
