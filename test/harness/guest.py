@@ -11,6 +11,11 @@ def shell(sandbox, command, **options):
         return failed
 
 
+def linux(sandbox, command, **options):
+    """Is shell, for any tier: one without a shell refuses the list, and a slow one has time."""
+    return shell(sandbox, f": && {command}", timeout=300, **options)
+
+
 def cell(sandbox, code, **options):
     """Runs a cell that must not fail."""
     execution = sandbox.run_code(code, **options)
