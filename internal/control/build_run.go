@@ -115,7 +115,7 @@ func (r *buildRun) build(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	flat, err := r.finalize(ctx, &result)
+	flat, err := r.complete(ctx, &result)
 	if err != nil {
 		return err
 	}
@@ -157,9 +157,9 @@ func (r *buildRun) from(ctx context.Context, name string) (from buildResult, _ e
 	return from, err
 }
 
-// finalize completes a result, and starts a sandbox from it: that takes its snapshot, and shows that
+// complete fills in a result, and starts a sandbox from it: that takes its snapshot, and shows that
 // its start and ready commands work.
-func (r *buildRun) finalize(ctx context.Context, result *buildResult) (image.Flat, error) {
+func (r *buildRun) complete(ctx context.Context, result *buildResult) (image.Flat, error) {
 	tree, err := r.session.Tree(ctx, result.Layers)
 	if err != nil {
 		return image.Flat{}, err

@@ -50,7 +50,8 @@ def test_the_sdk_builds_a_template_whose_start_command_is_already_running(site, 
     assert "AB" in log and "cached" not in log
 
     with site.server.create(template=word) as sandbox:
-        script = 'pwd; tool; cat ~/who /proc/$(cat pid)/comm; echo "${PATH%%:*}" $PRICE; stat -c %U ~/copied/deep . /bin/tool'
+        script = 'pwd; tool; cat ~/who /proc/$(cat pid)/comm; echo "${PATH%%:*}" $PRICE'
+        script += "; stat -c %U ~/copied/deep . /bin/tool"
         assert (
             sandbox.commands.run(script).stdout == "/app\ntool\nuser\nsleep\n/extra '$5'\nuser\nuser\nroot\n"
         )
@@ -158,33 +159,24 @@ def test_an_upload_url_works_once_and_for_one_principal(site, word):
 
 
 def test_steps_have_the_profiles_egress_and_keep_none_of_its_settings(site, word):
+    sources, bundle = "/etc/apt/sources.list", "/etc/ssl/certs/ca-certificates.crt"
+    release = entry("etc/os-release", "ID=debian\nVERSION_CODENAME=bookworm\n")
+    debian = Image(programs("sh", "cat", "curl"), tar(release, entry(sources, "own\n"), entry(bundle, word)))
     template = (
         Template()
-        .from_base_image()
-        .run_cmd(
-            f"curl -sS {site.web.url('web.test')} > fetched; grep -c mirror.test /etc/apt/sources.list # {word}"
-        )
-        .run_cmd(
-            "echo '# mine' | tee -a /etc/apt/sources.list /etc/ssl/certs/ca-certificates.crt", user="root"
-        )
+        .from_image(site.registry.push(f"open/{word}:1", debian))
+        .run_cmd(f"curl -sS {site.web.url('web.test')} > fetched; cat {sources}; echo $PIP_INDEX_URL")
+        .run_cmd(f"echo mine >> {sources}; echo mine >> {bundle}", user="root")
     )
-    build(site.server, template, word)
-    authority = (site.server.data / "keys" / "authority.pem").read_text().split("CERTIFICATE-----\n")[1][:64]
-    for layer in (site.server.data / "templates" / "layers").glob("*.tar"):
-        assert not any(
-            text.encode() in layer.read_bytes() for text in [authority, "mirror.test", "caisson.crt"]
-        )
+    _, log = build(site.server, template, word)
+    assert {"deb http://mirror.test/debian bookworm main", "http://mirror.test/simple"} <= set(log)
 
-    script = "cat fetched; tail -1 /etc/apt/sources.list; env | grep -c mirror; grep -c BEGIN /etc/ssl/certs/ca-certificates.crt"
-    mine, base = (
-        site.server.cli("run", "--template", name, "--", "sh", "-c", script) for name in [word, "base"]
-    )
-    assert mine.stdout.splitlines() == ["hello# mine", "0", base.stdout.splitlines()[-1]]
+    script = f"cat fetched {sources} {bundle}; echo $PIP_INDEX_URL /usr/local/share/*/*"
+    kept = site.server.cli("run", "--template", word, "--", "sh", "-c", script)
+    assert kept.stdout == f"helloown\nmine\n{word}mine\n/usr/local/share/*/*\n"
 
-    curl = site.registry.push(f"open/{word}:1", Image(programs("sh", "curl")))
     with pytest.raises(BuildException, match=r"denied\.test is denied by profiles\.builder\.egress\.allow"):
-        build(site.server, Template().from_image(curl).run_cmd("curl -sS http://denied.test"), word)
-    site.server.http("DELETE", f"/templates/{word}").raise_for_status()
+        build(site.server, Template().from_base_image().run_cmd("curl -sS http://denied.test"), word)
 
 
 def test_a_template_of_the_interpreter_has_its_kernel_warm(site, word):
@@ -203,8 +195,8 @@ DOCKERFILE = r"""
     FROM ${BASE} AS maker
     ARG COLOUR=red
     SHELL ["/bin/env", "VIA=shell", "/bin/sh", "-c"]
-    RUN --mount=type=cache,target=/cache mkdir /out && echo "$COLOUR $VIA" > /out/made && ln /out/made /out/twin \
-        && echo junk > /cache/junk
+    RUN --mount=type=cache,target=/cache mkdir /out && echo "$COLOUR $VIA" > /out/made \
+        && ln /out/made /out/twin && echo junk > /cache/junk
     RUN <<EOF
     #!/bin/sh -e
     [ ! -e /cache/junk ]
@@ -252,22 +244,15 @@ def test_a_dockerfile_builds_with_no_server_and_outlives_the_cache(alone, word, 
     os.utime(context / "keep" / "a", (1, 1))
     assert alone(*command, env=first).stderr.splitlines().count("cached") == 3
 
-    script = 'pwd; echo "$COLOUR/$NAME"; cat made note ran unpacked/inner; ls /word /out code/keep; stat -c "%u %a" code/keep/a made unpacked/inner'
-    ran = alone(
-        "run",
-        "--template",
-        word,
-        "--profile",
-        "standard",
-        "--",
-        "sh",
-        "-c",
-        "chmod 700 code/keep;" + script,
-        env=second,
-    )
-    assert ran.stdout == (
-        "/srv\n/two words\nblue shell\ntwo words\n1000\npacked\n/out:\nmade\n\n/word:\nnew\n\ncode/keep:\na\n1000 600\n0 644\n9 644\n"
-    ), ran.stderr
+    expected = {
+        'pwd; echo "$COLOUR/$NAME"': "/srv\n/two words\n",
+        "cat made note ran unpacked/inner": "blue shell\ntwo words\n1000\npacked\n",
+        "chmod 700 code/keep; echo /word/* /out/* code/keep/*": "/word/new /out/made code/keep/a\n",
+        'stat -c "%u %a" code/keep/a made unpacked/inner': "1000 600\n0 644\n9 644\n",
+    }
+    script = "; ".join(expected)
+    ran = alone("run", "--template", word, "--profile", "standard", "--", "sh", "-c", script, env=second)
+    assert ran.stdout == "".join(expected.values()), ran.stderr
     assert [one["aliases"] for one in json.loads(alone("template", "ls", "--json").stdout)] == [[word]]
     assert alone("template", "rm", word).returncode == 0
     assert "not found" in alone("run", "--template", word, "--", "id").stderr
