@@ -67,7 +67,6 @@ var defaultTransport = &http.Transport{
 	IdleConnTimeout:     30 * time.Second,
 	MaxIdleConnsPerHost: 64,
 	DisableCompression:  true,
-	DisableCompression:  true,
 	ForceAttemptHTTP2:   true,
 }
 
