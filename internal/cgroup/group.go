@@ -160,8 +160,12 @@ func (g *Group) Destroy() error {
 	deadline := time.Now().Add(removeTimeout)
 	for _, dir := range g.distinctDirs() {
 		err := unix.Rmdir(dir)
+		if errors.Is(err, unix.EBUSY) && removeChildren(dir) {
+			err = unix.Rmdir(dir)
+		}
 		for pause := time.Millisecond / 2; errors.Is(err, unix.EBUSY) && time.Now().Before(deadline); {
 			g.kill(dir)
+			removeChildren(dir)
 			time.Sleep(pause)
 			pause = min(pause+pause/4, 100*time.Millisecond)
 			err = unix.Rmdir(dir)

@@ -74,6 +74,7 @@ func Run(args []string) error {
 	flags.BoolVar(&options.sudo, "sudo", false, "let commands run as root")
 	flags.BoolVar(&options.execTmp, "exec-tmp", false, "let programs in /tmp run")
 	flags.StringVar(&options.unmount, "unmount", "", "a mount that only the runtime needed")
+	flags.StringVar(&options.container, "container", "", "the machine's ID, if its kernel is the host's")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -85,6 +86,7 @@ func Run(args []string) error {
 		sudo: options.sudo, readOnlyRoot: options.readOnlyRoot, settingsRoot: settingsRoot,
 		jobs: jobs, reaper: startReaper(jobs.removeEmpty), env: map[string]string{},
 	}
+	a.reaper.container = jobs.container
 	a.contexts.addDefaults()
 
 	unix.CloseOnExec(controlFD)

@@ -17,6 +17,7 @@ import (
 type bootOptions struct {
 	readOnlyRoot, sudo, execTmp bool
 	unmount                     string
+	container                   string
 }
 
 const (
@@ -36,7 +37,11 @@ func boot(options bootOptions) (*jobs, *os.Root, error) {
 		unix.SIGILL, unix.SIGTRAP, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSYS, unix.SIGSTKFLT, unix.SIGPIPE)
 	unix.Umask(0o022)
 
-	jobs, err := openJobs()
+	open := openJobs
+	if options.container != "" {
+		open = openContainerJobs
+	}
+	jobs, err := open()
 	if err != nil {
 		return nil, nil, fmt.Errorf("preparing cgroups: %w", err)
 	}
@@ -46,6 +51,11 @@ func boot(options bootOptions) (*jobs, *os.Root, error) {
 	}
 	if err := arrangeMounts(options); err != nil {
 		return nil, nil, err
+	}
+	if options.container != "" {
+		if err := installFilter(); err != nil {
+			return nil, nil, err
+		}
 	}
 	if err := dropPrivileges(options.sudo); err != nil {
 		return nil, nil, fmt.Errorf("dropping privileges: %w", err)
@@ -80,6 +90,9 @@ func arrangeMounts(options bootOptions) error {
 	}
 	if err := placeVolumes(); err != nil || !options.readOnlyRoot {
 		return err
+	}
+	if options.container != "" {
+		return remount("/", unix.MS_RDONLY|unix.MS_NODEV) // the host has locked the latter
 	}
 	return remount("/", unix.MS_RDONLY)
 }

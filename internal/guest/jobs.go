@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strconv"
 	"sync"
+	"sync/atomic"
 
 	"golang.org/x/sys/unix"
 
@@ -25,6 +26,7 @@ const (
 // descendant, whatever session they have moved to.
 type jobs struct {
 	dir, events int
+	container   *container
 
 	mu        sync.Mutex // guards the fields below and each job's limit
 	lastID    int
@@ -40,6 +42,9 @@ type job struct {
 	limit wire.Limit
 	// refusedForks is the count of them when the job's current work began.
 	refusedForks []byte
+	// tally takes its place in a container, where killed says that the agent has refused the forks.
+	tally  tally
+	killed atomic.Bool
 }
 
 // openJobs leaves the cgroups reachable through its own descriptor alone.
@@ -90,6 +95,7 @@ func (js *jobs) create() (*job, error) {
 		return nil, err
 	}
 	js.byName[j.name] = j
+	j.tally = js.container.tally(j)
 	return j, nil
 }
 
@@ -118,6 +124,9 @@ func (j *job) open() (int, error) {
 }
 
 func (j *job) kill() {
+	if j.jobs.container.kill(j) {
+		return
+	}
 	_ = j.jobs.write(j.name+"/cgroup.kill", "1") // fails only if the job is already gone
 }
 
@@ -136,6 +145,7 @@ func (j *job) forgive() {
 	j.jobs.mu.Lock()
 	defer j.jobs.mu.Unlock()
 	j.limit, j.refusedForks = "", j.jobs.refusedForks()
+	j.tally = j.jobs.container.tally(j)
 }
 
 // explainFailure returns the limit that the job's work ran into, if any.
@@ -143,9 +153,11 @@ func (j *job) explainFailure() wire.Limit {
 	j.jobs.mu.Lock()
 	defer j.jobs.mu.Unlock()
 	var disk unix.Statfs_t
-	switch {
+	switch met := j.jobs.container.limitMet(j); {
 	case j.limit != "":
 		return j.limit
+	case met != "":
+		return met
 	case !bytes.Equal(j.refusedForks, j.jobs.refusedForks()):
 		return wire.LimitProcesses
 	case unix.Statfs("/tmp", &disk) == nil && disk.Bavail*uint64(disk.Bsize) < fullBelow:

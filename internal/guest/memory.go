@@ -3,7 +3,6 @@ package guest
 import (
 	"fmt"
 	"os"
-	"path"
 	"strconv"
 	"strings"
 
@@ -28,7 +27,7 @@ func (a *agent) killLargest() (wire.Victim, error) {
 		return victim, nil
 	}
 	membership, _ := os.ReadFile(fmt.Sprintf("/proc/%d/cgroup", victim.PID)) // empty if it has just ended
-	a.jobs.blame(path.Base(strings.TrimSpace(string(membership))), wire.LimitMemory)
+	a.jobs.blame(jobOf(string(membership)), wire.LimitMemory)
 	_ = unix.Kill(victim.PID, unix.SIGKILL)
 	return victim, nil
 }

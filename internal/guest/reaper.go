@@ -17,6 +17,8 @@ type reaper struct {
 	// mu is held across a fork, so that no child is reaped before it is known.
 	mu      sync.Mutex
 	waiting map[int]func(wire.Exit)
+
+	container *container
 }
 
 func startReaper(afterOrphans func()) *reaper {
@@ -37,7 +39,7 @@ func startReaper(afterOrphans func()) *reaper {
 func (r *reaper) spawn(path string, argv []string, attr *syscall.ProcAttr, onExit func(wire.Exit)) (int, error) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	pid, err := syscall.ForkExec(path, argv, attr)
+	pid, err := r.container.forkExec(path, argv, attr)
 	if err == nil {
 		r.waiting[pid] = onExit
 	}

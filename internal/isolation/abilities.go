@@ -41,6 +41,8 @@ type Abilities struct {
 	// by itself. The machine's cgroup is then capped at that and MemoryOverhead.
 	FixedMemory    bool  `json:"-"`
 	MemoryOverhead int64 `json:"-"`
+	// HostKernel is set if the guest's processes are the host's, whose OOM killer then ends one and not the machine.
+	HostKernel bool `json:"-"`
 	// Slowness multiplies the time that the node allows the guest for an answer. Zero is one.
 	Slowness int `json:"-"`
 }

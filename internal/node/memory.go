@@ -36,6 +36,7 @@ func (m *machine) watchMemory() {
 	profile, group := m.spec.Profile, m.place.Cgroup
 	threshold := memoryThreshold(profile.Limits.Memory)
 	gap := int64(profile.Limits.Memory) - threshold
+	hostKernel := m.driver.Abilities().HostKernel
 	var lastKill time.Time
 	var lowestSinceKill int64
 
@@ -48,21 +49,28 @@ func (m *machine) watchMemory() {
 		case <-timer.C:
 		}
 		used, err := memoryInUse(group, threshold/2)
+		if hostKernel && used >= threshold {
+			used -= group.UnsortedKernelMemory() // mostly cached names and inodes; the cap holds for the rest
+		}
 		pause := time.Duration(float64(threshold-used) / fastestGrowth * float64(time.Second))
 		switch {
 		case err != nil:
 			pause = time.Second // the cgroup goes with the machine; else the cap still holds
 		case m.saving.Load():
 			pause = 10 * shortestWatch // the guest is stopped, and what grows is the runtime
+		case hostKernel && profile.OOMKillsSandbox && group.OutOfMemory():
+			m.finish(End{Cause: OutOfMemory})
 		case used < threshold:
 			lastKill = time.Time{}
-		case profile.OOMKillsSandbox || group.OutOfMemory():
+		case profile.OOMKillsSandbox || !hostKernel && group.OutOfMemory():
 			m.finish(End{Cause: OutOfMemory})
 		case time.Since(lastKill) > releaseTime || used > lowestSinceKill+gap/2:
 			// If the agent cannot help, the cap ends the sandbox.
 			_ = m.call(releaseTime, wire.Request{FreeMemory: &struct{}{}}, nil)
 			lastKill = time.Now()
-			lowestSinceKill, _ = group.MemoryInUse()
+			if lowestSinceKill, _ = group.MemoryInUse(); hostKernel {
+				lowestSinceKill -= group.UnsortedKernelMemory()
+			}
 		default:
 			lowestSinceKill = min(lowestSinceKill, used)
 		}

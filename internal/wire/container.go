@@ -1,0 +1,13 @@
+package wire
+
+// The descriptors that the guest agent of a container starts with, beside its stdio.
+const (
+	// ContainerCgroupFD is a mount of the machine's cgroup that has the pids
+	// controller. The agent may write only to ContainerJobs, which is below it.
+	ContainerCgroupFD = iota + 3
+	// ContainerOOMFD is the file of the machine's cgroup that has an "oom_kill" line.
+	ContainerOOMFD
+)
+
+// ContainerJobs names the cgroup that holds all but the agent.
+const ContainerJobs = "jobs"
