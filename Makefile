@@ -7,6 +7,7 @@ MAKEFLAGS += --no-builtin-rules
 .DELETE_ON_ERROR:
 
 GOLANGCI_LINT_VERSION := v2.15.0
+RUNC_VERSION := v1.5.3
 GVISOR_VERSION := $(shell awk '$$1 == "gvisor.dev/gvisor" { print $$2 }' go.mod)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 FUZZTIME ?= 10s
@@ -34,9 +35,11 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
+.PHONY: build container setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
+
+container: build bin/runc ## Also build runc, for the container tier
 
 setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 	@scripts/setup.sh
@@ -87,8 +90,9 @@ help: ## List the targets
 # Each of these holds a value, and is rewritten only when the value changes.
 $(STAMPS)/version: VALUE = $(VERSION)
 $(STAMPS)/gvisor: VALUE = $(GVISOR_VERSION) $(GOTOOLCHAIN)
+$(STAMPS)/runc: VALUE = $(RUNC_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/checkout: VALUE = $(CURDIR)
-$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/checkout: FORCE
+$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/runc $(STAMPS)/checkout: FORCE
 	@mkdir -p $(@D)
 	@echo '$(VALUE)' | cmp -s - $@ || echo '$(VALUE)' >$@
 
@@ -113,6 +117,12 @@ bin/gvisor-bin/gvisor-proc-umounter: SOURCE = procumounter/procumounter.c
 $(GVISOR_C): $(STAMPS)/gvisor | bin/runsc
 	@mkdir -p $(@D)
 	@gcc $(FREESTANDING) -o $@ "$$(go list -f '{{.Dir}}' gvisor.dev/gvisor/runsc)/$(SOURCE)"
+
+# Without libseccomp, since the guest agent installs the filter.
+bin/runc: $(STAMPS)/runc | $(STAMPS)/setup
+	@echo "Building runc $(RUNC_VERSION)"
+	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=1 go install -ldflags '-s -w' -tags urfave_cli_no_docs github.com/opencontainers/runc@$(RUNC_VERSION)
+	@touch $@
 
 # Caisson. Outputs are staged, and replace those in bin/ only when they differ, because snapshots and
 # running servers refer to the files there.
