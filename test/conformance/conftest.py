@@ -58,7 +58,8 @@ class Tier:
 @pytest.fixture(scope="package", params=TIERS)
 def one_tier(request, tmp_path_factory):
     with Upstream() as web:
-        policy = POLICY.format(microvm=os.getenv("CONFORMANCE_MICROVM", "{emulate: true}"), port=web.port)
+        microvm = os.getenv("CONFORMANCE_MICROVM", "{emulate: true}") if request.param == "microvm" else "{}"
+        policy = POLICY.format(microvm=microvm, port=web.port)
         flags = ["--pool", "0", "--queue-timeout", "10m"]
         with Server(tmp_path_factory.mktemp(request.param), policy, flags) as server:
             tier = Tier(request.param, server, web)
