@@ -4,9 +4,9 @@ import (
 	"bytes"
 	"os"
 	"slices"
-	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/wire"
+	"github.com/caisson-sandbox/caisson/internal/words"
 )
 
 const (
@@ -42,15 +42,15 @@ func (a *agent) adaptShell(l *launch) error {
 	if !slices.Equal(args[:max(len(args)-1, 0)], []string{"-l", "-c"}) && (len(args) != 2 || args[0] != "-c") {
 		return wire.Errorf(wire.CodeInvalid, "this sandbox's image has no shell: neither bash nor sh")
 	}
-	words, syntax := splitWords(args[len(args)-1])
+	argv, syntax := words.Split(args[len(args)-1])
 	if syntax != "" {
 		return wire.Errorf(wire.CodeInvalid,
 			"this sandbox's image has no shell, so a command can hold only a program and its arguments, and this one has %s", syntax)
 	}
-	if len(words) == 0 {
+	if len(argv) == 0 {
 		return errEmptyCommand
 	}
-	l.argv = words
+	l.argv = argv
 	return nil
 }
 
@@ -74,51 +74,4 @@ func (a *agent) hookProfile() bool {
 		}
 	}
 	return a.profile.hooked
-}
-
-// splitWords splits a command line as a shell would. If a shell would do more
-// than remove its quotes, it names that syntax instead.
-func splitWords(line string) (words []string, syntax string) {
-	var word []byte
-	var quote byte
-	inWord := false
-	line = strings.TrimLeft(line, " \t\n")
-	for i := 0; i < len(line); i++ {
-		switch c := line[i]; {
-		case quote != 0 && c == quote:
-			quote = 0
-		case quote == '\'':
-			word = append(word, c)
-		case c == '\\' && i+1 < len(line) && line[i+1] == '\n':
-			i++
-		case c == '\\' && i+1 < len(line) && (quote == 0 || strings.IndexByte("$`\"\\", line[i+1]) >= 0):
-			i++
-			word, inWord = append(word, line[i]), true
-		case c == '$' || c == '`':
-			return nil, "a substitution (" + string(c) + ")"
-		case quote != 0:
-			word = append(word, c)
-		case c == '\'' || c == '"':
-			quote, inWord = c, true
-		case c == '\n' && strings.Trim(line[i:], " \t\n") != "":
-			return nil, "more than one line"
-		case c == ' ' || c == '\t' || c == '\n':
-			if inWord {
-				words, word, inWord = append(words, string(word)), nil, false
-			}
-		case c == '=' && len(words) == 0:
-			return nil, "an assignment"
-		case strings.IndexByte("|&;<>()*?[{", c) >= 0, !inWord && strings.IndexByte("#~!", c) >= 0:
-			return nil, "an unquoted " + string(c)
-		default:
-			word, inWord = append(word, c), true
-		}
-	}
-	if quote != 0 {
-		return nil, "a quote that is not closed"
-	}
-	if inWord {
-		words = append(words, string(word))
-	}
-	return words, ""
 }

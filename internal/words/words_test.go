@@ -1,4 +1,4 @@
-package guest
+package words
 
 import (
 	"os/exec"
@@ -13,7 +13,7 @@ func TestWhatSplitsIntoWordsDoesSoAsInAShell(t *testing.T) {
 	pieces := rapid.SampledFrom([]string{"a", "é", " ", " ", "\t", "\n", "'", "'", `"`, `"`, `\`, `\`, "#", "~", "=", "$", "*", "!", "}", "-"})
 	rapid.Check(t, func(t *rapid.T) {
 		line := "first " + strings.Join(rapid.SliceOfN(pieces, 0, 8).Draw(t, "pieces"), "")
-		words, syntax := splitWords(line)
+		words, syntax := Split(line)
 		if syntax != "" {
 			return
 		}
@@ -30,7 +30,7 @@ func TestQuotedWordsComeBackAsTheyWere(t *testing.T) {
 		for _, word := range want {
 			line += " '" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 		}
-		if words, syntax := splitWords(line); syntax != "" || !slices.Equal(words, want) {
+		if words, syntax := Split(line); syntax != "" || !slices.Equal(words, want) {
 			t.Fatalf("%q is %q, with the syntax %q", line, words, syntax)
 		}
 	})
