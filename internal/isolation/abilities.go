@@ -3,6 +3,7 @@ package isolation
 import (
 	"io"
 
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/shim"
 )
@@ -16,8 +17,10 @@ type Host struct {
 	ScratchDir string
 	EmptyDir   string
 	// NodeID tells this node's files in ScratchDir from those of others.
-	NodeID   string
-	Shim     *shim.Client
+	NodeID string
+	Shim   *shim.Client
+	// Cgroups is for a helper that needs a footprint of its own.
+	Cgroups  *cgroup.Parent
 	Settings policy.Tiers
 	// Progress receives a line for each step of Prepare. It may be nil.
 	Progress io.Writer

@@ -146,7 +146,7 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memoryIsShort: hostMemoryIsShort,
 		drivers: newDrivers(isolation.Host{
 			BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
-			NodeID: config.ID, Shim: helper, Settings: config.Tiers, Progress: config.Progress,
+			NodeID: config.ID, Shim: helper, Cgroups: config.Cgroups, Settings: config.Tiers, Progress: config.Progress,
 		}),
 		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1), saves: newFairQueue(runtime.NumCPU() + 1),
 		wakeRefill: make(chan struct{}, 1),
