@@ -14,6 +14,9 @@ const (
 	Home = "/home/user"
 )
 
+// DeterministicVariable, if it is "true" in a Setup, has a Wasm worker fix its clocks and randomness.
+const DeterministicVariable = "CAISSON_DETERMINISTIC"
+
 // Request opens a call. Exactly one field is set; an agent that knows none of
 // those given answers CodeUnsupported.
 type Request struct {
