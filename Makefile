@@ -35,11 +35,13 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
+.PHONY: build container wasm setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
 container: build bin/runc ## Also build runc, for the container tier
+
+wasm: build bin/caisson-wasm bin/quickjs.wasm ## Also build the worker and fetch QuickJS, for the wasm tier
 
 setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 	@scripts/setup.sh
@@ -130,7 +132,7 @@ bin/runc: $(STAMPS)/runc | $(STAMPS)/setup
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
 $(STAGE)/caisson: $(STAMPS)/version
 $(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
-$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest: $(GO_SOURCES) | $(STAMPS)/setup
+$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"
 	@$(GO_BUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/$(@F)
 	@touch $@
@@ -138,7 +140,10 @@ $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-g
 $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
 
-$(CAISSON): bin/%: $(STAGE)/%
+bin/quickjs.wasm: scripts/fetch-quickjs.sh
+	@$(WITH_NODE) scripts/fetch-quickjs.sh $@
+
+$(CAISSON) bin/caisson-wasm: bin/%: $(STAGE)/%
 	@cmp -s $< $@ || { mkdir -p $(@D) && cp $< $@.new && chmod a+rX $@.new && mv -f $@.new $@; }
 
 # Tools for tests and linters
