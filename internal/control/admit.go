@@ -17,6 +17,8 @@ const (
 	ChoiceMemory  = "caisson.memory"
 	ChoiceRecord  = "caisson.record"
 	ChoiceReplay  = "caisson.replay"
+	// ChoiceDeterministic fixes clocks and randomness, on the tier that can.
+	ChoiceDeterministic = "caisson.deterministic"
 	// ChoiceOneShot marks the sandbox of a caisson run.
 	ChoiceOneShot = "caisson.one-shot"
 )
@@ -64,13 +66,17 @@ func applyChoice(asked *policy.Request, name, value string) (err error) {
 	case ChoiceMemory:
 		asked.Memory, err = policy.ParseMemory(value)
 	case ChoiceRecord, ChoiceReplay: // see openTape
+	case ChoiceDeterministic:
+		if value != "true" && value != "false" {
+			return fault.New(fault.Invalid, "%s is true or false, not %.64q", name, value)
+		}
 	case ChoiceOneShot:
 		asked.OneShot = value == "true"
 	default:
 		// A choice that is mistyped or not supported must not pass for one that was made.
 		if strings.HasPrefix(name, choicePrefix) {
 			return fault.New(fault.Invalid, "the metadata key %.128q is no choice that this server knows; it has %s",
-				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoiceRecord, ChoiceReplay}, ", "))
+				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoiceRecord, ChoiceReplay, ChoiceDeterministic}, ", "))
 		}
 	}
 	if err != nil {

@@ -7,10 +7,12 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/template"
+	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // CreateRequest asks for a sandbox.
@@ -136,6 +138,9 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	if record.Profile, err = c.admit(by, request, from); err != nil {
 		return err
 	}
+	if record.Metadata[ChoiceDeterministic] == "true" && record.Profile.Tier != policy.Wasm {
+		return fault.New(fault.Unsupported, "the tier %s cannot fix clocks and randomness: %s needs the tier %s", record.Profile.Tier, ChoiceDeterministic, policy.Wasm)
+	}
 	if e.asked.Network, err = forCaller(by, record.Profile, request.Network); err != nil {
 		return err
 	}
@@ -182,7 +187,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	spec.Env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.Template}
 	c.configureGuest(ctx, e, &spec)
 	header := c.headerFor(e, request, timeout, spec.Env)
-	maps.Copy(spec.Env, request.Env)
+	if maps.Copy(spec.Env, request.Env); record.Metadata[ChoiceDeterministic] != "" {
+		spec.Env[wire.DeterministicVariable] = record.Metadata[ChoiceDeterministic]
+	}
 	handedOut, err := c.node.Create(ctx, spec, from.capture, timeout)
 	if err != nil {
 		return false, err
