@@ -11,6 +11,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/template"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -52,6 +53,8 @@ type program struct {
 	// direct is what argv has a shell run, if it does.
 	direct   []string
 	template string
+	// tier, if set, is the one that it needs.
+	tier string
 	// file, if set, is a file of the host that must be copied in first.
 	file       string
 	executable bool
@@ -97,6 +100,8 @@ func fileProgram(file, lang string, args []string) (program, error) {
 	switch {
 	case lang != "":
 		l, err = languageNamed(lang)
+	case extension == ".wasm" || bytes.HasPrefix(start, []byte("\x00asm")):
+		return program{argv: append([]string{name}, args...), template: template.Base, tier: policy.Wasm, file: file, executable: true}, nil
 	case byExtension >= 0:
 		l = languages[byExtension]
 	case bytes.HasPrefix(start, []byte("#!")) || bytes.HasPrefix(start, []byte("\x7fELF")):

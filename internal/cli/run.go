@@ -29,7 +29,7 @@ type runFlags struct {
 	env                         envFlag
 	in                          []string
 	out                         string
-	json                        bool
+	json, deterministic         bool
 	grants                      policy.OperatorGrants
 	record, replay              string
 }
@@ -57,6 +57,7 @@ The exit status is the code's own, or 124 after a timeout, 137 when out of memor
 when Caisson fails or refuses.`,
 		Example: `  caisson run analyse.py --in sales.csv --out charts
   caisson run -c 'console.log(6 * 7)' --lang js
+  caisson run tool.wasm --deterministic -- --its-own-flag
   echo hello | caisson run -- tr a-z A-Z
   caisson run --image alpine:3 -- cat /etc/os-release`,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -79,6 +80,7 @@ when Caisson fails or refuses.`,
 	cmd.MarkFlagsMutuallyExclusive("template", "image")
 	flags.StringVar(&f.profile, "profile", "", "the policy's profile")
 	flags.StringVar(&f.tier, "tier", "", "the isolation tier (default: the profile's)")
+	flags.BoolVar(&f.deterministic, "deterministic", false, "fix clocks and randomness, so that the run can be repeated (wasm tier)")
 	flags.StringVar(&f.cpus, "cpus", "", "how many `cores`' worth of CPU time, such as 0.5 (default: the profile's)")
 	flags.StringVar(&f.memory, "memory", "", "the memory limit, a `size` such as 2GiB (default: the profile's)")
 	flags.Var(&f.timeout, "timeout", "end the sandbox after this long (default: the profile's lifetime)")
@@ -109,8 +111,11 @@ func (f runFlags) program(cmd *cobra.Command, args []string) (program, error) {
 
 func (f runFlags) createRequest(p program) e2b.CreateRequest {
 	choices := map[string]string{
-		control.ChoiceOneShot: "true", control.ChoiceProfile: f.profile, control.ChoiceTier: f.tier,
+		control.ChoiceOneShot: "true", control.ChoiceProfile: f.profile, control.ChoiceTier: cmp.Or(f.tier, p.tier),
 		control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory, control.ChoiceRecord: f.record, control.ChoiceReplay: f.replay,
+	}
+	if f.deterministic {
+		choices[control.ChoiceDeterministic] = "true"
 	}
 	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
 	env := map[string]string{outVariable: guestOutDir}
