@@ -11,6 +11,7 @@ RUNC_VERSION := v1.5.3
 GVISOR_VERSION := $(shell awk '$$1 == "gvisor.dev/gvisor" { print $$2 }' go.mod)
 VERSION ?= $(shell git describe --tags --always --dirty 2>/dev/null || echo unknown)
 FUZZTIME ?= 10s
+comma := ,
 
 STAMPS := .tools/stamps
 STAGE := .tools/stage
@@ -35,7 +36,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container wasm setup run test test-crash test-lab test-race test-tools lint bench fuzz clean help FORCE
+.PHONY: build container wasm setup run test test-crash test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -49,7 +50,7 @@ setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 	bin/caisson run examples/sales/analyse.py --in examples/sales/sales.csv --out out
 
-test: build test-tools ## Run the Go tests, then the tests that drive real sandboxes
+test: build container wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
 	$(WITH_NODE) $(VENV)/bin/pytest test
@@ -79,6 +80,13 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 
 bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
 	$(WITH_NODE) bin/caisson bench
+
+bench-tiers: container wasm .tools/bench-inputs.tar ## Compare the tiers; MICROVM='{emulate: true}' where there is no KVM
+	bin/caisson bench --rounds=$(or $(ROUNDS),20) --tiers=$(or $(TIERS),gvisor$(comma)container$(comma)wasm$(comma)microvm) \
+		--microvm='$(or $(MICROVM),{})' --inputs=.tools/bench-inputs.tar
+
+.tools/bench-inputs.tar: scripts/bench-inputs.sh | $(STAMPS)/node
+	@$(WITH_NODE) $< $@
 
 fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
 	@scripts/fuzz.sh $(FUZZTIME)

@@ -19,12 +19,10 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
-	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/server"
 	"github.com/caisson-sandbox/caisson/internal/shim"
-	"github.com/caisson-sandbox/caisson/internal/template"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -65,27 +63,28 @@ func coldRunner(binDir, workDir, image string) (func(context.Context) (time.Dura
 // and flags that the snapshot demands and nothing else of Caisson: no cgroup,
 // set-up, record, audit or HTTP.
 type bareRestorer struct {
-	driver   *gvisor.Driver
+	driver   isolation.Driver
+	shim     *shim.Client
 	dir      *os.File
 	shape    isolation.Shape
 	snapshot string
 }
 
-func newBareRestorer(ctx context.Context, options server.Options) (_ *bareRestorer, err error) {
+func newBareRestorer(ctx context.Context, options server.Options, tier, templateName string) (_ *bareRestorer, err error) {
 	b := new(bareRestorer)
-	profile, err := policy.Default().Resolve(policy.Request{})
+	profile, err := policy.Default().Resolve(policy.Request{Tier: tier})
 	if err != nil {
 		return nil, err
 	}
 	config := node.Config{
 		ID: newID(), BinDir: options.Dirs.Bin, CacheDir: options.Dirs.Cache,
-		Cgroups: options.Cgroups, Waive: options.Waive, Progress: options.Progress, Log: options.Log,
+		Cgroups: options.Cgroups, Waive: options.Waive, Progress: options.Progress, Log: options.Log, Tiers: options.Policy.Tiers,
 	}
 	maker, err := node.Open(config, node.Hooks{})
 	if err != nil {
 		return nil, err
 	}
-	b.shape, b.snapshot, err = maker.Source(ctx, template.CodeInterpreter, profile)
+	b.shape, b.snapshot, err = maker.Source(ctx, templateName, profile)
 	maker.Close()
 	if err != nil {
 		return nil, err
@@ -103,12 +102,19 @@ func newBareRestorer(ctx context.Context, options server.Options) (_ *bareRestor
 		b.dir.Close()
 		return nil, err
 	}
-	b.driver = &gvisor.Driver{BinDir: options.Dirs.Bin, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(), Shim: helper}
+	b.shim, b.driver = helper, node.NewDrivers(isolation.Host{
+		BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
+		NodeID: filepath.Base(b.dir.Name()), Shim: helper, Settings: config.Tiers, Cgroups: options.Cgroups,
+	})[tier]
+	if err := b.driver.Prepare(ctx); err != nil {
+		b.close()
+		return nil, err
+	}
 	return b, nil
 }
 
 func (b *bareRestorer) close() {
-	b.driver.Shim.Close()
+	b.shim.Close()
 	b.dir.Close()
 }
 
@@ -119,7 +125,7 @@ type bareMachine struct {
 }
 
 // start is timed to the interpreter's answer, since runsc returns before the pages are loaded.
-func (b *bareRestorer) start(ctx context.Context, from, cell, answer string) (m bareMachine, took time.Duration, err error) {
+func (b *bareRestorer) start(from string, first func(*wire.Session) error) (m bareMachine, took time.Duration, err error) {
 	if m.place, err = footprint.Create(b.dir.Name(), newID(), new(cgroup.Parent)); err != nil {
 		return m, 0, err
 	}
@@ -137,26 +143,32 @@ func (b *bareRestorer) start(ctx context.Context, from, cell, answer string) (m 
 		return m, 0, err
 	}
 	undo.Add(session.Close)
-	var result struct{ Text string }
-	err = session.Do(ctx, wire.Call{
-		Request: wire.Request{Execute: &wire.Cell{Code: cell}},
-		OnMessage: func(message wire.Message) error {
-			if message.Kind == wire.KindResult {
-				return message.Decode(&result)
-			}
-			return nil
-		},
-	})
-	took = time.Since(began)
-	if err := expect(answer)(result.Text, err); err != nil {
+	if err := first(session); err != nil {
 		return m, 0, err
 	}
+	took = time.Since(began)
 	m.close = undo.Release()
 	return m, took, nil
 }
 
+func answering(ctx context.Context, cell, answer string) func(*wire.Session) error {
+	return func(session *wire.Session) error {
+		var result struct{ Text string }
+		err := session.Do(ctx, wire.Call{
+			Request: wire.Request{Execute: &wire.Cell{Code: cell}},
+			OnMessage: func(message wire.Message) error {
+				if message.Kind == wire.KindResult {
+					return message.Decode(&result)
+				}
+				return nil
+			},
+		})
+		return expect(answer)(result.Text, err)
+	}
+}
+
 func (b *bareRestorer) restore(ctx context.Context) (time.Duration, error) {
-	m, took, err := b.start(ctx, b.snapshot, firstCell, firstAnswer)
+	m, took, err := b.start(b.snapshot, answering(ctx, firstCell, firstAnswer))
 	if err == nil {
 		m.close()
 	}

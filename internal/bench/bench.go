@@ -15,6 +15,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/server"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
@@ -72,7 +73,7 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 	if err != nil {
 		return nil, err
 	}
-	restorer, err := newBareRestorer(ctx, options)
+	restorer, err := newBareRestorer(ctx, options, policy.GVisor, template.CodeInterpreter)
 	if err != nil {
 		return nil, err
 	}

@@ -108,14 +108,14 @@ func (r *run) bareRound(ctx context.Context, b *bareRestorer, dir string) error 
 	if err := os.MkdirAll(forked, 0o700); err != nil {
 		return err
 	}
-	original, _, err := b.start(ctx, b.snapshot, firstCell, firstAnswer)
+	original, _, err := b.start(b.snapshot, answering(ctx, firstCell, firstAnswer))
 	if err != nil {
 		return err
 	}
 	defer original.close()
 	var copied bareMachine
 	restore := func(from string) (err error) {
-		copied, _, err = b.start(ctx, from, laterCell, laterAnswer)
+		copied, _, err = b.start(from, answering(ctx, laterCell, laterAnswer))
 		return err
 	}
 	err = r.timed(ctx, bareFork, func() error {

@@ -49,6 +49,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func (a *app) benchCommand() *cobra.Command {
 	var host hostFlags
 	var rounds int
+	var tiers bench.TierOptions
 	var asJSON bool
 	cmd := &cobra.Command{
 		Use:   "bench",
@@ -67,7 +68,12 @@ The baseline of caisson run is srt, from the npm package @anthropic-ai/sandbox-r
 			}
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
-			report, err := bench.Run(ctx, options, rounds)
+			var report bench.Report
+			if tiers.Rounds = rounds; tiers.Tiers == nil {
+				report, err = bench.Run(ctx, options, rounds)
+			} else {
+				report, err = bench.RunTiers(ctx, options, tiers)
+			}
 			switch {
 			case err != nil:
 				return err
@@ -78,6 +84,10 @@ The baseline of caisson run is srt, from the npm package @anthropic-ai/sandbox-r
 		},
 	}
 	host.addWaive(cmd.Flags())
+	cmd.Flags().StringSliceVar(&tiers.Tiers, "tiers", nil, "compare these `tiers` instead, gvisor first")
+	cmd.Flags().StringVar(&tiers.MicroVM, "microvm", "{}", "the policy's tiers.microvm for --tiers, as `YAML`")
+	cmd.Flags().StringVar(&tiers.Inputs, "inputs", "", "the `file` of real work for --tiers, from scripts/bench-inputs.sh")
+	cmd.MarkFlagsRequiredTogether("tiers", "inputs")
 	cmd.Flags().IntVar(&rounds, "rounds", 40, "how many times each is measured")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd

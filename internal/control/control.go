@@ -21,6 +21,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/dial"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/mirror"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -177,6 +178,9 @@ func (c *Control) Prewarm() error {
 	}
 	return nil
 }
+
+// Abilities says what a tier can do, once a sandbox has started on it.
+func (c *Control) Abilities(tier string) isolation.Abilities { return c.node.Abilities(tier) }
 
 // Stats returns the node's load.
 func (c *Control) Stats() node.Stats { return c.node.Stats() }

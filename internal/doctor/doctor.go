@@ -8,19 +8,14 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
-	"time"
 
 	"github.com/dustin/go-humanize"
 	"golang.org/x/sys/unix"
 
-	"github.com/caisson-sandbox/caisson/internal/api/e2b"
-	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/isolation/gvisor"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/server"
-	"github.com/caisson-sandbox/caisson/internal/shim"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
@@ -61,7 +56,7 @@ func Examine(ctx context.Context, options server.Options) []Finding {
 		}
 		findings = append(findings, finding)
 	}
-	return append(findings, sandbox(ctx, options, bootable))
+	return append(findings, sandboxes(ctx, options, bootable)...)
 }
 
 func kernel() Finding {
@@ -176,36 +171,6 @@ func cache(dir string) Finding {
 }
 
 // sandbox starts a node, and if a template is built runs a command in it.
-func sandbox(ctx context.Context, options server.Options, templateName string) Finding {
-	options.Waive = node.Waiver{"all"} // the limits have their own lines
-	embedded, err := server.Embed(ctx, options)
-	if errors.Is(err, shim.ErrNamespaces) {
-		return Finding{"namespaces", Fail, err.Error(), namespaceFix()}
-	}
-	if err != nil {
-		return Finding{"sandbox", Fail, err.Error(), "see the lines above"}
-	}
-	defer embedded.Close()
-	if templateName == "" {
-		return Finding{"sandbox", Warn, "namespaces work, but no sandbox was tried for want of a template", "caisson template build"}
-	}
-
-	began := time.Now()
-	client := embedded.Client(control.OperatorKey)
-	box, err := client.Create(ctx, e2b.CreateRequest{TemplateID: templateName})
-	var end *e2b.ProcessEnd
-	if err == nil {
-		end, err = box.Run(ctx, apiclient.Command{Argv: []string{"true"}}, func(e2b.ProcessEvent) error { return nil })
-	}
-	if err == nil && end.ExitCode != 0 {
-		err = errors.New("true ended with " + end.Status)
-	}
-	if err != nil {
-		return Finding{"sandbox", Fail, err.Error(), "the log line above has the cause"}
-	}
-	return Finding{"sandbox", OK, fmt.Sprintf("gVisor ran a command in %d ms", time.Since(began).Milliseconds()), ""}
-}
-
 func namespaceFix() string {
 	switch {
 	case os.Geteuid() == 0:

@@ -30,6 +30,8 @@ type Host struct {
 type Abilities struct {
 	// Boundary says in a few words what stands between the guest and the host.
 	Boundary string `json:"boundary"`
+	// Unsafe is set if that is no security boundary at all.
+	Unsafe bool `json:"unsafe,omitempty"`
 	// Linux is set if it runs the templates' images, with the guest agent. A tier
 	// without it gets no Agent in its shapes, and an Image only from a template that is not built in.
 	Linux   bool `json:"linux"`

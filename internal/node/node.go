@@ -144,7 +144,7 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 	config.World.SpoolDir, config.World.Log = config.ScratchDir(), config.Log
 	n := &Node{
 		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memoryIsShort: hostMemoryIsShort,
-		drivers: newDrivers(isolation.Host{
+		drivers: NewDrivers(isolation.Host{
 			BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
 			NodeID: config.ID, Shim: helper, Cgroups: config.Cgroups, Settings: config.Tiers, Progress: config.Progress,
 		}),

@@ -16,7 +16,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-func newDrivers(host isolation.Host) map[string]isolation.Driver {
+// NewDrivers returns one for each tier.
+func NewDrivers(host isolation.Host) map[string]isolation.Driver {
 	return map[string]isolation.Driver{
 		policy.GVisor: gvisor.New(host), policy.MicroVM: microvm.New(host), policy.Container: container.New(host), policy.Wasm: wasm.New(host),
 	}

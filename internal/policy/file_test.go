@@ -111,7 +111,7 @@ func TestEveryKeyIsRead(t *testing.T) {
 		got.ReadOnlyRoot || !got.Sudo || !got.ExecTmp || got.OOMKillsSandbox {
 		t.Errorf("got %+v", got)
 	}
-	if names := p.names(); names != "analysis, standard" {
+	if names := p.names(); names != "analysis, hostile, standard" {
 		t.Errorf("the policy has %s", names)
 	}
 }
@@ -171,7 +171,7 @@ var mistakes = []struct{ source, want string }{
 	{"version: 1\nprofiles:\n\tp: {}\n", "(line 3 is indented with a tab: use spaces)"},
 	{"version: 1\ndefault_profile:\u00a0strict\nprofiles: {}\n", "(line 2 has a no-break space: use a plain one)"},
 	{"```yaml\nversion: 1\n```\n", "(line 1 is a Markdown fence: remove it)"},
-	{"version: 1\ndefault_profile: fast\n", `line 2: default_profile: there is no profile "fast": the policy has standard, strict`},
+	{"version: 1\ndefault_profile: fast\n", `line 2: default_profile: there is no profile "fast": the policy has hostile, standard, strict`},
 	{"version: 1\nprofiles:\n  standard: {disabled: true}\n", "needs a default_profile"},
 	{"version: 1\nprofiles:\n  ../p: {}\n", `line 3: profiles: "../p" is not a profile name`},
 	{"version: 1\nprofiles:\n  p: &p {<<: *p}\n", "line 3: profiles.p: expected keys with values"},
@@ -183,8 +183,8 @@ var mistakes = []struct{ source, want string }{
 	{withProfile("sudo: [false]"), "line 4: profiles.p.sudo: expected a single value"},
 	{withProfile("tier: &sudo gvisor", "*sudo : true"), "line 5: profiles.p: a key must be a plain name"},
 	{withProfile("root: readonly"), `line 4: profiles.p.root: "readonly" is neither writable nor read-only`},
-	{withProfile("tier: docker"), `line 4: profiles.p.tier: the tier "docker" is not available`},
-	{withProfile("extends: p"), `line 4: profiles.p.extends: "p" is neither standard nor strict`},
+	{withProfile("tier: docker"), `line 4: profiles.p.tier: there is no tier "docker"`},
+	{withProfile("extends: p"), `line 4: profiles.p.extends: "p" is none of standard, strict and hostile`},
 	{withProfile("limits: 2"), "line 4: profiles.p.limits: expected keys with values"},
 	{withProfile("limits: {memory: 512}"), "line 4: profiles.p.limits.memory: 512B is outside the range of 32MiB to 16TiB"},
 	{withProfile("limits:", "  memory: 1,5GiB"), `line 5: profiles.p.limits.memory: "1,5GiB" is not a size`},

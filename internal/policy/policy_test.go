@@ -32,8 +32,8 @@ func TestRefusalsNameTheRule(t *testing.T) {
 		request Request
 		want    string
 	}{
-		{none, Request{Profile: "fast"}, `there is no profile "fast": the policy has standard, strict`},
-		{none, Request{Tier: "docker"}, `profile "standard" runs on gvisor`},
+		{none, Request{Profile: "fast"}, `there is no profile "fast": the policy has hostile, standard, strict`},
+		{none, Request{Tier: "docker"}, `there is no tier "docker"`},
 		{none, Request{CPUs: 8.5}, `8.5 CPUs are more than the 8 that profile "standard" allows: ask for less, or raise profiles.standard.max.cpus`},
 		{none, Request{Profile: Strict, Memory: GiB}, "1GiB of memory is more than the 512MiB"},
 		{none, Request{Timeout: 25 * time.Hour}, "raise profiles.standard.limits.lifetime"},

@@ -13,6 +13,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
@@ -92,6 +93,9 @@ func (e *Embedded) shareApprovals() {
 func (e *Embedded) Client(key string) *apiclient.Client {
 	return &apiclient.Client{URL: "http://embedded", Key: key, Transport: &http.Transport{DialContext: e.pipes.dial, DisableCompression: true}}
 }
+
+// Abilities says what a tier can do, once a sandbox has started on it.
+func (e *Embedded) Abilities(tier string) isolation.Abilities { return e.core.control.Abilities(tier) }
 
 // Close ends the sandboxes.
 func (e *Embedded) Close() error {
