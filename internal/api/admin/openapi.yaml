@@ -224,6 +224,65 @@ paths:
           description: The volume. What was left out is as it was.
           content: {application/json: {schema: {$ref: "#/components/schemas/Volume"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/images/prefetch:
+    post:
+      summary: Pull and flatten an image, so that a sandbox can start from it at once
+      description: An agent key may fetch what `images.allow` names. A failure after the first line is that line's `error`.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              required: [reference]
+              properties:
+                reference: {type: string}
+      responses:
+        "200":
+          description: One JSON object to a line. Each has `progress`, but the last has `error`, or `image` with its `template`, `digest`, `sizeBytes` and `command`.
+          content:
+            application/x-ndjson: {}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/images:
+    post:
+      summary: Begin to import an image from its OCI configuration (admin)
+      requestBody:
+        required: true
+        content:
+          application/vnd.oci.image.config.v1+json: {}
+      responses:
+        "201":
+          description: The image's reference, which works once no layer is missing.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [reference, missing]
+                properties:
+                  reference: {type: string}
+                  missing: {type: array, items: {type: string}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/images/layers/{digest}:
+    put:
+      summary: Send a missing layer, compressed or not (admin)
+      parameters:
+        - {name: digest, in: path, required: true, schema: {type: string}, description: "The SHA-256 of the uncompressed layer, in hex."}
+      requestBody:
+        required: true
+        content:
+          application/octet-stream: {}
+      responses:
+        "204": {description: It is stored.}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/templates/{id}/builds/{build}/cancel:
+    post:
+      summary: Stop a template's build
+      parameters:
+        - {name: id, in: path, required: true, schema: {type: string}}
+        - {name: build, in: path, required: true, schema: {type: string}}
+      responses:
+        "204": {description: "It is being stopped, and will end as an error."}
+        default: {$ref: "#/components/responses/Error"}
 components:
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
