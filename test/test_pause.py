@@ -105,7 +105,7 @@ def test_a_paused_interpreter_costs_its_difference_and_a_kill_frees_it(start_ser
     assert first.kill()
     assert cell(second.connect(), "int(table.a.sum())").text == "45"
     assert second.kill() and not second.kill()
-    assert [path for path in (server.data / "snapshots").glob("[mp]*/*")] == []
+    assert list((server.data / "snapshots").glob("[mp]*/*")) == []
 
 
 def test_a_pause_cuts_open_calls_and_a_sandbox_near_its_memory_limit_survives_one(server, new_sandbox):

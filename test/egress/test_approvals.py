@@ -19,8 +19,8 @@ import types
 import pytest
 from harness import Server, eventually, shell
 from harness.approvals import APPROVALS, answer, held, waiting
-from harness.openapi import Described
 from harness.host import cache_dir
+from harness.openapi import Described
 from harness.upstream import Authority, Listener, Upstream, say_hello
 
 TOKEN = "token-" + secrets.token_hex(16)

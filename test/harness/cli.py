@@ -34,7 +34,12 @@ class CommandLine:
         if input is None:
             options.setdefault("stdin", subprocess.DEVNULL)
         return subprocess.run(
-            [*self.program, *args], input=input, env=self._env(env), timeout=timeout, capture_output=True, **options
+            [*self.program, *args],
+            input=input,
+            env=self._env(env),
+            timeout=timeout,
+            capture_output=True,
+            **options,
         )
 
     def start(self, *args, env=None, **options):
