@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"io/fs"
 	"os"
 	"path"
@@ -128,8 +129,20 @@ func copyIn(ctx context.Context, files client.Files, source, destination string)
 	if there.Mode.IsDir() || !info.IsDir() && strings.HasSuffix(destination, "/") {
 		destination = below(destination, nameOfCopy(source))
 	}
+	return upload(source, info, destination,
+		func(path string) error { return files.Mkdir(ctx, path) },
+		func(path string, content io.Reader, mode fs.FileMode) error {
+			return files.Write(ctx, path, content, client.WriteOptions{Executable: mode&0o100 != 0})
+		})
+}
+
+// fileWriter stores one file in a sandbox or a volume.
+type fileWriter func(path string, content io.Reader, mode fs.FileMode) error
+
+// upload copies a file or a folder of this machine.
+func upload(source string, info fs.FileInfo, destination string, mkdir func(path string) error, write fileWriter) error {
 	if !info.IsDir() {
-		return uploadFile(ctx, files, os.DirFS(filepath.Dir(source)), filepath.Base(source), destination)
+		return uploadFile(write, os.DirFS(filepath.Dir(source)), filepath.Base(source), destination)
 	}
 
 	// A link inside the folder could lead to any file of the host.
@@ -144,9 +157,9 @@ func copyIn(ctx context.Context, files client.Files, source, destination string)
 		switch {
 		case err != nil:
 		case entry.IsDir():
-			err = files.Mkdir(ctx, below(destination, name))
+			err = mkdir(below(destination, name))
 		case entry.Type().IsRegular():
-			err = uploadFile(ctx, files, root.FS(), name, below(destination, name))
+			err = uploadFile(write, root.FS(), name, below(destination, name))
 		default:
 			omitted.add("%s is a link or a special file, and is left out", filepath.Join(source, name))
 		}
@@ -157,7 +170,7 @@ func copyIn(ctx context.Context, files client.Files, source, destination string)
 	})
 }
 
-func uploadFile(ctx context.Context, files client.Files, from fs.FS, name, destination string) error {
+func uploadFile(write fileWriter, from fs.FS, name, destination string) error {
 	file, err := from.Open(name)
 	if err != nil {
 		return err
@@ -167,5 +180,5 @@ func uploadFile(ctx context.Context, files client.Files, from fs.FS, name, desti
 	if err != nil {
 		return err
 	}
-	return files.Write(ctx, destination, file, client.WriteOptions{Executable: info.Mode()&0o100 != 0})
+	return write(destination, file, info.Mode())
 }

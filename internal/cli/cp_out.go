@@ -55,16 +55,19 @@ func copyOut(ctx context.Context, files client.Files, source, destination string
 	if err != nil {
 		return err
 	}
-	info, err := os.Stat(destination)
-	exists := err == nil
-	switch {
-	case exists && info.IsDir(), !entry.Mode.IsDir() && strings.HasSuffix(destination, "/"):
+	return extract(ctx, files, source, entry.Mode, destination, most)
+}
+
+// extract copies source, a file or a folder as mode says, to a path on this machine.
+func extract(ctx context.Context, files guestTree, source string, mode fs.FileMode, destination string, most policy.Size) error {
+	switch info, err := os.Stat(destination); {
+	case err == nil && info.IsDir(), !mode.IsDir() && strings.HasSuffix(destination, "/"):
 		destination = filepath.Join(destination, nameOfCopy(source))
-	case exists && !info.Mode().IsRegular():
+	case err == nil && !info.Mode().IsRegular():
 		return fmt.Errorf("%s is neither a file nor a folder: use - to write to stdout", destination)
 	}
 	folder := destination
-	if !entry.Mode.IsDir() {
+	if !mode.IsDir() {
 		folder = filepath.Dir(filepath.Clean(destination))
 	}
 	if err := os.MkdirAll(folder, 0o777); err != nil {
@@ -77,8 +80,8 @@ func copyOut(ctx context.Context, files client.Files, source, destination string
 	defer root.Close()
 
 	e := &extraction{from: files, to: root, most: most, left: int64(most)}
-	if !entry.Mode.IsDir() {
-		return e.file(ctx, source, filepath.Base(destination), entry.Mode)
+	if !mode.IsDir() {
+		return e.file(ctx, source, filepath.Base(destination), mode)
 	}
 	defer e.omitted.sumUp()
 	if err = e.folder(ctx, source, ".", 0); err == nil && e.missed > 0 {

@@ -8,7 +8,6 @@ import (
 	"io/fs"
 	"net/http"
 	"os"
-	"path/filepath"
 	"strings"
 
 	"github.com/spf13/cobra"
@@ -109,32 +108,7 @@ func copyOutOfVolume(ctx context.Context, files apiclient.VolumeFiles, source, d
 	if mode&fs.ModeSymlink != 0 {
 		return fmt.Errorf("%s is a link to %s: name that", source, entry.Target)
 	}
-	switch info, err := os.Stat(destination); {
-	case err == nil && info.IsDir(), !mode.IsDir() && strings.HasSuffix(destination, "/"):
-		destination = filepath.Join(destination, nameOfCopy(source))
-	case err == nil && !info.Mode().IsRegular():
-		return fmt.Errorf("%s is neither a file nor a folder: use - to write to stdout", destination)
-	}
-	folder := destination
-	if !mode.IsDir() {
-		folder = filepath.Dir(filepath.Clean(destination))
-	}
-	if err := os.MkdirAll(folder, 0o777); err != nil {
-		return err
-	}
-	root, err := os.OpenRoot(folder)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	e := &extraction{from: volumeTree{files}, to: root, most: most, left: int64(most)}
-	if !mode.IsDir() {
-		return e.file(ctx, source, filepath.Base(destination), mode)
-	}
-	if err = e.folder(ctx, source, ".", 0); err == nil && e.missed > 0 {
-		err = fmt.Errorf("%d of the files and folders could not be copied", e.missed)
-	}
-	return err
+	return extract(ctx, volumeTree{files}, source, mode, destination, most)
 }
 
 func copyIntoVolume(ctx context.Context, files apiclient.VolumeFiles, source, destination string) error {
@@ -152,41 +126,9 @@ func copyIntoVolume(ctx context.Context, files apiclient.VolumeFiles, source, de
 	if volumeMode(there).IsDir() || !info.IsDir() && strings.HasSuffix(destination, "/") {
 		destination = below(destination, nameOfCopy(source))
 	}
-	upload := func(from fs.FS, name, to string) error {
-		file, err := from.Open(name)
-		if err != nil {
-			return err
-		}
-		defer file.Close()
-		info, err := file.Stat()
-		if err != nil {
-			return err
-		}
-		return files.Write(ctx, to, file, info.Mode())
-	}
-	if !info.IsDir() {
-		return upload(os.DirFS(filepath.Dir(source)), filepath.Base(source), destination)
-	}
-
-	// A link inside the folder could lead to any file of the host.
-	root, err := os.OpenRoot(source)
-	if err != nil {
-		return err
-	}
-	defer root.Close()
-	return fs.WalkDir(root.FS(), ".", func(name string, entry fs.DirEntry, err error) error {
-		switch {
-		case err != nil:
-		case entry.IsDir():
-			err = files.MakeDir(ctx, below(destination, name))
-		case entry.Type().IsRegular():
-			err = upload(root.FS(), name, below(destination, name))
-		default:
-			warn("%s is a link or a special file, and is left out", filepath.Join(source, name))
-		}
-		if err != nil {
-			return fmt.Errorf("copying %s: %w", filepath.Join(source, name), err)
-		}
-		return nil
-	})
+	return upload(source, info, destination,
+		func(path string) error { return files.MakeDir(ctx, path) },
+		func(path string, content io.Reader, mode fs.FileMode) error {
+			return files.Write(ctx, path, content, mode)
+		})
 }
