@@ -1,10 +1,11 @@
 """Idle sandboxes go to disk, and come back unnoticed."""
 
+import os
 import time
 
 import pytest
 from e2b import SandboxState
-from harness import Server, cell, eventually
+from harness import CAISSON, Server, cell, eventually
 
 POLICY = """
 version: 1
@@ -78,3 +79,20 @@ def test_a_hibernating_sandbox_can_be_forked_paused_and_killed_and_keeps_its_dea
         eventually(
             lambda s=sandbox: not list(server.data.glob(f"snapshots/*/*{s.sandbox_id}*")), "the removal"
         )
+
+
+@pytest.mark.skipif(os.geteuid() != 0 and not os.getenv("CI"), reason="only root can mount over /proc")
+def test_a_host_that_is_short_of_memory_does_not_wait_for_the_profile(tmp_path):
+    meminfo = tmp_path / "meminfo"
+    meminfo.write_text("MemTotal: 16000000 kB\nMemAvailable: 9000000 kB\n")
+    server = Server(tmp_path, "version: 1\nprofiles:\n  standard: {hibernate_after: 1h}\n", ["--pool", "0"])
+    script = 'mount --bind "$0" /proc/meminfo && exec "$@"'
+    server.cli.program = ["unshare", "--mount", "sh", "-c", script, meminfo, CAISSON]
+    with server:
+        sandbox = server.create(template="base")
+        sandbox.files.write("/dev/shm/kept", "in memory")
+        time.sleep(4)
+        assert not is_hibernating(server, sandbox)
+        meminfo.write_text("MemTotal: 16000000 kB\nMemAvailable: 1000000 kB\n")
+        await_sleep(server, sandbox)
+        assert sandbox.files.read("/dev/shm/kept") == "in memory"
