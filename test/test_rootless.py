@@ -214,6 +214,12 @@ def test_with_cgroups_memory_is_limited(delegated):
     assert ran.returncode == 137, ran.stderr
 
 
+def test_the_wasm_tier_runs_with_cgroups_and_without(delegated, bare):
+    script = ["--tier", "wasm", "--lang", "js", "-c", "console.log(6 * 7)"]
+    assert bare("run", *script, env={"CAISSON_WAIVE": "all"}).stdout == "42\n"
+    assert delegated("run", *script).stdout == "42\n"
+
+
 def test_with_cgroups_a_server_limits_its_sandboxes_and_is_taken_over(delegated):
     with UserServer(delegated, ["--pool=1"]) as server:
         sandbox = server.create(metadata={"caisson.cpus": "0.5"})

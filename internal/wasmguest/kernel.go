@@ -47,10 +47,13 @@ type kernel struct {
 	// cell ends when the current one is to stop.
 	cell atomic.Pointer[context.Context]
 	// done has the limit that each cell failed at, if any.
-	done   chan wire.Limit
-	failed bool // belongs to the process
-	ended  chan struct{}
-	exit   wire.Exit // set before ended is closed
+	done  chan wire.Limit
+	ended chan struct{}
+	exit  wire.Exit // set before ended is closed
+
+	// These belong to the process. squeezed is set from when a cell runs out of memory
+	// until one succeeds, and stuck if it has then used up its headroom too.
+	failed, squeezed, stuck bool
 }
 
 func (w *worker) execute(stream *wire.Stream, cell wire.Cell) (wire.CellEnd, error) {
@@ -157,10 +160,14 @@ func (k *kernel) emit(kind string, body []byte) {
 		k.failed = true
 		k.write(wire.KindRaised, body)
 	case kind == "done":
+		if k.failed && k.stuck {
+			panic(errNoMemory)
+		}
 		var limit wire.Limit
 		if k.failed {
 			limit = k.process.limit
 		}
+		k.squeezed, k.stuck = limit == wire.LimitMemory || k.squeezed && k.failed, false
 		k.failed, k.process.limit = false, ""
 		select {
 		case k.done <- limit:

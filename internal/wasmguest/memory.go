@@ -11,6 +11,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
+// headroom is kept from a kernel until a cell has run out, so that the next can free some.
+const headroom = 2 << 20
+
 var errNoMemory = errors.New("it does not fit in the sandbox's memory")
 
 // budget is the sandbox's memory, which its programs' memories and code share.
@@ -75,10 +78,18 @@ func (m *linearMemory) Reallocate(size uint64) []byte {
 }
 
 func (m *linearMemory) grow(size int) bool {
-	shared, more := m.owner.worker.memory, int64(size-m.size)
-	if size > len(m.reserved) || !shared.take(more) {
+	shared, more, spare := m.owner.worker.memory, int64(size-m.size), int64(0)
+	k := m.owner.kernel
+	if k != nil && !k.squeezed {
+		spare = headroom
+	}
+	if size > len(m.reserved) || !shared.take(more+spare) {
+		if k != nil {
+			k.stuck = k.squeezed && more < headroom
+		}
 		return false
 	}
+	shared.give(spare)
 	if more > 0 && unix.Mprotect(m.reserved[m.size:size], unix.PROT_READ|unix.PROT_WRITE) != nil {
 		shared.give(more)
 		return false

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"runtime/debug"
 	"slices"
 	"time"
 
@@ -27,6 +28,9 @@ const (
 	statusNotFound = 127
 	statusTrapped  = 134
 )
+
+// maxVariables is low because wazero copies them all for each that is added.
+const maxVariables = 1024
 
 // killed is the cause of a process's context.
 type killed wire.Exit
@@ -79,10 +83,12 @@ func (w *worker) newProcess(argv []string, env map[string]string, dir string) (*
 	if w.processes >= w.maxProcesses {
 		return nil, wire.Errorf(wire.CodeExhausted, "the sandbox is at its limit of processes: kill some, or raise limits.processes")
 	}
+	maps.Copy(p.env, w.env)
+	if maps.Copy(p.env, env); len(p.env) > maxVariables {
+		return nil, wire.Errorf(wire.CodeInvalid, "a program of the tier wasm has at most %d environment variables", maxVariables)
+	}
 	w.processes++
 	w.lastPID++
-	maps.Copy(p.env, w.env)
-	maps.Copy(p.env, env)
 	p.pid, p.clock, p.env["PWD"] = w.lastPID, newClock(w.deterministic), dir
 	p.ctx, p.kill = context.WithCancelCause(context.Background())
 	p.stdin.owner = p
@@ -119,6 +125,7 @@ func (p *process) run() wire.Exit {
 		p.limit = wire.LimitMemory
 	}
 	if err != nil {
+		go debug.FreeOSMemory() // it may have overflowed a stack, which is in Go's heap
 		p.output(wire.KindStderr, fmt.Appendf(nil, "%s: %v\n", p.argv[0], err))
 	}
 	if exit.Code != 0 {

@@ -95,9 +95,9 @@ func runJavaScript(ctx context.Context, p *process, instance api.Module) (err er
 		}
 		request := q.must(q.newString(line))
 		outcome := q.invoke(entry, request)
-		if q.call("qjs_is_exception", outcome) != 0 { // an interrupt, or no memory even to report an error
+		if q.call("qjs_is_exception", outcome) != 0 { // an interrupt, which none is told of, or no memory: neither can be caught
 			q.free(q.call("qjs_get_exception"))
-			p.kernel.emit("error", []byte(`{"name":"InternalError","value":"the cell was cut short","traceback":"InternalError: the cell was cut short"}`))
+			p.kernel.emit("error", []byte(`{"name":"InternalError","value":"out of memory","traceback":"InternalError: out of memory"}`))
 		}
 		q.free(outcome, request)
 		p.kernel.emit("done", nil)

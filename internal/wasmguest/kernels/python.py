@@ -1,6 +1,7 @@
-"""Runs cells in a WASI build of CPython, which has no threads, signals or sockets. kernel.go has the protocol."""
+"""Runs cells in a WASI build of CPython, which has no threads or signals. kernel.go has the protocol."""
 
 import ast
+import contextlib
 import io
 import json
 import linecache
@@ -10,6 +11,8 @@ import types
 from typing import Any
 
 CHANNEL = os.open("/dev/caisson", os.O_RDWR)
+# It is held during a cell, so that one which runs out of memory can be reported.
+BALLAST = 1 << 20
 RICH_FORMATS = ("html", "markdown", "svg", "latex")
 
 
@@ -27,10 +30,8 @@ def result_of(value: object) -> dict[str, Any]:
         if method and isinstance(shown := method(value), str):
             result[name] = shown
     if isinstance(value, dict | list):
-        try:
+        with contextlib.suppress(TypeError, ValueError):  # the text says what it is
             result["json"] = json.loads(json.dumps(value, allow_nan=False))
-        except (TypeError, ValueError):
-            pass  # the text says what it is
     return result
 
 
@@ -63,14 +64,17 @@ def serve() -> None:
             stream.reconfigure(line_buffering=True)
     main = types.ModuleType("__main__")
     sys.modules["caisson_kernel"], sys.modules["__main__"] = sys.modules["__main__"], main
-    for line in open(CHANNEL, "rb", closefd=False):
+    for line in os.fdopen(CHANNEL, "rb", closefd=False):
         request = json.loads(line)
         added = request["env"] or {}
         hidden = {name: os.environ[name] for name in added if name in os.environ}
+        ballast = bytearray()
         try:
+            ballast = bytearray(BALLAST)
             os.environ.update(added)
             run(request["code"], f"<cell-{request['count']}>", vars(main))
         except BaseException as error:
+            ballast.clear()
             report(error)
         for name in added:
             os.environ.pop(name, None)
