@@ -132,7 +132,7 @@ func format(mkfs string, size int64) (blank []blocks, _ error) {
 	}
 	// The features are named in full, so that the host's mke2fs.conf has no say.
 	command := exec.Command(mkfs, "-q", "-F", "-b", strconv.Itoa(blockSize), "-I", "256", "-i", "8192", "-m", "0",
-		"-O", "none,extent,ext_attr,filetype,dir_index,dir_nlink,large_file,huge_file,extra_isize,flex_bg,uninit_bg,sparse_super,sparse_super2",
+		"-O", "none,extent,ext_attr,ea_inode,filetype,dir_index,dir_nlink,large_file,huge_file,extra_isize,flex_bg,uninit_bg,sparse_super,sparse_super2",
 		"-E", "num_backup_sb=0,lazy_itable_init=1,nodiscard", "/proc/self/fd/3")
 	command.ExtraFiles = []*os.File{file}
 	if output, err := command.CombinedOutput(); err != nil {
