@@ -123,6 +123,10 @@ func dropPrivileges(sudo bool) error {
 		if uint64(bounding)&(1<<capability) != 0 {
 			continue
 		}
+		// A drop stops every thread, and the runtime has made most already.
+		if held, err := unix.PrctlRetInt(unix.PR_CAPBSET_READ, capability, 0, 0, 0); err == nil && held == 0 {
+			continue
+		}
 		// EINVAL is a capability newer than the kernel.
 		if err := prctlAllThreads(unix.PR_CAPBSET_DROP, capability); err != nil && !errors.Is(err, unix.EINVAL) {
 			return err

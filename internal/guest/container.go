@@ -35,6 +35,8 @@ type container struct {
 	// score is the agent's oom_score_adj, and ownScore its value between forks.
 	score    int
 	ownScore []byte
+	// configured is set by the first Warm, under the agent's lock.
+	configured bool
 }
 
 // tally counts the times that the kernel has enforced a limit.

@@ -103,6 +103,10 @@ func (a *agent) contextDir() string {
 func (a *agent) warm(ctx context.Context, request wire.Warm) error {
 	a.addEnv(request.Env)
 	a.adopt(request)
+	// A container's first comes as it boots, when a caller may be waiting. Its pool sends another.
+	if c := a.jobs.container; c != nil && a.isFirst(&c.configured) && len(request.Languages) == 0 {
+		return nil
+	}
 	p, begin, err := a.newProcess(wire.Command{Argv: []string{bash, "-l", "-c", "true"}, Timeout: warmCommandTimeout})
 	if err == nil {
 		begin()
