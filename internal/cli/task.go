@@ -38,6 +38,7 @@ type task struct {
 	// pid is set while the command runs.
 	pid     atomic.Int64
 	denials []policy.Denial
+	missing []string
 
 	// screen is held to write output, and for as long as a question is open, whose answer goes to answers.
 	screen  sync.Mutex
@@ -91,6 +92,7 @@ func (t *task) run(command apiclient.Command) (*e2b.ProcessEnd, error) {
 		case data == nil:
 		case data.Notice:
 			t.denials = append(t.denials, data.Denials...)
+			t.missing = append(t.missing, data.MissingCalls...)
 		case len(data.Stdout) > 0:
 			_, err = t.stdout.Write(data.Stdout)
 		default:
@@ -149,7 +151,9 @@ type outcome struct {
 	Error string `json:"error,omitempty"`
 	// Denials are what the code was refused on the network.
 	Denials []policy.Denial `json:"denials,omitempty"`
-	Sandbox string          `json:"sandbox,omitempty"`
+	// MissingCalls are the system calls that failed code made, and that gVisor lacks.
+	MissingCalls []string `json:"missing_calls,omitempty"`
+	Sandbox      string   `json:"sandbox,omitempty"`
 }
 
 func failure(err error) outcome { return outcome{Status: statusRefused, Error: err.Error()} }
@@ -166,7 +170,7 @@ func limited(limit wire.Limit, reason string, otherwise int) outcome {
 
 func (t *task) conclude(end *e2b.ProcessEnd, err error) outcome {
 	o := t.ending(end, err)
-	if o.Denials = t.denials; t.sandbox != nil {
+	if o.Denials, o.MissingCalls = t.denials, t.missing; t.sandbox != nil {
 		o.Sandbox = t.sandbox.SandboxID
 	}
 	return o
@@ -204,6 +208,9 @@ func (o outcome) report() error {
 	}
 	if lacksRule {
 		warn("caisson run takes --allow HOST and --allow-packages, and \"caisson policy suggest %s\" drafts rules", o.Sandbox)
+	}
+	if o.MissingCalls != nil {
+		warn("%s", e2b.ExplainMissing(o.MissingCalls))
 	}
 	if o.Reason != "" {
 		warn("the code failed: %s", o.Reason)

@@ -79,6 +79,9 @@ func (g *Guest) Explain(limit wire.Limit) string { return node.ExplainLimit(limi
 // The gateway cannot tell which process caused each.
 func (g *Guest) Denials() []policy.Denial { return g.entry.denialsSince(g.entered) }
 
+// MissingCalls names the system calls that the sandbox's kernel has been found to lack since it was entered.
+func (g *Guest) MissingCalls() []string { return g.control.node.MissingCalls(g.record.ID, g.entered) }
+
 func (g *Guest) audit(action string, details audit.Details) error {
 	return g.control.record(eventOf(g.record, action, details))
 }

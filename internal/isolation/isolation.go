@@ -102,6 +102,15 @@ type Machine struct {
 	Link net.Conn
 	// Console is a pipe that the runtime and the agent write to when they fail.
 	Console *os.File
+	// Missing is set on a tier whose kernel lacks some of Linux's system calls.
+	Missing MissingCalls
+}
+
+// MissingCalls knows of the system calls that a guest has made in vain.
+type MissingCalls interface {
+	// Since names the latest few from that time on.
+	Since(time.Time) []string
+	io.Closer
 }
 
 // Close releases the handles. It does not end the machine.
@@ -109,6 +118,9 @@ func (m *Machine) Close() {
 	m.Control.Close()
 	m.Link.Close()
 	m.Console.Close()
+	if m.Missing != nil {
+		m.Missing.Close()
+	}
 }
 
 // LastWords returns the start of what is on the console, for the operator's

@@ -52,6 +52,8 @@ type ProcessData struct {
 	Notice bool `json:"notice,omitempty"`
 	// Denials are what a notice is about, if it is about the network.
 	Denials []policy.Denial `json:"denials,omitempty"`
+	// MissingCalls are what it is about, if it is about system calls.
+	MissingCalls []string `json:"missingCalls,omitempty"`
 }
 
 // ProcessEnd is how a command ended. The fields from Signal on are Caisson's own.
@@ -164,6 +166,12 @@ func (d door) streamEvents(w http.ResponseWriter, r *http.Request, guest *contro
 	var frames []byte
 	if denials := guest.Denials(); denials != nil {
 		frames = eventFrame(ProcessEvent{Data: &ProcessData{Stderr: []byte(denialNotice(denials)), Notice: true, Denials: denials}})
+	}
+	if err == nil && exit.Code != 0 {
+		if calls := guest.MissingCalls(); calls != nil {
+			notice := "caisson: " + ExplainMissing(calls) + "\n"
+			frames = append(frames, eventFrame(ProcessEvent{Data: &ProcessData{Stderr: []byte(notice), Notice: true, MissingCalls: calls}})...)
+		}
 	}
 	_, _ = w.Write(append(frames, d.closingFrames(r, guest, exit, err)...)) // the client has gone
 	return nil

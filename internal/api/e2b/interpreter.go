@@ -131,6 +131,11 @@ func (d door) execute(w http.ResponseWriter, r *http.Request, guest *control.Gue
 		}))
 		output.raise("SandboxError", f.Message)
 	}
+	if err == nil && output.raised != nil {
+		if calls := guest.MissingCalls(); calls != nil {
+			output.notice += "caisson: " + ExplainMissing(calls) + "\n"
+		}
+	}
 	output.notice += denialNotice(guest.Denials())
 	w.Header().Set("Content-Type", stream.contentType)
 	_, _ = w.Write(output.finish()) // the client has gone

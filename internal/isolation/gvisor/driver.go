@@ -107,6 +107,18 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if from.Tar != nil {
 		command.Files = append(command.Files, from.Tar)
 	}
+	missing, userLog, err := newCallLog()
+	if err != nil {
+		return nil, err
+	}
+	defer userLog.Close()
+	defer func() {
+		if err != nil {
+			missing.Close()
+		}
+	}()
+	args = append(args, "--user-log="+descriptorPath(len(command.Files)))
+	command.Files = append(command.Files, userLog)
 	if err := d.runsc(place, shape, command, args...); err != nil {
 		return nil, err
 	}
@@ -119,7 +131,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if err != nil {
 		return nil, fmt.Errorf("accepting the packet link: %w", err)
 	}
-	return &isolation.Machine{Control: control, Link: link, Console: console}, nil
+	return &isolation.Machine{Control: control, Link: link, Console: console, Missing: missing}, nil
 }
 
 // endGofer ends the file server, whose one mount a restored guest no longer
