@@ -55,7 +55,7 @@ test: build container wasm test-tools ## Run the Go tests, then the tests that d
 	CGO_ENABLED=0 $(GO_TEST) ./...
 	$(WITH_NODE) $(VENV)/bin/pytest test
 
-test-lab: build ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
+test-lab: container ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
 	@scripts/install-packages.sh lab
 	bin/caisson template build base
 	test/lab/run.sh

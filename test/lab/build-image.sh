@@ -16,7 +16,7 @@ umask 022
 
 packages=(
 	apparmor dbus-user-session libpam-systemd linux-image-cloud-amd64 procps python3-pytest python3-pytest-timeout
-	systemd-sysv udev zstd
+	e2fsprogs systemd-sysv udev zstd
 )
 # shellcheck disable=SC2016 # the hooks' shell expands $1
 mmdebstrap --quiet --variant=essential --include="${packages[*]} passwd mount" --keyring="$keyring" \
