@@ -68,7 +68,8 @@ class Machine:
         return self.cgroups[controller] / (v2 if self.v2 else v1)
 
     def pids(self):
-        return [int(pid) for pid in (self.cgroups["memory"] / "cgroup.procs").read_text().split()]
+        listings = self.cgroups["memory"].rglob("cgroup.procs")  # a container's has children on v2
+        return [int(pid) for listing in listings for pid in listing.read_text().split()]
 
     def freeze(self):
         self.cgroup_file("freezer", "freezer.state", "cgroup.freeze").write_text("1" if self.v2 else "FROZEN")
