@@ -103,10 +103,13 @@ def test_root_is_held_by_the_filter_and_the_masks(base):
         base, "cat /proc/{cmdline,partitions,keys}; ls /proc/fs /sys/fs/cgroup -A1 | grep -v :", user="root"
     )
     assert seen.stdout.strip() == ""
-    assert (
-        base.commands.run("ls /sys /sys/devices").stdout.split()
-        == "/sys: devices fs /sys/devices: system".split()
-    )
+    assert base.commands.run("ls /sys /sys/devices").stdout.split() == [
+        "/sys:",
+        "devices",
+        "fs",
+        "/sys/devices:",
+        "system",
+    ]
     limit = "/proc/sys/user/max_user_namespaces"
     assert "Read-only" in shell(base, f"echo 0 >{limit}", user="root").stderr
     assert "Permission denied" in shell(base, "readlink -v /proc/1/fd/0", user="root").stderr
