@@ -65,6 +65,7 @@ func Run(args []string) error {
 	flags.BoolVar(&options.execTmp, "exec-tmp", false, "let programs in /tmp run")
 	flags.StringVar(&options.unmount, "unmount", "", "a mount that only the runtime needed")
 	flags.StringVar(&options.container, "container", "", "the machine's ID, if its kernel is the host's")
+	flags.BoolVar(&options.microVM, "microvm", false, "the kernel is the sandbox's own")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -126,6 +127,8 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return nil, a.setup(*r.Setup)
 	case r.FreeMemory != nil:
 		return a.killLargest()
+	case r.AwaitOOM != nil:
+		return nil, a.jobs.oomKiller.awaitKill(stream.Context())
 	case r.Activity != nil:
 		return a.activity()
 	case r.Resources != nil:

@@ -18,6 +18,7 @@ type bootOptions struct {
 	readOnlyRoot, sudo, execTmp bool
 	unmount                     string
 	container                   string
+	microVM                     bool
 }
 
 const (
@@ -40,6 +41,9 @@ func boot(options bootOptions) (*jobs, *os.Root, error) {
 	open := openJobs
 	if options.container != "" {
 		open = openContainerJobs
+	}
+	if options.microVM {
+		open = openMicroVMJobs
 	}
 	jobs, err := open()
 	if err != nil {

@@ -27,6 +27,7 @@ const (
 type jobs struct {
 	dir, events int
 	container   *container
+	oomKiller   *oomKiller
 
 	mu        sync.Mutex // guards the fields below and each job's limit
 	lastID    int
@@ -45,6 +46,8 @@ type job struct {
 	// tally takes its place in a container, where killed says that the agent has refused the forks.
 	tally  tally
 	killed atomic.Bool
+	// oomKills is the count of them in a microVM when the work began.
+	oomKills int
 }
 
 // openJobs leaves the cgroups reachable through its own descriptor alone.
@@ -95,7 +98,7 @@ func (js *jobs) create() (*job, error) {
 		return nil, err
 	}
 	js.byName[j.name] = j
-	j.tally = js.container.tally(j)
+	j.tally, j.oomKills = js.container.tally(j), js.oomKiller.kills()
 	return j, nil
 }
 
@@ -145,7 +148,7 @@ func (j *job) forgive() {
 	j.jobs.mu.Lock()
 	defer j.jobs.mu.Unlock()
 	j.limit, j.refusedForks = "", j.jobs.refusedForks()
-	j.tally = j.jobs.container.tally(j)
+	j.tally, j.oomKills = j.jobs.container.tally(j), j.jobs.oomKiller.kills()
 }
 
 // explainFailure returns the limit that the job's work ran into, if any.
@@ -158,6 +161,8 @@ func (j *job) explainFailure() wire.Limit {
 		return j.limit
 	case met != "":
 		return met
+	case j.jobs.oomKiller.kills() > j.oomKills:
+		return wire.LimitMemory
 	case !bytes.Equal(j.refusedForks, j.jobs.refusedForks()):
 		return wire.LimitProcesses
 	case unix.Statfs("/tmp", &disk) == nil && disk.Bavail*uint64(disk.Bsize) < fullBelow:

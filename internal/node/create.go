@@ -264,6 +264,8 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	s.publishLocked(deadline)
 	if m.place.Cgroup.Has(cgroup.Memory) && m.about.Shape.Memory == 0 {
 		go m.watchMemory()
+	} else if m.about.Shape.Memory != 0 && spec.Profile.OOMKillsSandbox && m.driver.Abilities().Linux {
+		go m.awaitOOM()
 	}
 	return Started{At: now, Image: imageDigest(m.about.Shape.Image), Runtime: m.about.Runtime.Digest}, nil
 }

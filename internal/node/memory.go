@@ -77,3 +77,10 @@ func (m *machine) watchMemory() {
 		timer.Reset(max(pause, shortestWatch))
 	}
 }
+
+// awaitOOM ends a machine once its own kernel has killed a process.
+func (m *machine) awaitOOM() {
+	if m.session.Do(m.node.closing, wire.Call{Request: wire.Request{AwaitOOM: &struct{}{}}}) == nil {
+		m.finish(End{Cause: OutOfMemory})
+	}
+}
