@@ -36,7 +36,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container wasm setup run test test-crash test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -44,13 +44,16 @@ container: build bin/runc ## Also build runc, for the container tier
 
 wasm: build bin/caisson-wasm bin/quickjs.wasm ## Also build the worker and fetch QuickJS, for the wasm tier
 
+microvm: build bin/caisson-vm ## Also build and install what the microvm tier needs
+	@scripts/install-packages.sh microvm
+
 setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 	@scripts/setup.sh
 
 run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 	bin/caisson run examples/sales/analyse.py --in examples/sales/sales.csv --out out
 
-test: build container wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
+test: build container microvm wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
 	$(WITH_NODE) $(VENV)/bin/pytest test
@@ -81,7 +84,7 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
 	$(WITH_NODE) bin/caisson bench
 
-bench-tiers: container wasm .tools/bench-inputs.tar ## Compare the tiers; MICROVM='{emulate: true}' where there is no KVM
+bench-tiers: container microvm wasm .tools/bench-inputs.tar ## Compare the tiers; MICROVM='{emulate: true}' where there is no KVM
 	bin/caisson bench --rounds=$(or $(ROUNDS),20) --tiers=$(or $(TIERS),gvisor$(comma)container$(comma)wasm$(comma)microvm) \
 		--microvm='$(or $(MICROVM),{})' --inputs=.tools/bench-inputs.tar
 
@@ -140,7 +143,7 @@ bin/runc: $(STAMPS)/runc | $(STAMPS)/setup
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
 $(STAGE)/caisson: $(STAMPS)/version
 $(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
-$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
+$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-vm $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"
 	@$(GO_BUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/$(@F)
 	@touch $@
@@ -151,7 +154,7 @@ $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERN
 bin/quickjs.wasm: scripts/fetch-quickjs.sh
 	@$(WITH_NODE) scripts/fetch-quickjs.sh $@
 
-$(CAISSON) bin/caisson-wasm: bin/%: $(STAGE)/%
+$(CAISSON) bin/caisson-vm bin/caisson-wasm: bin/%: $(STAGE)/%
 	@cmp -s $< $@ || { mkdir -p $(@D) && cp $< $@.new && chmod a+rX $@.new && mv -f $@.new $@; }
 
 # Tools for tests and linters

@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whichever system packages are missing from the named groups: install-packages.sh build|test|lab...
+# Installs whichever system packages are missing from the named groups: install-packages.sh build|test|microvm|lab...
 set -euo pipefail
 
 missing=()
@@ -38,6 +38,11 @@ for group; do
 		need bubblewrap command -v bwrap
 		need ripgrep command -v rg
 		need socat command -v socat
+		;;
+	microvm)
+		need e2fsprogs test -x /sbin/mkfs.ext4
+		need qemu-system-x86 command -v qemu-system-x86_64
+		need xz-utils command -v xz
 		;;
 	lab)
 		need e2fsprogs test -x /sbin/mkfs.ext4
