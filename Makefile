@@ -36,7 +36,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container microvm wasm setup run test test-crash test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -62,6 +62,12 @@ test-lab: container ## Test cgroup v2, systemd and AppArmor in an emulated VM (s
 	@scripts/install-packages.sh lab
 	bin/caisson template build base
 	test/lab/run.sh
+
+test-kvm: microvm bin/kvmfigures test-tools ## Test and measure microVMs on KVM: FIRECRACKER=path or qemu; NESTED=1 with no KVM
+	test/lab/kvm$(if $(NESTED),-nested).sh '$(FIRECRACKER)'
+
+bin/kvmfigures: $(GO_SOURCES) test/lab/kvmfigures/main.go
+	@$(GO_BUILD) -ldflags '-s -w' -o $@ ./test/lab/kvmfigures
 
 test-crash: build test-tools ## Kill the server at random points, many times over
 	CRASH_ROUNDS=60 CRASH_SEED=$${CRASH_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=1800 test/test_durability.py -k random_points

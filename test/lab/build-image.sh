@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Builds the lab's Debian 13 into DIR/root.img, DIR/vmlinuz and DIR/initrd.img, as root: build-image.sh DIR
+# Builds the lab's Debian 13 into DIR/root.img, DIR/vmlinuz and DIR/initrd.img, as root: build-image.sh DIR [PACKAGE...]
 set -euo pipefail
 dir=$1
 keyring=$(realpath "$(dirname "$0")/../../internal/template/recipes/base/keys/debian-trixie.asc")
@@ -16,7 +16,7 @@ umask 022
 
 packages=(
 	apparmor dbus-user-session libpam-systemd linux-image-cloud-amd64 procps python3-pytest python3-pytest-timeout
-	e2fsprogs systemd-sysv udev zstd
+	e2fsprogs systemd-sysv udev zstd "${@:2}"
 )
 # shellcheck disable=SC2016 # the hooks' shell expands $1
 mmdebstrap --quiet --variant=essential --include="${packages[*]} passwd mount" --keyring="$keyring" \
