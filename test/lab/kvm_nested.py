@@ -1,6 +1,6 @@
 """A pytest plugin that fits the harness to the VM of kvm-nested.sh."""
 
-from harness import Server
+from harness import Server, eventually
 
 _http = Server.http
 
@@ -11,3 +11,5 @@ def _http_in_the_lab(self, method, path, *arguments, **options):
 
 
 Server.http = _http_in_the_lab
+
+eventually.__defaults__ = (20 * eventually.__defaults__[0],)

@@ -15,10 +15,10 @@ import (
 )
 
 const (
-	// inputChunk is less than the agent reads at once, and outputChunk more than it
-	// writes: its socket keeps messages whole, and cuts off what does not fit.
+	// inputChunk is less than the agent reads at once, and outputChunk the most that it can
+	// write, since the kernel doubles a buffer's size. Its socket cuts off a message that does not fit.
 	inputChunk  = 64 << 10
-	outputChunk = 256 << 10
+	outputChunk = 2 * socketBuffer
 )
 
 // relay joins the agent's socket and the network device, which last, to connections that do not.
