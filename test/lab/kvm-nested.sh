@@ -27,7 +27,7 @@ bin/caisson run --data "$work/data" --policy "$work/policy.yaml" --tier microvm 
 
 disk=$work/disk
 mkdir -p "$disk"/{test,monitor,cache/{images,templates,microvm}}
-cp -r bin docs pyproject.toml "$disk"
+cp -r bin docs pyproject.toml /etc/ssl/certs/ca-certificates.crt "$disk"
 cp -r test/{conftest.py,conformance,harness,lab} "$disk/test"
 cp -rl "$system/python" "$disk"
 cp -rl "$cache"/microvm/kernel-* "$disk/cache/microvm"
