@@ -71,6 +71,9 @@ func (i Installed) copyTo(dir string) error {
 			return err
 		}
 		if runtime.Programs[name] = digest; slices.Contains(i.Programs, name) {
+			if filepath.IsAbs(name) {
+				name = filepath.Base(name) // so that a digest can be pinned for hosts that differ
+			}
 			fmt.Fprintf(all, "%s  %s\n", digest, name)
 		}
 	}
