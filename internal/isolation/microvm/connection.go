@@ -145,6 +145,7 @@ func (c *connection) attach(ctx context.Context, order channel.Order) error {
 }
 
 func (c *connection) receive(o *opening, socket net.Conn, token string) {
+	defer socket.Close()
 	in := bufio.NewReaderSize(socket, 32<<10)
 	err := channel.SkipPast(in, token)
 	// A buffer comes with the first byte, which on most links never does.

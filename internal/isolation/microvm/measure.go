@@ -24,10 +24,11 @@ func (d *Driver) MeasureBoot(ctx context.Context) (boot BareBoot, err error) {
 	if err != nil {
 		return boot, err
 	}
+	// The guest's is the one mapping that is as large as its memory.
 	var size, resident int64 // in KiB
 	for line := range strings.Lines(string(mappings)) {
 		_, _ = fmt.Sscanf(line, "Size: %d", &size) // most lines are neither
-		if _, err := fmt.Sscanf(line, "Rss: %d", &resident); err == nil && size<<10 != leastMemory {
+		if _, err := fmt.Sscanf(line, "Rss: %d", &resident); err == nil && size<<10 < leastMemory {
 			boot.Overhead += resident << 10
 		}
 	}
