@@ -77,6 +77,7 @@ func TestCommandsAreRunAsDockerWouldRunThem(t *testing.T) {
 		"FROM x AS one\nSHELL [\"s\", \"-e\"]\nFROM ONE\nRUN a":   `["s" "-e" "a"] root / FROM=x`,
 		"FROM x\r\nRUN <<-E\r\n\ta\r\n\tE\r\n":                    `["/bin/sh" "-c" "a\n"] root / FROM=x`,
 		"FROM x\nRUN cat <<A <<B\n1\nA\n2\nB":                     `["/bin/sh" "-c" "cat <<A <<B\n1\nA\n2\nB"] root / FROM=x`,
+		"FROM x/y.z\nENV A=${FROM//\\//-} B=${FROM//./}\nRUN a":   `["/bin/sh" "-c" "a"] root / A=x-y.z B=x/yz FROM=x/y.z`,
 		"FROM node AS node\nRUN a":                                `["/bin/sh" "-c" "a"] root / FROM=node`,
 	} {
 		_, err := b.build(text, map[string]string{"GIVEN": "yes"})
@@ -126,6 +127,7 @@ func TestWhatCannotBeBuiltIsRefusedWithItsCause(t *testing.T) {
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=$A$A", 20):      "128KiB",
 		"FROM x\nENV A=" + strings.Repeat("${B:-", 2000):               "too many",
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=${A//a/$A}", 9): "plain text",
+		"FROM x\nENV A=}}\nENV A=${A//}/$A}":                           "plain text",
 	} {
 		if _, err := b.build(text, nil); !strings.Contains(fmt.Sprint(err), cause) || len(b.ran) > 0 {
 			t.Errorf("%.60q gave %v", text, err)

@@ -22,7 +22,9 @@ const (
 )
 
 var (
-	replacesAll  = regexp.MustCompile(`\$\{[^}/:]*//([^}]*)`)
+	replacesAll = regexp.MustCompile(`\$\{[^}/:]*//`)
+	// plainRest is OLD/NEW}. To the lexer a brace does not end OLD, and either escape may be in force.
+	plainRest    = regexp.MustCompile(`^(?:[^/$'"\\\x60]|\\[^$'"\x60])*/(?:[^}$'"\\\x60]|\\[^$'"\x60])*\}`)
 	errExpansion = fault.New(fault.TooLarge, "its variables are too many, or expand to more than 4MiB")
 )
 
@@ -44,8 +46,8 @@ func (v *variables) Get(name string) (string, bool) {
 
 func expand(lexer *shell.Lex, word string, env map[string]string) (string, error) {
 	// ${A//x/B} can be as long as A times B, so it is kept to a short B with no variable in it.
-	for _, match := range replacesAll.FindAllStringSubmatch(word, -1) {
-		if len(match[1]) > 64 || strings.ContainsAny(match[1], `$'"`) || strings.HasSuffix(match[1], `\`) {
+	for _, match := range replacesAll.FindAllStringIndex(word, -1) {
+		if rest := word[match[1]:]; !plainRest.MatchString(rest[:min(len(rest), 64+len("}"))]) {
 			return "", fault.New(fault.Unsupported, "${NAME//OLD/NEW} takes only up to 64 bytes of plain text")
 		}
 	}
