@@ -39,6 +39,8 @@ type export struct {
 	dropped []string
 	// restore returns a file as it would be had Caisson not written to it.
 	restore map[string]func(text, original string) string
+	// aside, if set, has the files that were dropped.
+	aside *aside
 }
 
 func newExport(lower *rootfs.Tree, given Settings, dropped []string) *export {
@@ -77,10 +79,14 @@ func (e *export) convert(w io.Writer, upper io.Reader) error {
 		if err != nil {
 			return err
 		}
-		if name := path.Clean("/" + header.Name); !e.drops(name, header) {
-			if err := e.entry(writer, name, header, reader); err != nil {
-				return err
-			}
+		if name := path.Clean("/" + header.Name); e.drops(name, header) {
+			err = e.aside.put(name, header, reader)
+		} else {
+			header, content := e.aside.resolve(name, header, reader)
+			err = e.entry(writer, name, header, content)
+		}
+		if err != nil {
+			return err
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"context"
 	"crypto/rand"
 	"io"
+	"os"
 
 	"github.com/caisson-sandbox/caisson/internal/image"
 	"github.com/caisson-sandbox/caisson/internal/rootfs"
@@ -90,7 +91,17 @@ func (s *stage) execute(ctx context.Context, c command) (layer image.Layer, err 
 		Command: wire.Command{Argv: c.Argv, Env: c.Env, User: c.User, Dir: cmp.Or(c.Dir, "/")},
 		Output:  output,
 		Export: func(upper io.Reader, given Settings) (err error) {
-			layer, err = s.Session.WriteLayer(func(w io.Writer) error { return newExport(tree, given, dropped).convert(w, upper) })
+			e := newExport(tree, given, dropped)
+			if len(c.Scratch) > 0 {
+				file, err := s.Session.TempFile()
+				if err != nil {
+					return err
+				}
+				defer file.Close()
+				defer os.Remove(file.Name())
+				e.aside = &aside{file: file, limits: s.Session.Limits, files: map[string]*asideFile{}}
+			}
+			layer, err = s.Session.WriteLayer(func(w io.Writer) error { return e.convert(w, upper) })
 			return err
 		},
 	})
