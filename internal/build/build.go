@@ -81,6 +81,7 @@ func (s *stage) close() {
 	if s.scratch != nil {
 		os.Remove(s.scratch.Name())
 		s.scratch.Close()
+		s.scratch, s.packer = nil, nil
 	}
 }
 

@@ -31,6 +31,7 @@ func (s *dockerStage) copyInstruction(ctx context.Context, i instruction) error 
 	}
 	var files *rootfs.Tree
 	var sources []copied
+	s.unpackedFiles = 0
 	for _, arg := range i.args[:last] {
 		var found []copied
 		if heredoc := parser.MustParseHeredoc(arg); heredoc != nil && len(i.heredocs) > 0 {
@@ -80,14 +81,26 @@ func (s *dockerStage) filesOf(ctx context.Context, i instruction, from string) (
 		}
 		return d.context, err
 	}
+	index, notNumber := strconv.Atoi(from)
+	if notNumber != nil {
+		index = d.stageNamed(from, s.index)
+	}
+	// That stage may wait for another in turn, and so on. None that waits may hold a tree or an image.
+	if _, built := d.built[index]; !built && index >= 0 {
+		s.tree = nil
+		s.close()
+	}
 	var source builtStage
-	switch index, notNumber := strconv.Atoi(from); {
+	switch {
 	case notNumber == nil && index >= 0 && index < s.index:
 		source, err = d.build(ctx, index)
 	case notNumber == nil || d.stageNamed(from, len(d.stages)) == s.index:
 		err = fault.New(fault.Invalid, "--from=%.64s is not an earlier stage", from)
 	default:
 		source, err = d.source(ctx, from, s.index)
+	}
+	if err == nil && s.tree == nil {
+		s.tree, err = s.Session.Tree(ctx, s.Layers)
 	}
 	if err != nil {
 		return nil, err
@@ -143,6 +156,10 @@ func (s *dockerStage) unpacked(ctx context.Context, file copied) (copied, error)
 	tree, err := s.extract(ctx, layer)
 	if err != nil {
 		return file, err
+	}
+	// All of an instruction's archives are in memory at once.
+	if s.unpackedFiles += tree.Spent(); s.unpackedFiles > s.Session.Limits.Files {
+		return file, fault.New(fault.TooLarge, "the archives together hold more files than images.max_files in the policy")
 	}
 	return copied{node: tree.Stat("/")}, nil
 }

@@ -123,6 +123,8 @@ type dockerStage struct {
 	args  map[string]string
 	// hasCmd is set once the stage itself has given one.
 	hasCmd bool
+	// unpackedFiles counts the entries of the archives of the current ADD.
+	unpackedFiles int
 }
 
 func (d *dockerBuild) build(ctx context.Context, index int) (builtStage, error) {

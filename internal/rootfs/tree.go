@@ -104,6 +104,9 @@ func New(maxFiles int) *Tree { return &Tree{root: NewDir(0o755, Owner{}), maxFil
 // Clone returns a tree that can be changed apart from this one.
 func (t *Tree) Clone() *Tree { return &Tree{t.root.clone(), t.spent, t.maxFiles} }
 
+// Spent returns how much of its limit on entries the tree has used.
+func (t *Tree) Spent() int { return t.spent }
+
 func (t *Tree) spend(n *Node) error {
 	// A long link costs the memory of several entries.
 	if t.spent += 1 + len(n.Target)/maxName; t.spent > t.maxFiles {
