@@ -165,6 +165,14 @@ func (r *repository) openBlob(ctx context.Context, blob v1.Descriptor) (io.ReadC
 	return content, r.explain(err)
 }
 
+func (r *repository) hasBlob(ctx context.Context, blob v1.Descriptor) bool {
+	layer, err := r.puller.Layer(ctx, r.named.Context().Digest(blob.Digest.String()))
+	if err == nil {
+		_, err = layer.Size() // a HEAD request
+	}
+	return err == nil
+}
+
 func (s *Session) fetch(ctx context.Context, r *repository) (Pulled, error) {
 	top, err := r.puller.Get(ctx, r.named)
 	if err != nil {
@@ -233,10 +241,10 @@ func (s *Session) fetchLayer(ctx context.Context, r *repository, blob v1.Descrip
 		return err
 	}
 	defer unlock()
-	// To name a layer's digest is not to have it. A registry checks that when an image is pushed,
-	// so its own word is taken, but another registry must show the bytes.
+	// To name a layer's digest is not to have it. A registry must have shown the bytes once, and must
+	// say that this repository has them: it takes a manifest with a foreign layer unchecked.
 	proof := Key("blob", r.named.Context().RegistryStr(), blob.Digest, layer)
-	if _, shown := Recall[bool](s, proof); shown && s.Has(layer) {
+	if _, shown := Recall[bool](s, proof); shown && s.Has(layer) && r.hasBlob(ctx, blob) {
 		return nil
 	}
 	release, err := take(ctx, downloadSlots)

@@ -129,6 +129,35 @@ func TestOneLayerIsKeptOnceHoweverItComes(t *testing.T) {
 	}
 }
 
+func TestACachedLayerIsNotGivenToARepositoryThatLacksIt(t *testing.T) {
+	inner := registry.New(registry.Logger(log.New(io.Discard, "", 0)))
+	private := imageOf(t, "private", compression.GZip)
+	manifest, err := private.Manifest()
+	must(t, err)
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if r.URL.Path == "/v2/other/blobs/"+manifest.Layers[0].Digest.String() {
+			http.NotFound(w, r)
+			return
+		}
+		inner.ServeHTTP(w, r)
+	}))
+	defer server.Close()
+	session, access := begin(t, newStore(t)), Access{Transport: server.Client().Transport}
+	pull := func(repository string) error {
+		tag, err := name.NewTag(server.Listener.Addr().String() + "/" + repository + ":1")
+		must(t, err)
+		must(t, remote.Write(tag, private, remote.WithTransport(access.Transport)))
+		ref, err := ParseReference(tag.String())
+		must(t, err)
+		_, err = session.Pull(t.Context(), ref, access, true)
+		return err
+	}
+	must(t, pull("owner"))
+	if err := pull("other"); !fault.Is(err, fault.NotFound) {
+		t.Errorf("it gave %v", err)
+	}
+}
+
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
