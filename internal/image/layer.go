@@ -20,8 +20,12 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/rootfs"
 )
 
-// maxZstdWindow is what the zstd program takes without being told of more.
-const maxZstdWindow = 128 << 20
+const (
+	// maxZstdWindow is what the zstd program takes without being told of more.
+	maxZstdWindow = 128 << 20
+	// imagesPerSession is how many images of the largest size one session may add.
+	imagesPerSession = 4
+)
 
 // Decompress returns the bytes of a stream that is in gzip, zstd or bzip2, or is not compressed.
 func Decompress(stream io.Reader) (io.ReadCloser, error) {
@@ -117,11 +121,28 @@ func (s *Session) writeLayer(digest string, b *budget, write func(io.Writer) err
 	if s.Has(layer) {
 		return layer, nil
 	}
+	if err := s.countWritten(temp); err != nil {
+		return Layer{}, err
+	}
 	if err := s.commit(temp, s.cachedPath(layer)); err != nil {
 		return Layer{}, err
 	}
 	_, err = s.open(layer)
 	return layer, err
+}
+
+// countWritten bounds a build of many stages or archives, none of whose layers can be evicted while it runs.
+func (s *Session) countWritten(layer *os.File) error {
+	info, err := layer.Stat()
+	if err != nil {
+		return err
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.written += info.Size(); s.written > imagesPerSession*int64(s.Limits.Size) {
+		return fault.New(fault.TooLarge, "the build's images, stages and archives together are larger than %d times images.max_size in the policy", imagesPerSession)
+	}
+	return nil
 }
 
 // OpenLayer returns a layer's bytes, which can be read until the session ends.

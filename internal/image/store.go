@@ -53,6 +53,8 @@ type Session struct {
 	mu    sync.Mutex // guards the fields below
 	held  map[Layer]*os.File
 	added bool
+	// written is the size of the layers that it has added.
+	written int64
 }
 
 // Begin starts a session, which reports its progress a line at a time.

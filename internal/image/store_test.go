@@ -158,6 +158,21 @@ func TestACachedLayerIsNotGivenToARepositoryThatLacksIt(t *testing.T) {
 	}
 }
 
+func TestOneSessionAddsOnlySoManyImages(t *testing.T) {
+	store := newStore(t)
+	store.Limits.Size = 100
+	session := begin(t, store)
+	for i := range imagesPerSession + 1 {
+		_, err := session.PutLayer("", strings.NewReader(fmt.Sprintf("%100d", i)))
+		if fault.Is(err, fault.TooLarge) != (i == imagesPerSession) {
+			t.Errorf("layer %d gave %v", i, err)
+		}
+	}
+	if layers := store.list(layersDir); len(layers) != imagesPerSession {
+		t.Errorf("it left %v", layers)
+	}
+}
+
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil
