@@ -149,7 +149,7 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 		return errBuildStarted
 	}
 	t := &c.templates
-	done, err := t.begin()
+	done, err := t.begin(maxUnderway)
 	if err != nil {
 		return err
 	}

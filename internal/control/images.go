@@ -14,18 +14,22 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
-// maxUnderway bounds the pulls and builds that run or wait.
-const maxUnderway = 1024
+const (
+	// maxUnderway bounds the pulls, uploads and builds that run or wait.
+	maxUnderway = 1024
+	// maxForCreates is higher, so that a full queue of builds stops no sandbox from starting.
+	maxForCreates = 2 * maxUnderway
+)
 
 // begin counts work that may outlive its caller. Call done when it ends.
-func (t *templates) begin() (done func(), _ error) {
+func (t *templates) begin(most int) (done func(), _ error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	if t.closing.Err() != nil {
 		return nil, fault.New(fault.Unavailable, "Caisson is shutting down")
 	}
-	if t.underway == maxUnderway {
-		return nil, fault.New(fault.Busy, "%d pulls and builds are already under way", maxUnderway)
+	if t.underway >= most {
+		return nil, fault.New(fault.Busy, "%d pulls and builds are already under way", t.underway)
 	}
 	t.underway++
 	t.work.Add(1)
@@ -39,7 +43,11 @@ func (t *templates) begin() (done func(), _ error) {
 
 // withSession does some work on the image store, until it, its caller or control ends.
 func (t *templates) withSession(ctx context.Context, progress func(string), work func(context.Context, *image.Session) error) error {
-	done, err := t.begin()
+	return t.withSessionAmong(ctx, maxUnderway, progress, work)
+}
+
+func (t *templates) withSessionAmong(ctx context.Context, most int, progress func(string), work func(context.Context, *image.Session) error) error {
+	done, err := t.begin(most)
 	if err != nil {
 		return err
 	}
@@ -63,7 +71,7 @@ func (c *Control) shared(ctx context.Context, key, subject string, prepare func(
 		ctx, cancel := context.WithTimeout(context.Background(), t.images.Limits.Build)
 		defer cancel()
 		var prepared template.Template
-		err := t.withSession(ctx, func(line string) { fmt.Fprintf(t.progress, "%s: %s\n", subject, line) },
+		err := t.withSessionAmong(ctx, maxForCreates, func(line string) { fmt.Fprintf(t.progress, "%s: %s\n", subject, line) },
 			func(ctx context.Context, session *image.Session) (err error) {
 				prepared, err = prepare(ctx, session)
 				return err
