@@ -17,6 +17,8 @@ const (
 	uploadLife = time.Hour
 	// maxUploads is how many tokens one principal may hold unused.
 	maxUploads = 4096
+	// parallelUploads is how many one team may send at once. The cache's cap does not count them until they are whole.
+	parallelUploads = 4
 )
 
 var filesHash = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
@@ -89,11 +91,28 @@ func (c *Control) Upload(ctx context.Context, token string, content io.Reader) e
 	if err := c.record(u.by.event("template.upload", audit.Details{"hash": u.hash})); err != nil {
 		return err
 	}
-	return t.withSession(ctx, func(string) {}, func(_ context.Context, session *image.Session) error {
+	return t.withSession(ctx, func(string) {}, func(ctx context.Context, session *image.Session) error {
+		release, err := t.uploadTurn(ctx, u.by.Team)
+		if err != nil {
+			return err
+		}
+		defer release()
 		layer, err := session.PutLayer("", content)
 		if err != nil {
 			return image.About("the upload", err)
 		}
 		return image.Remember(session, uploadKey(u.by, u.hash), layer)
 	})
+}
+
+// uploadTurn waits rather than refuses, since the SDKs send all of a build's files at once.
+func (t *templates) uploadTurn(ctx context.Context, team string) (release func(), _ error) {
+	found, _ := t.uploading.LoadOrStore(team, make(chan struct{}, parallelUploads))
+	places := found.(chan struct{})
+	select {
+	case places <- struct{}{}:
+		return func() { <-places }, nil
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
 }

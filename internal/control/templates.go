@@ -45,6 +45,8 @@ type templates struct {
 	fetches singleflight.Group
 	// building has a place for each build that may run at once.
 	building chan struct{}
+	// uploading has such a channel for each team's uploads.
+	uploading sync.Map
 
 	mu       sync.Mutex // guards the fields below
 	underway int

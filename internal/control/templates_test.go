@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"testing"
+	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/image"
@@ -37,4 +38,27 @@ func TestAFullQueueOfBuildsStopsNoCreate(t *testing.T) {
 		return template.Template{}, nil
 	})
 	must(t, err)
+}
+
+func TestATeamsUploadsTakeTurns(t *testing.T) {
+	c := withTemplates(t)
+	var release func()
+	take := func(ctx context.Context, team string) error {
+		given, err := c.templates.uploadTurn(ctx, team)
+		if err == nil && team == "one" {
+			release = given
+		}
+		return err
+	}
+	for range parallelUploads {
+		must(t, take(t.Context(), "one"))
+	}
+	brief, cancel := context.WithTimeout(t.Context(), 10*time.Millisecond)
+	defer cancel()
+	if take(brief, "one") == nil {
+		t.Error("one more did not wait")
+	}
+	must(t, take(t.Context(), "two"))
+	release()
+	must(t, take(t.Context(), "one"))
 }
