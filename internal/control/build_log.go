@@ -18,7 +18,11 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-const maxBuildLog = 8 * policy.MiB
+const (
+	maxBuildLog = 8 * policy.MiB
+	// maxBuildLine fits the log's reader even if JSON takes six bytes for each.
+	maxBuildLine = 8 << 10
+)
 
 // BuildLine is a line of a build's log, as it is stored and as E2B's API shows it.
 type BuildLine struct {
@@ -64,7 +68,7 @@ func (l *buildLog) info(message string) {
 }
 
 func (l *buildLog) write(level, message string) {
-	encoded, _ := json.Marshal(BuildLine{time.Now().UTC().Truncate(time.Millisecond), level, message})
+	encoded, _ := json.Marshal(BuildLine{time.Now().UTC().Truncate(time.Millisecond), level, message[:min(len(message), maxBuildLine)]})
 	written, _ := l.file.Write(append(encoded, '\n')) // a build does not fail for want of its log
 	l.size += policy.Size(written)
 }

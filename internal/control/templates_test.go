@@ -1,7 +1,9 @@
 package control
 
 import (
+	"bufio"
 	"context"
+	"strings"
 	"testing"
 	"time"
 
@@ -61,4 +63,13 @@ func TestATeamsUploadsTakeTurns(t *testing.T) {
 	must(t, take(t.Context(), "two"))
 	release()
 	must(t, take(t.Context(), "one"))
+}
+
+func TestNoLineOfABuildsLogIsTooLongToRead(t *testing.T) {
+	log, err := withTemplates(t).templates.openLog("build")
+	must(t, err)
+	defer log.file.Close()
+	if log.info(strings.Repeat("<", 100_000)); log.size == 0 || log.size >= bufio.MaxScanTokenSize {
+		t.Errorf("the line takes %d bytes", log.size)
+	}
 }
