@@ -89,6 +89,8 @@ func contentFault(err error, record store.Volume, path string) error {
 		return fault.New(fault.Conflict, "the path %.256q is a folder", path)
 	case is(volume.ErrOutside):
 		return fault.New(fault.Invalid, "the path %.256q, or a link on it, leads out of the volume", path)
+	case is(volume.ErrTooMany):
+		return fault.New(fault.TooLarge, "the listing has more than %d entries or 64MiB of names: list less of it at a time", maxVolumeListing)
 	case is(unix.ELOOP):
 		return fault.New(fault.Invalid, "the path %.256q leads through too many links", path)
 	case is(unix.ENAMETOOLONG):
@@ -198,9 +200,9 @@ func (v *VolumeContent) List(path string, depth int) ([]VolumeEntry, error) {
 	}
 	entries, room := []VolumeEntry{}, 64<<20
 	err := v.onPath("volume.list", path, func(path string) error {
-		return v.volume.List(path, depth, func(entry volume.Entry) error {
-			if room -= len(entry.Path) + len(entry.Target); len(entries) == maxVolumeListing || room < 0 {
-				return fault.New(fault.TooLarge, "the listing has more than %d entries or 64MiB of names: list less of it at a time", maxVolumeListing)
+		return v.volume.List(path, depth, maxVolumeListing, func(entry volume.Entry) error {
+			if room -= len(entry.Path) + len(entry.Target); room < 0 {
+				return volume.ErrTooMany
 			}
 			entries = append(entries, volumeEntryOf(entry))
 			return nil

@@ -20,6 +20,9 @@ const (
 // ErrOutside is returned for a path, or a link on it, that leads out of the volume.
 var ErrOutside = errors.New("the path leads out of the volume")
 
+// ErrTooMany is returned for a listing of more entries than were asked for.
+var ErrTooMany = errors.New("the listing has too many entries")
+
 // Entry is a file with its path.
 type Entry struct {
 	Path string
@@ -152,8 +155,9 @@ func (v *Volume) SetAttrs(path string, change AttrChange) (Entry, error) {
 	return entryOf(path, file)
 }
 
-// List visits a folder's entries by name, and theirs down to depth. It goes into no link.
-func (v *Volume) List(path string, depth int, visit func(Entry) error) error {
+// List visits a folder's entries by name, and theirs down to depth, but fails rather than visit more
+// than most. It goes into no link.
+func (v *Volume) List(path string, depth, most int, visit func(Entry) error) error {
 	dir, err := v.OpenPath(path, true)
 	if err != nil {
 		return err
@@ -162,14 +166,15 @@ func (v *Volume) List(path string, depth int, visit func(Entry) error) error {
 	if dir.kind != unix.S_IFDIR {
 		return unix.ENOTDIR
 	}
-	return list(dir, path, min(depth, MaxDepth), visit)
+	return list(dir, path, min(depth, MaxDepth), &most, visit)
 }
 
-func list(dir *File, at string, depth int, visit func(Entry) error) error {
-	names, err := dir.Names()
-	if err != nil {
+func list(dir *File, at string, depth int, left *int, visit func(Entry) error) error {
+	names, err := readSomeNames(dir.fd, *left)
+	if err != nil && !errors.Is(err, unix.ENOENT) { // one that has been removed is empty
 		return err
 	}
+	*left -= len(names)
 	slices.Sort(names)
 	for _, name := range names {
 		child, err := dir.Child(name)
@@ -184,7 +189,7 @@ func list(dir *File, at string, depth int, visit func(Entry) error) error {
 			err = visit(entry)
 		}
 		if err == nil && depth > 1 && child.kind == unix.S_IFDIR {
-			err = list(child, entry.Path, depth-1, visit)
+			err = list(child, entry.Path, depth-1, left, visit)
 		}
 		if child.Close(); err != nil {
 			return err

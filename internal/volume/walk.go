@@ -2,6 +2,7 @@ package volume
 
 import (
 	"errors"
+	"math"
 
 	"golang.org/x/sys/unix"
 )
@@ -13,7 +14,10 @@ func lstatAt(dir int, name string) (*unix.Stat_t, error) {
 	return stat, unix.Fstatat(dir, name, stat, unix.AT_SYMLINK_NOFOLLOW)
 }
 
-func readNames(dir int) (names []string, err error) {
+func readNames(dir int) ([]string, error) { return readSomeNames(dir, math.MaxInt) }
+
+// readSomeNames gives up soon after it has read more than most.
+func readSomeNames(dir, most int) (names []string, err error) {
 	// Opened again, to have an offset of its own.
 	fd, err := unix.Openat(dir, ".", openFlags|unix.O_DIRECTORY, 0)
 	if err != nil {
@@ -26,7 +30,9 @@ func readNames(dir int) (names []string, err error) {
 		if n <= 0 {
 			return names, err
 		}
-		_, _, names = unix.ParseDirent(buffer[:n], -1, names)
+		if _, _, names = unix.ParseDirent(buffer[:n], -1, names); len(names) > most {
+			return nil, ErrTooMany
+		}
 	}
 }
 
