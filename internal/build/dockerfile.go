@@ -230,6 +230,9 @@ func (s *dockerStage) from(ctx context.Context, i instruction) error {
 	if err != nil {
 		return err
 	}
+	if from.Config.OnBuild {
+		return fault.New(fault.Unsupported, "the image has ONBUILD instructions, which are not supported: start from one without, and put them in this Dockerfile")
+	}
 	maps.Copy(s.args, from.args)
 	s.stage, err = s.file.newStage(ctx, from.Manifest)
 	return err

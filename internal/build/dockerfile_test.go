@@ -48,7 +48,7 @@ func newBench(t testing.TB) *bench {
 		Session: session, Force: true, Log: func(string) {},
 		Upload: func(string) (image.Layer, error) { return folder, nil },
 		From: func(_ context.Context, name string) (image.Manifest, error) {
-			return image.Manifest{Config: image.Config{Env: map[string]string{"FROM": name}}}, nil
+			return image.Manifest{Config: image.Config{Env: map[string]string{"FROM": name}, OnBuild: name == "onbuild"}}, nil
 		},
 		Run: func(_ context.Context, job Job) error {
 			b.ran = append(b.ran, job.Command)
@@ -123,7 +123,7 @@ func TestWhatCannotBeBuiltIsRefusedWithItsCause(t *testing.T) {
 		"FROM x\nRUN --mount=type=secret,id=a b": "--mount", "FROM --platform=windows/amd64 x": "builds only for", "FROM $UNSET": "is empty",
 		"FROM x\nCOPY *.txt x": "end with /", "FROM x\nCOPY --chown=absent a.txt x": "absent", "FROM x\nCOPY --chmod=u+x a.txt x": "octal",
 		"FROM x AS a\nCOPY --from=a b c": "not an earlier stage", "FROM x\nRUN <<E\na": "heredoc", "FROM x\nSHELL bash": "JSON list",
-		"FROM x\nENV A=${B:?needed}": "needed", "FROM x\rRUN a\r": "carriage return", "\xff\xfeF\x00": "UTF-8",
+		"FROM x\nENV A=${B:?needed}": "needed", "FROM x\rRUN a\r": "carriage return", "FROM onbuild": "has ONBUILD", "\xff\xfeF\x00": "UTF-8",
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=$A$A", 20):      "128KiB",
 		"FROM x\nENV A=" + strings.Repeat("${B:-", 2000):               "too many",
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=${A//a/$A}", 9): "plain text",

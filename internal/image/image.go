@@ -62,6 +62,8 @@ type Config struct {
 	Shell      []string          `json:"shell,omitempty"`
 	Entrypoint []string          `json:"entrypoint,omitempty"`
 	Cmd        []string          `json:"cmd,omitempty"`
+	// OnBuild is set if it has instructions for a Dockerfile that builds on it.
+	OnBuild bool `json:"onBuild,omitempty"`
 }
 
 // Command returns what Docker would run if given no command.
@@ -104,8 +106,8 @@ func parseConfig(encoded []byte) (m Manifest, _ error) {
 			DiffIDs []string `json:"diff_ids"`
 		}
 		Config struct {
-			Env, Shell, Entrypoint, Cmd []string
-			User, WorkingDir            string
+			Env, Shell, Entrypoint, Cmd, OnBuild []string
+			User, WorkingDir                     string
 		}
 	}
 	if err := json.Unmarshal(encoded, &file); err != nil {
@@ -125,6 +127,7 @@ func parseConfig(encoded []byte) (m Manifest, _ error) {
 	}
 	c := file.Config
 	m.Config = Config{Env: map[string]string{"PATH": DefaultPath}, User: c.User, Dir: c.WorkingDir, Shell: c.Shell, Entrypoint: c.Entrypoint, Cmd: c.Cmd}
+	m.Config.OnBuild = len(c.OnBuild) > 0
 	for _, pair := range c.Env {
 		if variable, value, ok := strings.Cut(pair, "="); ok && variable != "" {
 			m.Config.Env[variable] = value
