@@ -196,10 +196,11 @@ DOCKERFILE = r"""
     ARG COLOUR=red
     SHELL ["/bin/env", "VIA=shell", "/bin/sh", "-c"]
     RUN --mount=type=cache,target=/cache mkdir /out && echo "$COLOUR $VIA" > /out/made \
-        && ln /out/made /out/twin && echo junk > /cache/junk
+        && ln /out/made /out/twin && echo junk > /cache/junk && ln /cache/junk /installed
     RUN <<EOF
     #!/bin/sh -e
     [ ! -e /cache/junk ]
+    [ "$(cat /installed)" = junk ]
     echo app:x:1000:1000::/srv:/bin/sh >> /etc/passwd
     rm -r /out/twin /word; mkdir /word; echo > /word/new
     EOF
