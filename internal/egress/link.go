@@ -11,6 +11,7 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
+	"gvisor.dev/gvisor/pkg/tcpip"
 )
 
 const (
@@ -92,6 +93,19 @@ func (g *Gateway) answerDatagram(packet header.IPv4) {
 	g.reply(packet, uint8(header.ICMPv4ProtocolNumber), refusal)
 }
 
+// Reset ends a connection that a restored guest had through another gateway, and leaves alone
+// one through this. The guest answers a SYN with an ACK (RFC 5961), and the stack a stray ACK with a reset.
+func (g *Gateway) Reset(local, remote netip.AddrPort) {
+	if local.Addr() != Interface.Address.Addr() || !remote.Addr().Is4() {
+		return
+	}
+	from, to := tcpip.AddrFrom4(remote.Addr().As4()), tcpip.AddrFrom4(local.Addr().As4())
+	syn := make(header.TCP, header.TCPMinimumSize)
+	syn.Encode(&header.TCPFields{SrcPort: remote.Port(), DstPort: local.Port(), DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagSyn})
+	syn.SetChecksum(^syn.CalculateChecksum(header.PseudoHeaderChecksum(header.TCPProtocolNumber, from, to, header.TCPMinimumSize)))
+	g.send(from, to, uint8(header.TCPProtocolNumber), syn)
+}
+
 func (g *Gateway) replyUDP(to header.IPv4, payload []byte) {
 	asked, datagram := header.UDP(to.Payload()), header.UDP(append(make([]byte, header.UDPMinimumSize), payload...))
 	datagram.Encode(&header.UDPFields{SrcPort: asked.DestinationPort(), DstPort: asked.SourcePort(), Length: uint16(len(datagram))})
@@ -99,9 +113,13 @@ func (g *Gateway) replyUDP(to header.IPv4, payload []byte) {
 }
 
 func (g *Gateway) reply(to header.IPv4, protocol uint8, payload []byte) {
+	g.send(to.DestinationAddress(), to.SourceAddress(), protocol, payload)
+}
+
+func (g *Gateway) send(from, to tcpip.Address, protocol uint8, payload []byte) {
 	packet := header.IPv4(append(make([]byte, header.IPv4MinimumSize), payload...))
 	packet.Encode(&header.IPv4Fields{
-		TotalLength: uint16(len(packet)), TTL: 64, Protocol: protocol, SrcAddr: to.DestinationAddress(), DstAddr: to.SourceAddress(),
+		TotalLength: uint16(len(packet)), TTL: 64, Protocol: protocol, SrcAddr: from, DstAddr: to,
 	})
 	packet.SetChecksum(^packet.CalculateChecksum())
 	_, _ = g.link.Write(packet) // the next read sees a closed link

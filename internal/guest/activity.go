@@ -5,8 +5,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"os"
+	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -42,10 +42,8 @@ func (a *agent) activity() (wire.Activity, error) {
 			return wire.Activity{Busy: fmt.Sprintf("process %d is running", pid)}, nil
 		}
 	}
-	for _, table := range []string{"/proc/net/tcp", "/proc/net/tcp6"} {
-		if sockets, _ := os.ReadFile(table); hasOpenSocket(string(sockets)) { // there may be no IPv6
-			return wire.Activity{Busy: "a TCP socket is open"}, nil
-		}
+	if slices.ContainsFunc(readSockets(), tcpSocket.isOpen) {
+		return wire.Activity{Busy: "a TCP socket is open"}, nil
 	}
 	return wire.Activity{}, nil
 }
@@ -116,15 +114,4 @@ func listProcesses() (pids []int, err error) {
 func isAlive(pid int) bool {
 	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", pid))
 	return err == nil && (!bytes.Contains(status, []byte("\nState:\tZ")) || !bytes.Contains(status, []byte("\nThreads:\t1\n")))
-}
-
-func hasOpenSocket(table string) bool {
-	const stateField, unused, timeWait, closed = 3, "00", "06", "07"
-	_, rows, _ := strings.Cut(table, "\n")
-	for row := range strings.Lines(rows) {
-		if f := strings.Fields(row); len(f) > stateField && f[stateField] != unused && f[stateField] != timeWait && f[stateField] != closed {
-			return true
-		}
-	}
-	return false
 }

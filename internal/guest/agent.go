@@ -126,6 +126,8 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return a.killLargest()
 	case r.Activity != nil:
 		return a.activity()
+	case r.Connections != nil:
+		return outsideConnections(readSockets()), nil
 	case r.Resources != nil:
 		return resources()
 	case r.Dial != nil:

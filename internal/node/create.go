@@ -160,8 +160,19 @@ func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) ti
 		if m.outOfMemory.Load() {
 			err = fault.New(fault.Invalid, "the sandbox did not start: %s", ExplainLimit(wire.LimitMemory, profile))
 		}
+	} else if !m.booted {
+		go m.resetConnections()
 	}
 	return started, err
+}
+
+// resetConnections tells a restored guest that the far ends of its connections have gone.
+func (m *machine) resetConnections() {
+	var open []wire.Connection
+	_ = m.call(agentTimeout, wire.Request{Connections: &struct{}{}}, &open) // else each is reset at its next write
+	for _, c := range open[:min(len(open), wire.MaxConnections)] {
+		m.gateway.Reset(c.Local, c.Remote)
+	}
 }
 
 // limit applies a profile's caps from outside the guest.

@@ -1,6 +1,9 @@
 package wire
 
-import "time"
+import (
+	"net/netip"
+	"time"
+)
 
 // Places in every guest.
 const (
@@ -26,6 +29,8 @@ type Request struct {
 
 	// Activity replies with an Activity.
 	Activity *struct{} `json:"activity,omitempty"`
+	// Connections replies with a []Connection, of those that wait for data from outside.
+	Connections *struct{} `json:"connections,omitempty"`
 	// Resources replies with a Resources.
 	Resources *struct{} `json:"resources,omitempty"`
 	// Dial connects to a port of the guest, and then carries Data both ways.
@@ -84,6 +89,15 @@ type Warm struct {
 	// an image's USER. Empty is DefaultUser, and the home.
 	User string `json:"user,omitempty"`
 	Dir  string `json:"dir,omitempty"`
+}
+
+// MaxConnections is the most that a guest lists.
+const MaxConnections = 8192
+
+// Connection is one of a guest's over TCP and IPv4.
+type Connection struct {
+	Local  netip.AddrPort `json:"local"`
+	Remote netip.AddrPort `json:"remote"`
 }
 
 // Activity says whether a guest could be stopped without anything missing it.

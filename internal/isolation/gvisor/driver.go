@@ -158,8 +158,8 @@ func (d *Driver) Flags(shape isolation.Shape) []string {
 		"--host-settings=ignore",
 		// The link is a socket, which corrupts nothing.
 		"--tx-checksum-offload",
-		// The far end of an outside connection does not survive a restore, so reset it.
-		"--allow-live-tcp-migration=false",
+		// The gateway resets them after a restore. gVisor would close them as if their stream were whole.
+		"--allow-connected-on-save",
 		"--gofer-network-namespace=host", // the shim's, which leads nowhere
 		fmt.Sprint("--allow-suid=", shape.Sudo),
 	}
