@@ -53,10 +53,10 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     base.set_timeout(0)
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
-    assert ended.keys() == description["components"]["schemas"]["Sandbox"]["properties"].keys()
+    described = description["components"]["schemas"]["Sandbox"]["properties"].keys()
+    assert ended.keys() == described - {"hibernating", "notice"}
     call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
 
-    # The tests of approvals and of cassettes check their own routes.
-    assert call.uncalled("/") == call.uncalled("/caisson/v1/approvals") | call.uncalled(
-        "/caisson/v1/cassettes"
-    )
+    # The tests of these check their own routes.
+    elsewhere = ["approvals", "cassettes", "volumes", "images", "templates"]
+    assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

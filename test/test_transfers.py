@@ -37,6 +37,12 @@ def test_a_signed_url_finds_its_own_sandbox(server, new_sandbox, web):
     assert web.get(url).status_code == 401
 
 
+def test_a_signed_upload_cannot_choose_its_files_mode_or_owner(base, web):
+    unsigned = {"Caisson-Read-Only": "true", "Caisson-Executable": "true"}
+    web.post(base.upload_url("plain"), content=b"x", headers=unsigned).raise_for_status()
+    assert base.commands.run("stat -c '%U %a' plain").stdout == "user 644\n"
+
+
 def test_a_signed_url_allows_only_what_was_signed(base, web):
     base.files.write_files([{"path": name, "data": name} for name in ("shared", "private")])
     url = httpx.URL(base.download_url("shared", use_signature_expiration=60))

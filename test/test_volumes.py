@@ -121,6 +121,7 @@ def test_limits_are_the_policys_and_the_admins_to_set(volumes, server):
     call("patch", one, 400, "described", json={"size": 1})
     assert server.http("PATCH", one.format(id="described"), json={"readOnly": False}).status_code == 403
     assert server.http("DELETE", "/volumes/described").status_code == 403
+    assert not call.uncalled("/caisson/v1/volumes")
 
 
 SQLITE = """python3 -c "

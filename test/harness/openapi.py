@@ -1,5 +1,7 @@
 """Checking a server's answers against its own OpenAPI file."""
 
+import re
+
 import yaml
 from openapi_schema_validator import OAS31Validator, oas31_format_checker
 
@@ -13,8 +15,10 @@ class Described:
         self.called = set()
 
     def __call__(self, method, route, status, parameter=None, **request):
-        """Returns the answer's JSON, or its bytes if it has another type."""
-        answer = self.server.admin(method.upper(), route.format(id=parameter, name=parameter), **request)
+        """Returns the answer's JSON, or its bytes if it has another type. Parameters are one, or a list."""
+        values = iter(parameter if isinstance(parameter, list) else [parameter])
+        path = re.sub(r"\{\w+\}", lambda _: next(values), route)
+        answer = self.server.admin(method.upper(), path, **request)
         assert answer.status_code == status, answer.text
         self.called.add((method, route))
         components, responses = self.file["components"], self.file["paths"][route][method]["responses"]

@@ -11,6 +11,7 @@ import pytest
 from e2b import BuildException, SandboxException, Template, wait_for_file, wait_for_port
 from harness import REPOSITORY, cell, eventually
 from harness.images import Image, entry, programs, tar
+from harness.openapi import Described
 
 
 def build(server, template, name, **options):
@@ -290,7 +291,9 @@ def test_a_build_that_a_crash_cuts_ends_as_an_error(start_server, word, start_fr
         ]
 
     cancelled = begin()
-    server.admin("POST", f"/caisson/v1{cancelled}/cancel").raise_for_status()
+    call = Described(server)
+    call("post", "/caisson/v1/templates/{id}/builds/{build}/cancel", 204, cancelled.split("/")[2::2])
+    assert not call.uncalled("/caisson/v1/templates")
     assert reason(cancelled) == "the build was cancelled" and server.sandbox_ids() == []
     cut = begin()
     server.kill()

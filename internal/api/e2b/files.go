@@ -54,6 +54,9 @@ func (d door) withTokenOrSignature(route guestFunc) http.HandlerFunc {
 		// The URL is the whole credential, so a page that has it may see the answer.
 		w.Header().Set("Access-Control-Allow-Origin", "*")
 		w.Header().Set("Cache-Control", "no-store")
+		// The signature does not cover these.
+		r.Header.Del(ReadOnlyHeader)
+		r.Header.Del(ExecutableHeader)
 		guest, err := d.Control.EnterSigned(r.Context(), control.SignedURL{
 			Path: wire.Path{Path: query.Get("path"), User: userOf(r)}, Write: r.Method == http.MethodPost,
 			Expiry: query.Get("signature_expiration"), Signature: query.Get("signature"),
