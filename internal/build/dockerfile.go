@@ -123,6 +123,8 @@ type dockerStage struct {
 	args  map[string]string
 	// hasCmd is set once the stage itself has given one.
 	hasCmd bool
+	// unpackedFiles counts the entries of the archives of the current ADD.
+	unpackedFiles int
 }
 
 func (d *dockerBuild) build(ctx context.Context, index int) (builtStage, error) {
@@ -227,6 +229,9 @@ func (s *dockerStage) from(ctx context.Context, i instruction) error {
 	from, err := s.file.source(ctx, name, s.index)
 	if err != nil {
 		return err
+	}
+	if from.Config.OnBuild {
+		return fault.New(fault.Unsupported, "the image has ONBUILD instructions, which are not supported: start from one without, and put them in this Dockerfile")
 	}
 	maps.Copy(s.args, from.args)
 	s.stage, err = s.file.newStage(ctx, from.Manifest)

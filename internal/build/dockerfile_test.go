@@ -48,7 +48,7 @@ func newBench(t testing.TB) *bench {
 		Session: session, Force: true, Log: func(string) {},
 		Upload: func(string) (image.Layer, error) { return folder, nil },
 		From: func(_ context.Context, name string) (image.Manifest, error) {
-			return image.Manifest{Config: image.Config{Env: map[string]string{"FROM": name}}}, nil
+			return image.Manifest{Config: image.Config{Env: map[string]string{"FROM": name}, OnBuild: name == "onbuild"}}, nil
 		},
 		Run: func(_ context.Context, job Job) error {
 			b.ran = append(b.ran, job.Command)
@@ -77,6 +77,7 @@ func TestCommandsAreRunAsDockerWouldRunThem(t *testing.T) {
 		"FROM x AS one\nSHELL [\"s\", \"-e\"]\nFROM ONE\nRUN a":   `["s" "-e" "a"] root / FROM=x`,
 		"FROM x\r\nRUN <<-E\r\n\ta\r\n\tE\r\n":                    `["/bin/sh" "-c" "a\n"] root / FROM=x`,
 		"FROM x\nRUN cat <<A <<B\n1\nA\n2\nB":                     `["/bin/sh" "-c" "cat <<A <<B\n1\nA\n2\nB"] root / FROM=x`,
+		"FROM x/y.z\nENV A=${FROM//\\//-} B=${FROM//./}\nRUN a":   `["/bin/sh" "-c" "a"] root / A=x-y.z B=x/yz FROM=x/y.z`,
 		"FROM node AS node\nRUN a":                                `["/bin/sh" "-c" "a"] root / FROM=node`,
 	} {
 		_, err := b.build(text, map[string]string{"GIVEN": "yes"})
@@ -122,10 +123,11 @@ func TestWhatCannotBeBuiltIsRefusedWithItsCause(t *testing.T) {
 		"FROM x\nRUN --mount=type=secret,id=a b": "--mount", "FROM --platform=windows/amd64 x": "builds only for", "FROM $UNSET": "is empty",
 		"FROM x\nCOPY *.txt x": "end with /", "FROM x\nCOPY --chown=absent a.txt x": "absent", "FROM x\nCOPY --chmod=u+x a.txt x": "octal",
 		"FROM x AS a\nCOPY --from=a b c": "not an earlier stage", "FROM x\nRUN <<E\na": "heredoc", "FROM x\nSHELL bash": "JSON list",
-		"FROM x\nENV A=${B:?needed}": "needed", "FROM x\rRUN a\r": "carriage return", "\xff\xfeF\x00": "UTF-8",
+		"FROM x\nENV A=${B:?needed}": "needed", "FROM x\rRUN a\r": "carriage return", "FROM onbuild": "has ONBUILD", "\xff\xfeF\x00": "UTF-8",
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=$A$A", 20):      "128KiB",
 		"FROM x\nENV A=" + strings.Repeat("${B:-", 2000):               "too many",
 		"FROM x\nENV A=aaaa" + strings.Repeat("\nENV A=${A//a/$A}", 9): "plain text",
+		"FROM x\nENV A=}}\nENV A=${A//}/$A}":                           "plain text",
 	} {
 		if _, err := b.build(text, nil); !strings.Contains(fmt.Sprint(err), cause) || len(b.ran) > 0 {
 			t.Errorf("%.60q gave %v", text, err)
