@@ -157,7 +157,7 @@ $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-g
 $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
 
-bin/quickjs.wasm: scripts/fetch-quickjs.sh
+bin/quickjs.wasm: scripts/fetch-quickjs.sh | $(STAMPS)/node
 	@$(WITH_NODE) scripts/fetch-quickjs.sh $@
 
 $(CAISSON) bin/caisson-vm bin/caisson-wasm: bin/%: $(STAGE)/%
