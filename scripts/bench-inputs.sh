@@ -15,7 +15,8 @@ tar -xf lz4-*.tgz -C inputs/lz4 --strip-components=4 package/deps/lz4/lib
 
 cd inputs/npm
 echo '{"dependencies": {"express": "4.21.2", "lodash": "4.17.21"}}' >package.json
-npm install --silent --cache cache --ignore-scripts --no-audit --no-fund
+# With addresses in the lock file, npm ci finds each package in the cache by its digest.
+npm install --silent --omit-lockfile-registry-resolved=false --cache cache --ignore-scripts --no-audit --no-fund
 rm -rf node_modules cache/_logs
 
 tar -C "$work/inputs" -cf "$target" simplejson npm lz4
