@@ -14,7 +14,7 @@ var jobs = []struct{ name, script string }{
 	{"CPU-bound Python", `python3 -c 'print(sum(i * i % 7 for i in range(10_000_000)))'`},
 	{"simplejson's tests", `cd simplejson && python3 -m unittest discover -s simplejson/tests -t . 2>&1 | tail -n 3 | sed 's/ in [0-9.]*s//'`},
 	{"npm ci", `cd npm && npm ci --offline --cache cache --ignore-scripts --no-audit --no-fund >&2 && find node_modules -type f -name '*.js' | sort | xargs cat | sha256sum`},
-	{"C build of LZ4", `cd lz4 && cc -O2 -c *.c && cat *.o | sha256sum`},
+	{"C build of LZ4", `cd lz4 && cc -O1 -c *.c && cat *.o | sha256sum`},
 }
 
 func (r *run) measureJobs(ctx context.Context, sandbox *client.Sandbox, tier, inputs string, outcomes map[string]string) error {
