@@ -62,7 +62,7 @@ def test_b1_the_guest_has_a_kernel_of_its_own(server, base):
         base.files.read("/proc/sys/kernel/random/boot_id")
         != Path("/proc/sys/kernel/random/boot_id").read_text()
     )
-    with pytest.raises(SandboxException, match='tier "container" is not available'):
+    with pytest.raises(SandboxException, match="does not let callers pick the tier container"):
         server.create(template="base", metadata={"caisson.tier": "container"})
 
 

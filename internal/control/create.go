@@ -144,7 +144,7 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	if e.asked.Network, err = forCaller(by, record.Profile, request.Network); err != nil {
 		return err
 	}
-	record.Profile.ByOperator = from.profile.ByOperator || by.Role == Admin && (isOneShot(*record) || !request.Network.Operator.IsZero())
+	record.Profile.ByOperator = record.Profile.ByOperator || by.Role == Admin && (isOneShot(*record) || !request.Network.Operator.IsZero())
 	mounts, err := c.resolveMounts(ctx, by.Team, record.Profile, request.Mounts)
 	if err != nil {
 		return err
@@ -187,8 +187,10 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	spec.Env = map[string]string{"E2B_SANDBOX": "true", "E2B_SANDBOX_ID": record.ID, "E2B_TEMPLATE_ID": record.Template}
 	c.configureGuest(ctx, e, &spec)
 	header := c.headerFor(e, request, timeout, spec.Env)
-	if maps.Copy(spec.Env, request.Env); record.Metadata[ChoiceDeterministic] != "" {
-		spec.Env[wire.DeterministicVariable] = record.Metadata[ChoiceDeterministic]
+	maps.Copy(spec.Env, request.Env)
+	// A snapshot has its original's variables, and must not fix the randomness of one who did not ask.
+	if choice := record.Metadata[ChoiceDeterministic]; record.Profile.Tier == policy.Wasm && (choice != "" || from.capture != nil) {
+		spec.Env[wire.DeterministicVariable] = cmp.Or(choice, "false")
 	}
 	handedOut, err := c.node.Create(ctx, spec, from.capture, timeout)
 	if err != nil {

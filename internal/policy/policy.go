@@ -160,14 +160,17 @@ func (p *Policy) Resolve(request Request) (Profile, error) {
 // the original profile. It keeps what a restore cannot change, and by default the limits.
 func (p *Policy) ResolveCopy(request Request, original Profile) (Profile, error) {
 	request.Profile, request.UsualCPUs, request.UsualMemory = cmp.Or(request.Profile, original.Name), original.Limits.CPUs, original.Limits.Memory
-	request.Tier = cmp.Or(request.Tier, original.Tier)
+	// One who names another profile gets no weaker tier than its own, except by naming that too.
+	if request.Profile == original.Name || !isWeaker(original.Tier, p.profiles[request.Profile].Tier) {
+		request.Tier = cmp.Or(request.Tier, original.Tier)
+	}
 	profile, err := p.Resolve(request)
 	if err != nil {
 		return Profile{}, err
 	}
 	kept := profile
 	kept.Tier, kept.ReadOnlyRoot, kept.Sudo, kept.ExecTmp = original.Tier, original.ReadOnlyRoot, original.Sudo, original.ExecTmp
-	kept.Limits.Disk = original.Limits.Disk
+	kept.Limits.Disk, kept.ByOperator = original.Limits.Disk, original.ByOperator
 	if kept.Tier != profile.Tier || profile.Name != original.Name && (kept.ReadOnlyRoot != profile.ReadOnlyRoot ||
 		kept.Sudo != profile.Sudo || kept.ExecTmp != profile.ExecTmp || kept.Limits.Disk > profile.Limits.Disk) {
 		return Profile{}, fault.New(fault.Invalid, "the snapshot was taken under profile %q on %s, and %q on %s differs from that in tier, root, sudo, "+
@@ -189,8 +192,10 @@ func (p *Profile) chooseTier(tier string, operator bool) error {
 	case tier == "":
 	case !slices.Contains(TierNames, tier):
 		return fault.New(fault.Invalid, "there is no tier %.64q: Caisson has %s", tier, strings.Join(TierNames, ", "))
-	case p.allowsTier(tier) || operator && !p.inFile && p.Name != Hostile:
+	case p.allowsTier(tier):
 		p.Tier = tier
+	case operator && !p.inFile && p.Name != Hostile:
+		p.Tier, p.ByOperator = tier, true
 	default:
 		return fault.New(fault.Invalid, "profile %q runs on %s, and does not let callers pick the tier %s: add it to profiles.%[1]s.tiers in the policy",
 			p.Name, p.Tier, tier)

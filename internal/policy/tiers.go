@@ -1,5 +1,7 @@
 package policy
 
+import "slices"
+
 // The tiers, from the weakest boundary to the strongest.
 const (
 	Container = "container"
@@ -10,6 +12,10 @@ const (
 
 // TierNames lists them all.
 var TierNames = []string{Container, Wasm, GVisor, MicroVM}
+
+func isWeaker(tier, than string) bool {
+	return slices.Index(TierNames, tier) < slices.Index(TierNames, than)
+}
 
 // Tiers is the policy's tiers key: the settings of those that have any.
 type Tiers struct {

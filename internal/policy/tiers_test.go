@@ -44,3 +44,28 @@ func TestASandboxKeepsItsTierOrDoesNotGoOn(t *testing.T) {
 		t.Error("a tier that was withdrawn may resume")
 	}
 }
+
+func TestATierThatOnlyAnOperatorMayPickIsMarkedAndMayResume(t *testing.T) {
+	p := Default()
+	given := resolve(t, p, Request{Tier: Container, Operator: true})
+	if err := p.Permits(given); err != nil || !given.ByOperator {
+		t.Errorf("got %v, and the mark is %v", err, given.ByOperator)
+	}
+	if resolve(t, p, Request{Tier: Wasm, Operator: true}).ByOperator {
+		t.Error("a tier that any caller may pick was marked")
+	}
+}
+
+func TestASnapshotDoesNotWeakenTheProfileThatACallerNames(t *testing.T) {
+	p := parse(t, withProfile("tier: microvm", "tiers: [gvisor]"))
+	onGVisor, onMicroVM := resolve(t, p, Request{}), resolve(t, p, Request{Profile: "p"})
+	if copied, err := p.ResolveCopy(Request{Profile: "p"}, onGVisor); err == nil {
+		t.Errorf("a profile of microVMs gave %s unasked", copied.Tier)
+	}
+	if _, err := p.ResolveCopy(Request{Profile: "p", Tier: GVisor}, onGVisor); err != nil {
+		t.Error(err)
+	}
+	if copied, err := p.ResolveCopy(Request{Profile: Standard}, onMicroVM); err != nil || copied.Tier != MicroVM {
+		t.Errorf("a stronger tier became %q, with %v", copied.Tier, err)
+	}
+}

@@ -196,6 +196,13 @@ def test_a_deterministic_sandbox_repeats_itself(new_sandbox):
         new_sandbox(metadata=fixed | {"caisson.profile": "strict"})
 
 
+def test_a_snapshot_does_not_pass_on_fixed_randomness(new_sandbox):
+    original = new_sandbox(metadata={"caisson.deterministic": "true"})
+    original.pause()
+    snapshot = original.create_snapshot().snapshot_id
+    assert len({js(new_sandbox(template=snapshot), "Math.random()").text for _ in range(2)}) == 2
+
+
 def test_caisson_run(caisson, tool, tmp_path):
     (tmp_path / "given").write_text("content")
     copied = caisson("run", tool, "copy", "given", "out/made", "--in", "given", "--out", "kept", cwd=tmp_path)
