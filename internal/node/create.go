@@ -42,7 +42,7 @@ func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout tim
 		switch {
 		case from != nil:
 			started, err = s.startFrom(ctx, from, until)
-		case spec.Template.OneOff || len(spec.Mounts) > 0:
+		case spec.Template.OneOff || len(spec.Mounts) > 0 || n.hasOddMemory(spec):
 			started, err = s.boot(ctx, until)
 		default:
 			started, err = s.takeFromPool(ctx, until)

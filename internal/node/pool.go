@@ -50,11 +50,29 @@ func (n *Node) Prewarm(templateName string, profile policy.Profile) {
 	n.prepareLocked(p)
 }
 
-func (n *Node) poolLocked(t template.Template, profile policy.Profile) *pool {
+// pooledMemory is the step between the sizes that get a pool, where memory is part of a shape.
+const pooledMemory = 256 * policy.MiB
+
+// hasOddMemory keeps callers from having a warm snapshot taken, or a pool filled, for every size that they can name.
+func (n *Node) hasOddMemory(spec Spec) bool {
+	if !n.Abilities(spec.Profile.Tier).FixedMemory || spec.Profile.Limits.Memory%pooledMemory == 0 {
+		return false
+	}
+	n.mu.Lock()
+	defer n.mu.Unlock()
+	return n.pools[n.poolKey(spec.Template, spec.Profile)] == nil // else Prewarm made it
+}
+
+func (n *Node) poolKey(t template.Template, profile policy.Profile) string {
 	key := keyOf(t, n.shapeOf(profile))
 	if t.Image.Path != "" {
 		key += keyOf(profile.Limits) // its machines wait under them
 	}
+	return key
+}
+
+func (n *Node) poolLocked(t template.Template, profile policy.Profile) *pool {
+	key := n.poolKey(t, profile)
 	if n.pools[key] == nil {
 		n.pools[key] = &pool{template: t, profile: profile}
 	}

@@ -171,8 +171,9 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 	if err := json.Unmarshal(keep.State, &k); err != nil {
 		return err
 	}
+	// A machine that runs can be saved even if no other could start.
 	if err := n.prepareTier(n.closing, k.About.Shape.Tier); err != nil {
-		return err
+		n.config.Log.Warn("saving a sandbox whose tier is not available", "sandbox", keep.Sandbox, "error", err)
 	}
 	driver, err := n.driverOf(&k.About, func(digest, path string) error { return snapshot.LinkOrCopy(k.Programs[digest], path) })
 	var dropped error
