@@ -18,6 +18,10 @@ import (
 // maxAttribute is Linux's limit on a value, and on a file's list of names.
 const maxAttribute = 64 << 10
 
+// maxListed bounds the memory of the names that a walk holds, each counted with nameOverhead.
+// Hard links let a disk have far more names than files.
+const maxListed, nameOverhead = 128 << 20, 32
+
 var zeros [32 << 10]byte
 
 // saver walks a layer that nothing is changing. It names one file at a time,
@@ -28,10 +32,15 @@ type saver struct {
 	data   *bufio.Writer
 	inodes map[uint64]int
 	space  []byte
+	// attributeRoom is how many more bytes of attributes it takes. ext4 stores
+	// equal ones once, so a small disk can hold more than the host has room for.
+	attributeRoom int64
+	// listed is what counts against maxListed.
+	listed int
 }
 
-// saveLayer writes the upper folder of a disk to dir.
-func saveLayer(disk int, ids idRange, dir string) (err error) {
+// saveLayer writes the upper folder of a disk of that size to dir.
+func saveLayer(disk int, size int64, ids idRange, dir string) (err error) {
 	var writers [2]*bufio.Writer
 	for i, name := range []string{indexFile, dataFile} {
 		file, openErr := os.OpenFile(filepath.Join(dir, name), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
@@ -41,7 +50,10 @@ func saveLayer(disk int, ids idRange, dir string) (err error) {
 		writers[i] = bufio.NewWriterSize(struct{ io.Writer }{file}, 256<<10)
 		defer func() { err = errors.Join(err, writers[i].Flush(), file.Close()) }()
 	}
-	s := &saver{ids, gob.NewEncoder(writers[0]), writers[1], map[uint64]int{}, make([]byte, maxAttribute)}
+	s := &saver{
+		ids: ids, index: gob.NewEncoder(writers[0]), data: writers[1],
+		inodes: map[uint64]int{}, space: make([]byte, maxAttribute), attributeRoom: size,
+	}
 	if err := s.index.Encode(layerVersion); err != nil {
 		return err
 	}
@@ -93,7 +105,8 @@ func (s *saver) saveContent(parent int, e entry, size int64) error {
 	}
 	var names []string
 	if e.kind() == unix.S_IFDIR {
-		names, err = file.Readdirnames(0)
+		defer func(above int) { s.listed = above }(s.listed)
+		names, err = s.list(file)
 	} else {
 		e.Size = size
 		e.Extents, err = dataExtents(fd, size)
@@ -122,6 +135,24 @@ func (s *saver) saveContent(parent int, e entry, size int64) error {
 	return nil
 }
 
+func (s *saver) list(dir *os.File) (names []string, _ error) {
+	for {
+		batch, err := dir.Readdirnames(1024)
+		if errors.Is(err, io.EOF) {
+			return names, nil
+		} else if err != nil {
+			return nil, err
+		}
+		for _, name := range batch {
+			s.listed += len(name) + nameOverhead
+		}
+		if s.listed > maxListed {
+			return nil, fault.New(fault.TooLarge, "the sandbox cannot be saved while a folder and those above it have more than %dMiB of names", maxListed>>20)
+		}
+		names = append(names, batch...)
+	}
+}
+
 func (s *saver) attributes(fd int) (kept []attribute, _ error) {
 	n, err := unix.Flistxattr(fd, s.space)
 	if err != nil {
@@ -134,6 +165,9 @@ func (s *saver) attributes(fd int) (kept []attribute, _ error) {
 		n, err := unix.Fgetxattr(fd, name, s.space)
 		if err != nil {
 			return nil, err
+		}
+		if s.attributeRoom -= int64(len(name) + n); s.attributeRoom < 0 {
+			return nil, fault.New(fault.TooLarge, "the sandbox cannot be saved while its files' extended attributes add up to more than its disk")
 		}
 		kept = append(kept, attribute{name, attribute{name, s.space[:n]}.withIDs(s.ids.toGuest)})
 	}

@@ -13,6 +13,8 @@ import (
 
 	"golang.org/x/sys/unix"
 	"pgregory.net/rapid"
+
+	"github.com/caisson-sandbox/caisson/internal/fault"
 )
 
 // newFolder returns one that can stand for a disk, and its descriptor.
@@ -111,7 +113,7 @@ func TestALayerComesBackAsItWasUnderOtherIDs(t *testing.T) {
 		wanted, untouched := listing(t, filepath.Join(original, upperDir), from), listing(t, outside, 0)
 
 		dir, _ := newFolder(t)
-		must(t, saveLayer(disk, from, dir))
+		must(t, saveLayer(disk, smallestDisk, from, dir))
 		data, err := os.Stat(filepath.Join(dir, dataFile))
 		must(t, err)
 		if data.Size()%blockSize != 0 {
@@ -170,4 +172,23 @@ func TestNoDamagedLayerReachesOutside(t *testing.T) {
 			t.Fatalf("it wrote outside the layer; the disk has %v", names)
 		}
 	})
+}
+
+func TestASaveRefusesMoreAttributesOrNamesThanItHasRoomFor(t *testing.T) {
+	dir := t.TempDir()
+	upper := filepath.Join(dir, upperDir)
+	if err := errors.Join(os.Mkdir(upper, 0o700), unix.Setxattr(upper, "user.note", make([]byte, 2000), 0)); err != nil {
+		t.Fatal(err)
+	}
+	disk, err := os.Open(dir)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer disk.Close()
+	if err := saveLayer(int(disk.Fd()), 1000, 0, t.TempDir()); !fault.Is(err, fault.TooLarge) {
+		t.Errorf("attributes larger than the disk gave %v", err)
+	}
+	if _, err := (&saver{listed: maxListed}).list(disk); !fault.Is(err, fault.TooLarge) {
+		t.Errorf("one name too many gave %v", err)
+	}
 }

@@ -10,7 +10,7 @@ import (
 )
 
 // Snapshot implements isolation.Driver. It saves the writable layer while the machine is frozen.
-func (d *Driver) Snapshot(place *footprint.Footprint, _ isolation.Shape, dir string, how isolation.Save) (err error) {
+func (d *Driver) Snapshot(place *footprint.Footprint, shape isolation.Shape, dir string, how isolation.Save) (err error) {
 	defer func() {
 		if how.End {
 			if agent, err := place.Process(); err == nil {
@@ -33,7 +33,7 @@ func (d *Driver) Snapshot(place *footprint.Footprint, _ isolation.Shape, dir str
 		return err
 	}
 	defer disk.Close()
-	return saveLayer(int(disk.Fd()), ids, dir)
+	return saveLayer(int(disk.Fd()), shape.Disk, ids, dir)
 }
 
 // Suspend implements isolation.Driver.
