@@ -1,5 +1,7 @@
 """Choosing a tier. test/conformance has what each can do."""
 
+import json
+
 import pytest
 from e2b import SandboxException
 
@@ -17,3 +19,14 @@ def test_b1_an_unavailable_tier_is_an_error_and_never_another_tier(start_server)
 def test_b1_a_caller_gets_a_container_only_where_the_policy_names_it(server):
     with pytest.raises(SandboxException, match=r"profiles\.standard\.tiers"):
         server.create(template="base", metadata={"caisson.tier": "container"})
+
+
+def test_b1_emulation_is_labelled_and_never_recommended(caisson, tmp_path):
+    policy = tmp_path / "policy.yaml"
+    policy.write_text("version: 1\ntiers:\n  microvm: {emulate: true}\n")
+    ran = caisson("run", "--policy", policy, "--profile", "hostile", "--", "true", timeout=280)
+    assert ran.returncode == 0 and "no security boundary" in ran.stderr, ran.stderr
+    findings = json.loads(caisson("doctor", "--json", "--policy", policy, timeout=280).stdout)
+    found = {finding["subject"]: finding for finding in findings}
+    assert found["tier microvm"]["verdict"] == "warn" and "ran a program" in found["tier microvm"]["detail"]
+    assert found["hostile code"]["detail"].startswith("use gvisor")

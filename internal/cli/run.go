@@ -230,6 +230,9 @@ func (t *task) create(request e2b.CreateRequest) (*apiclient.Sandbox, error) {
 	const tries = 30
 	for try := 1; ; try++ {
 		sandbox, err := t.client.Create(t.ctx, request)
+		if err == nil && sandbox.Notice != "" {
+			warn("%s", sandbox.Notice)
+		}
 		if try == tries || !apiclient.IsStatus(err, http.StatusTooManyRequests) {
 			return sandbox, err
 		}

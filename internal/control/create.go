@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"strings"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -198,6 +199,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	}
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
 	record.Notice = handedOut.Notice
+	if can := c.node.Abilities(record.Profile.Tier); can.Unsafe {
+		record.Notice = strings.TrimPrefix(record.Notice+"; it runs behind "+can.Boundary, "; ")
+	}
 	if e.recorder != nil {
 		header.Image = e.image
 		if err := e.recorder.Begin(header); err != nil {

@@ -6,7 +6,6 @@
 package guest
 
 import (
-	"encoding/json"
 	"errors"
 	"flag"
 	"maps"
@@ -100,24 +99,7 @@ func (a *agent) listen(listener *wire.Listener) {
 	}
 }
 
-func (a *agent) handle(stream *wire.Stream) {
-	defer stream.Close()
-	message, err := stream.Receive()
-	if err != nil {
-		return
-	}
-	var request wire.Request
-	var reply any
-	if err = json.Unmarshal(message.Payload, &request); err == nil {
-		reply, err = a.dispatch(stream, request)
-	}
-	// If these fail the host has stopped listening, and there is none to tell.
-	if err != nil {
-		_ = stream.Finish(wire.KindError, refusal(err))
-	} else {
-		_ = stream.Finish(wire.KindReply, reply)
-	}
-}
+func (a *agent) handle(stream *wire.Stream) { stream.Answer(a.dispatch, refusal) }
 
 func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	switch {

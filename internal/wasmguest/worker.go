@@ -3,7 +3,6 @@ package wasmguest
 import (
 	"bufio"
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
@@ -112,24 +111,7 @@ func (w *worker) saveOnDemand() error {
 	})
 }
 
-func (w *worker) handle(stream *wire.Stream) {
-	defer stream.Close()
-	message, err := stream.Receive()
-	if err != nil {
-		return
-	}
-	var request wire.Request
-	var reply any
-	if err = json.Unmarshal(message.Payload, &request); err == nil {
-		reply, err = w.dispatch(stream, request)
-	}
-	// If these fail the host has stopped listening, and there is none to tell.
-	if err != nil {
-		_ = stream.Finish(wire.KindError, refusal(err))
-	} else {
-		_ = stream.Finish(wire.KindReply, reply)
-	}
-}
+func (w *worker) handle(stream *wire.Stream) { stream.Answer(w.dispatch, refusal) }
 
 func (w *worker) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	switch {

@@ -23,7 +23,7 @@ def what_was_kept(tier, sandbox):
     assert sandbox.files.read("note") == "written"
     whole, before = js(sandbox, "typeof kept == 'number' ? kept : 0") == "42", time.time()
     assert before - 1 < float(js(sandbox, "Date.now() / 1000")) < time.time() + 1
-    assert whole != ("notice" in tier.server.describe(sandbox.sandbox_id))
+    assert whole != ("variables are gone" in tier.server.describe(sandbox.sandbox_id).get("notice", ""))
     return "yes" if whole else "files only"
 
 

@@ -69,7 +69,7 @@ func (d *Driver) Abilities() isolation.Abilities {
 	}
 	if d.settings.Emulate {
 		can.Boundary, can.MemoryOverhead = "no security boundary: QEMU's software emulation", emulatorOverhead
-		can.Slowness = cmp.Or(can.Slowness, emulatorSlowness)
+		can.Unsafe, can.Slowness = true, cmp.Or(can.Slowness, emulatorSlowness)
 	}
 	return can
 }
