@@ -79,7 +79,7 @@ func migration(pages ...string) string {
 	const id, footer = "\x00\x00\x00\x02", "\x7e\x00\x00\x00\x02"
 	return migrationHeader + "\x07\x00\x00\x00\x07microvm" + "\x01" + id + "\x03ram" + record(4) +
 		record(3*pageSize|recordSizes, "\x05guest", record(2*pageSize), "\x04bios", record(pageSize)) + record(recordEnd) + footer +
-		"\x03" + id + strings.Join(pages, "") + record(recordEnd) + footer + "\x04devices"
+		"\x08\x00\x0b\x00\x00" + "\x03" + id + strings.Join(pages, "") + record(recordEnd) + footer + "\x04devices"
 }
 
 var (

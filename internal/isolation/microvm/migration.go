@@ -14,6 +14,7 @@ const (
 
 	sectionStart, sectionPart, sectionEnd = 0x01, 0x02, 0x03
 	sectionConfiguration, sectionFooter   = 0x07, 0x7e
+	sectionCommand                        = 0x08
 
 	// In a section of memory, each record starts with an offset that has these in its low bits.
 	recordZero, recordSizes, recordPage, recordEnd = 0x02, 0x04, 0x08, 0x10
@@ -47,6 +48,8 @@ func splitMigration(stream io.Reader, add func(offset int64, page []byte) error,
 		switch next[0] {
 		case sectionConfiguration:
 			s.keep(int(binary.BigEndian.Uint32(s.keep(5)[1:])))
+		case sectionCommand: // QEMU 10 announces the last section of memory with one
+			s.keep(int(binary.BigEndian.Uint16(s.keep(5)[3:])))
 		case sectionFooter:
 			s.keep(5)
 		case sectionStart:

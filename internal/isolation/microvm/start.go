@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -190,7 +191,7 @@ func (d *Driver) launch(ctx context.Context, place *footprint.Footprint, p plan)
 	defer null.Close()
 	input := null
 	if p.restores() {
-		if input, err = os.Open(p.state); err != nil {
+		if input, err = pipeFrom(p.state); err != nil {
 			return nil, nil, err
 		}
 		defer input.Close()
@@ -218,4 +219,19 @@ func (d *Driver) launch(ctx context.Context, place *footprint.Footprint, p plan)
 		return nil, nil, withLastWords(fmt.Errorf("starting %s: %w", p.tools.monitor, err), console)
 	}
 	return v, console, nil
+}
+
+// pipeFrom returns a file's content as a pipe, since newer QEMUs take no other descriptor for a state.
+func pipeFrom(path string) (*os.File, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	out, in, err := os.Pipe()
+	go func() {
+		_, _ = io.Copy(in, file) // the monitor says if it has too little
+		in.Close()
+		file.Close()
+	}()
+	return out, err
 }
