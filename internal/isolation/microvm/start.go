@@ -98,7 +98,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if err != nil {
 		return nil, err
 	}
-	order := channel.Order{Resume: &channel.Resume{Restored: from.Memory}}
+	order := channel.Order{Resume: &channel.Resume{}}
 	if !from.Memory {
 		if order.Boot, err = bootOrder(shape); err != nil {
 			return nil, err

@@ -87,8 +87,6 @@ type Resume struct {
 	Entropy []byte    `json:"entropy"`
 	// Token, if set, starts new connections of Control and Link.
 	Token string `json:"token,omitempty"`
-	// Restored says that the far ends of the guest's connections are gone.
-	Restored bool `json:"restored,omitempty"`
 }
 
 // Answer ends an order.

@@ -147,9 +147,6 @@ func (s *supervisor) resume(order channel.Order) error {
 		}
 	}
 	s.relay.releaseOutput()
-	if order.Resume.Restored {
-		s.sandbox.tun.challengeConnections()
-	}
 	return s.sandbox.thaw()
 }
 
