@@ -162,7 +162,9 @@ def test_without_a_server_it_says_how_to_start_one(caisson, command):
 def test_doctor(caisson, tmp_path):
     done = caisson("doctor", "--json")
     verdicts = {finding["subject"]: finding["verdict"] for finding in json.loads(done.stdout)}
-    assert done.returncode == 0 and verdicts["sandbox"] == verdicts["programs"] == verdicts["tier wasm"] == "ok"
+    assert (
+        done.returncode == 0 and verdicts["sandbox"] == verdicts["programs"] == verdicts["tier wasm"] == "ok"
+    )
     assert verdicts["hostile code"] == "ok"
 
     (tmp_path / "file").touch()
