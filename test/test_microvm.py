@@ -16,7 +16,7 @@ tiers:
 network: {{proxy: none, hosts: {{allowed.test: 127.0.0.1}}}}
 profiles:
   standard:
-    limits: {{memory: 128MiB, disk: 256MiB}}
+    limits: {{memory: 256MiB, disk: 256MiB}}
     egress:
       allow: [{{host: allowed.test, ports: [{port}], private: true}}]
   strict:
