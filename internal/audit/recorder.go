@@ -26,9 +26,23 @@ const (
 // Details are what is particular to an action.
 type Details map[string]any
 
+// Source is whose word an event is.
+type Source string
+
+// The sources.
+const (
+	// Host is what Caisson did or saw outside the guest. An event with no source is the host's.
+	Host Source = "host"
+	// Guest is what the guest agent reported, which root in the sandbox can replace.
+	Guest Source = "guest"
+	// Kernel is what gVisor's kernel traced, out of the guest's reach.
+	Kernel Source = "kernel"
+)
+
 // Event is one record.
 type Event struct {
 	Action    string  `json:"action"`
+	Source    Source  `json:"source"`
 	Team      string  `json:"team,omitempty"`
 	Principal string  `json:"principal,omitempty"`
 	Sandbox   string  `json:"sandbox,omitempty"`
@@ -77,6 +91,9 @@ func Open(dir string) (*Recorder, error) {
 
 // Record appends an event. If it fails, the action must not go ahead.
 func (r *Recorder) Record(event Event) error {
+	if event.Source == "" {
+		event.Source = Host
+	}
 	line, err := json.Marshal(struct {
 		Version int       `json:"v"`
 		Time    time.Time `json:"time"`

@@ -15,6 +15,7 @@ type Stored struct {
 	Time      time.Time       `json:"time"`
 	Principal string          `json:"principal"`
 	Action    string          `json:"action"`
+	Source    Source          `json:"source"`
 	Team      string          `json:"team"`
 	Sandbox   string          `json:"sandbox"`
 	Details   json.RawMessage `json:"details"`
