@@ -22,7 +22,7 @@ type Masker struct{ forms [][]byte }
 func (m Masker) With(values ...string) Masker {
 	forms := slices.Clip(m.forms)
 	for _, value := range values {
-		for _, form := range formsOf(value) {
+		for _, form := range Forms(value) {
 			known := slices.ContainsFunc(forms, func(other []byte) bool { return string(other) == form })
 			if len(form) >= minMasked && !known {
 				forms = append(forms, []byte(form))
@@ -35,7 +35,8 @@ func (m Masker) With(values ...string) Masker {
 // IsZero reports whether there is nothing to mask.
 func (m Masker) IsZero() bool { return len(m.forms) == 0 }
 
-func formsOf(value string) []string {
+// Forms returns the ways in which a value may be written. Some may be equal.
+func Forms(value string) []string {
 	if len(value) < minMasked {
 		return nil
 	}
