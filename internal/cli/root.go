@@ -59,7 +59,7 @@ func Main() int {
 	root.AddCommand(run, exec, shell, a.serveCommand(), a.envCommand(), a.createCommand(), a.lsCommand(), a.killCommand(),
 		a.cpCommand(), a.logsCommand(), a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.snapshotCommand(), a.keyCommand(),
 		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
-		a.templateCommand(), a.volumeCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
+		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()
