@@ -12,6 +12,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/finding"
 	"github.com/caisson-sandbox/caisson/internal/home"
 )
 
@@ -60,6 +61,8 @@ func Main() int {
 		a.cpCommand(), a.logsCommand(), a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.snapshotCommand(), a.keyCommand(),
 		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
 		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
+	scan := a.scanCommand()
+	root.AddCommand(scan)
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()
@@ -72,6 +75,9 @@ func Main() int {
 	warn("%v", err)
 	if cmd == run || cmd == exec || cmd == shell || cmd == replay {
 		return statusRefused
+	}
+	if cmd == scan || cmd.Parent() == scan {
+		return finding.StatusFailed
 	}
 	return 1
 }
