@@ -42,6 +42,7 @@ func Load(path string) (*Policy, error) {
 	if caFile := &policy.Outside.CAFile; *caFile != "" && !filepath.IsAbs(*caFile) {
 		*caFile = filepath.Join(filepath.Dir(path), *caFile)
 	}
+	policy.MCP.locate(filepath.Dir(path))
 	return policy, nil
 }
 
@@ -63,6 +64,7 @@ func Parse(source []byte) (*Policy, error) {
 		"volumes":   p.Volumes.reader(),
 		"runtimes":  p.Runtimes.reader(),
 		"tiers":     p.Tiers.reader(),
+		"mcp":       p.MCP.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)
@@ -79,6 +81,9 @@ func Parse(source []byte) (*Policy, error) {
 	}
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
+	}
+	if err := p.MCP.checkProfiles(p); err != nil {
+		return nil, err
 	}
 	return p, nil
 }

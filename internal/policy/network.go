@@ -48,7 +48,9 @@ type Network struct {
 func (n *Network) Caps() Caps { return n.egress.Caps }
 
 // Key returns the place in the policy of one of the profile's egress settings.
-func (n *Network) Key(setting string) string { return "profiles." + n.profile + ".egress." + setting }
+func (n *Network) Key(setting string) string {
+	return cmp.Or(n.egress.Place, "profiles."+n.profile+".egress") + "." + setting
+}
 
 // Rules returns all the rules, in the order that they are tried.
 func (n *Network) Rules() []Rule { return slices.Concat(n.egress.Allow, n.granted) }

@@ -77,6 +77,7 @@ type Policy struct {
 	Volumes   Volumes
 	Runtimes  Runtimes
 	Tiers     Tiers
+	MCP       MCP
 
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string

@@ -98,6 +98,8 @@ type Egress struct {
 	CallersMayAllow []netaddr.Pattern
 	Allow           []Rule
 	Caps            Caps
+	// Place is its key in the policy, if that is not the profile's.
+	Place string
 }
 
 // Caps bound one sandbox's traffic. Bytes count in both directions.
