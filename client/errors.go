@@ -178,6 +178,7 @@ const (
 const (
 	CauseKilled Cause = "killed"
 	CausePolicy Cause = "policy"
+	CauseAlert  Cause = "alert"
 	// CauseExpired is a sandbox that was paused for longer than its retention.
 	CauseExpired Cause = "expired"
 )

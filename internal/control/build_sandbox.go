@@ -29,6 +29,7 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 		sandbox, err := c.create(ctx, r.by, CreateRequest{
 			Template: r.name, CPUs: r.record.CPUs, Memory: policy.Size(r.record.Memory), Network: policy.NetworkRequest{Operator: grants},
 			Metadata: map[string]string{ChoiceOneShot: "true", ChoiceProfile: c.policy.BuildProfile(), buildLabel: r.record.ID},
+			forBuild: true,
 		}, t)
 		if err == nil {
 			return c.liveEntry(ctx, r.by, sandbox.ID)

@@ -85,6 +85,7 @@ type Control struct {
 	// requests holds the calls with an idempotency key that are under way.
 	requests  sync.Map
 	approvals approvals
+	alerts    alerts
 	templates templates
 	volumes   volumes
 	// endings counts sandboxes that have ended, to pace the removal of old records.
@@ -109,7 +110,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
 		}
 	}
-	if err := errors.Join(c.openTemplates(ctx, config), c.openVolumes(ctx, config)); err != nil {
+	if err := errors.Join(c.openAlerts(), c.openTemplates(ctx, config), c.openVolumes(ctx, config)); err != nil {
 		return nil, err
 	}
 	if config.Node == nil {
@@ -151,9 +152,11 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 // Close stops the node. Calls in flight fail.
 func (c *Control) Close() {
 	c.closeTemplates()
+	c.alerts.stops.close()
 	if c.node != nil {
 		c.node.Close()
 	}
+	c.closeAlerts()
 	// Those that are left are on disk.
 	for _, e := range c.live.Range {
 		e.(*entry).stopExpiry()
@@ -187,6 +190,7 @@ func (c *Control) Stats() node.Stats { return c.node.Stats() }
 
 // record appends to the audit log. Its error refuses the action.
 func (c *Control) record(event audit.Event) error {
+	defer c.observe(event)
 	err := c.audit.Record(event)
 	if err == nil {
 		return nil

@@ -32,6 +32,8 @@ type CreateRequest struct {
 	Lifecycle store.Lifecycle
 	// Key, if set, makes the call safe to repeat.
 	Key string `json:"-"`
+
+	forBuild bool
 }
 
 // origin is what a new sandbox starts from: a template, or else a copy of a sandbox.
@@ -113,6 +115,7 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	}
 	// The lock keeps the sandbox's end from being recorded before its start.
 	e.mu.Lock()
+	c.watchSandbox(e, request.forBuild)
 	c.live.Store(e.record.ID, e)
 	started, err := c.start(ctx, e, request, from)
 	record := e.record
@@ -122,6 +125,7 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	}
 	switch {
 	case err == nil:
+		c.watchUntil(record.ID, record.EndAt)
 		return c.describe(record), nil
 	case started:
 		_ = c.node.Kill(record.ID) // it may have ended by itself

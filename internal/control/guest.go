@@ -63,6 +63,9 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 
 // enter opens a sandbox for a caller who has been let in. It resumes one that wakes on traffic.
 func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
+	if err := c.checkNotStopped(ctx, e); err != nil {
+		return nil, err
+	}
 	record := e.read()
 	if e.pausing.Load() || record.State == store.Paused {
 		if record, err = c.wakeOnTraffic(ctx, e); err != nil {

@@ -97,7 +97,7 @@ func (c *Control) pause(e *entry, filesOnly bool) error {
 	e.pausing.Store(true)
 	defer e.pausing.Store(false)
 	ctx := context.Background()
-	if err := c.node.Pause(ctx, e.record.ID, filesOnly); err != nil {
+	if err := c.node.PauseWith(ctx, e.record.ID, filesOnly, c.whyPaused(e.read())); err != nil {
 		c.note(eventOf(e.read(), "sandbox.pause_failed", audit.Details{"error": outcomeOf(err)}))
 		if fault.Is(err, fault.NoSpace) {
 			c.log.Error("the disk is too full to pause a sandbox", "sandbox", e.record.ID, "error", err)
@@ -230,6 +230,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 		record.State, record.EndAt, record.Profile = store.Running, until(started.At), next.Profile
 		record.PausedFor, record.Notice = record.PausedFor+started.At.Sub(record.PausedAt), cmp.Or(started.Notice, record.Notice)
 		c.armExpiry(e)
+		c.watchUntil(record.ID, record.EndAt)
 	}
 	err = c.store.SetState(context.WithoutCancel(ctx), *record)
 	e.mu.Unlock()
@@ -243,7 +244,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 // resumable returns a paused sandbox as it would resume, or says why it cannot.
 func (c *Control) resumable(record store.Sandbox, request ConnectRequest) (store.Sandbox, error) {
 	profile := &record.Profile
-	if err := cmp.Or(c.policy.Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
+	if err := cmp.Or(c.checkNotHeld(record), c.policy.Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
 		return record, err
 	}
 	if !record.PausedAt.Before(record.LastMoment()) {

@@ -113,6 +113,7 @@ func (c *Control) Usage(ctx context.Context, by Principal, id string) (node.Usag
 
 // Kill ends a sandbox, and returns when nothing of it is left.
 func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
+	c.awaitStop(ctx, id, true) // so that the record has the first cause
 	if _, err := c.Get(ctx, by, id); err != nil {
 		return err
 	}
@@ -175,6 +176,7 @@ func (c *Control) moveDeadline(ctx context.Context, by Principal, e *entry, time
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.record.EndAt = deadline
+	c.watchUntil(record.ID, deadline)
 	return c.store.SetDeadline(context.WithoutCancel(ctx), record.ID, c.epoch, deadline)
 }
 

@@ -30,7 +30,7 @@ var (
 func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name string, filesOnly bool) (made store.Snapshot, err error) {
 	name = strings.TrimSuffix(name, defaultTag)
 	err = c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
-		if err := cmp.Or(c.checkSnapshotName(ctx, by, name), checkCopyable(e, record)); err != nil {
+		if err := cmp.Or(c.checkSnapshotName(ctx, by, name), c.checkNotHeld(record), checkCopyable(e, record)); err != nil {
 			return err
 		}
 		made = store.Snapshot{

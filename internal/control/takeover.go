@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"runtime"
 	"sync"
@@ -65,6 +66,7 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 		record.EndAt = last
 	}
 	e := &entry{record: record}
+	c.watchSandbox(e, false)
 	c.live.Store(record.ID, e)
 	if at, paused := c.node.WasPaused(record.ID); paused && record.State == store.Running {
 		_ = c.notePaused(e, at, "") // the next start finds the same
@@ -127,6 +129,7 @@ func (c *Control) carryOn(e *entry, left node.Recovered) {
 	default:
 		err := c.resumeInherited(e)
 		if err == nil {
+			c.watchUntil(record.ID, record.EndAt)
 			return
 		}
 		c.log.Error("a sandbox could not resume, and is paused", "sandbox", record.ID, "error", err)
@@ -140,7 +143,7 @@ func (c *Control) carryOn(e *entry, left node.Recovered) {
 
 func (c *Control) resumeInherited(e *entry) error {
 	ctx, record := context.Background(), e.read()
-	if err := c.policy.Permits(record.Profile); err != nil {
+	if err := cmp.Or(c.checkNotHeld(record), c.policy.Permits(record.Profile)); err != nil {
 		return err
 	}
 	if err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch})); err != nil {

@@ -44,16 +44,21 @@ func (c *Control) announce(waiting context.Context, approval Approval) {
 	}
 	approval.Head = nil // it is for those with a key
 	body, _ := json.Marshal(map[string]any{"type": "approval.requested", "timestamp": approval.CreatedAt, "data": approval})
+	// A first try is not cut short by a quick answer.
+	_ = c.deliver(context.WithoutCancel(waiting), waiting, "approvals", url, approval.ID, body) // each failure is logged
+}
+
+// deliver posts a body within ctx, and tries again until retrying ends. It returns the last failure.
+func (c *Control) deliver(ctx, retrying context.Context, name, url, id string, body []byte) error {
 	for pause := time.Second / 2; ; pause = min(2*pause, time.Minute) {
-		// A first try is not cut short by a quick answer.
-		err := c.postWebhook(context.WithoutCancel(waiting), url, approval.ID, body)
+		err := c.postWebhook(ctx, url, id, body)
 		if err == nil {
-			return
+			return nil
 		}
-		c.log.Warn("the approvals webhook failed", "approval", approval.ID, "error", err)
+		c.log.Warn("the "+name+" webhook failed", "id", id, "error", err)
 		select {
-		case <-waiting.Done():
-			return
+		case <-retrying.Done():
+			return err
 		case <-time.After(pause):
 		}
 	}

@@ -73,7 +73,9 @@ func (c Cause) Limit() wire.Limit {
 
 // Explain says in a clause what happened to a sandbox of that profile.
 func (c Cause) Explain(profile policy.Profile) string {
-	switch c {
+	switch c.Class() {
+	case Alerted:
+		return c.explainAlert(profile.Name)
 	case Killed:
 		return "it was killed"
 	case OutOfTime:

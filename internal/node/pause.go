@@ -27,17 +27,22 @@ func (n *Node) keeps(spec Spec) bool {
 
 // Pause puts a sandbox on disk, and takes it off the node. After a failure it runs on.
 func (n *Node) Pause(ctx context.Context, id string, filesOnly bool) error {
+	return n.PauseWith(ctx, id, filesOnly, ErrPaused)
+}
+
+// PauseWith is Pause with the error that open calls get, which must match ErrPaused.
+func (n *Node) PauseWith(ctx context.Context, id string, filesOnly bool, why error) error {
 	if n.snapshots == nil {
 		return errKeepsNothing
 	}
 	return n.withTurn(ctx, id, func(s *sandbox, m *machine) (err error) {
 		if m != nil {
-			err = s.putAway(m, ErrPaused, filesOnly)
+			err = s.putAway(m, why, filesOnly)
 		} else if filesOnly {
 			err = n.copySaved(currentPrefix+id, currentPrefix+id, true)
 		}
 		if err == nil {
-			s.leave(ErrPaused, nil)
+			s.leave(why, nil)
 		} else if m != nil && s.stalledBy() != nil {
 			_ = m.freeze(true) // as it was
 		}

@@ -202,12 +202,15 @@ func (s *sandbox) end(cause Cause) {
 }
 
 // Kill ends a sandbox, and returns when nothing of it is left.
-func (n *Node) Kill(id string) error {
+func (n *Node) Kill(id string) error { return n.End(id, Killed) }
+
+// End is Kill with a cause.
+func (n *Node) End(id string, cause Cause) error {
 	s, err := n.find(id)
 	if err != nil {
 		return err
 	}
-	s.end(Killed)
+	s.end(cause)
 	if _, ended := errors.AsType[*EndedError](s.left); !ended {
 		return s.left // it was saved first
 	}

@@ -60,6 +60,7 @@ func Parse(source []byte) (*Policy, error) {
 		"profiles":  p.readProfiles,
 		"network":   p.Outside.reader(),
 		"approvals": p.Approvals.reader(),
+		"alerts":    p.Alerts.reader(),
 		"images":    p.Images.reader(),
 		"volumes":   p.Volumes.reader(),
 		"runtimes":  p.Runtimes.reader(),
@@ -82,7 +83,7 @@ func Parse(source []byte) (*Policy, error) {
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
 	}
-	if err := p.MCP.checkProfiles(p); err != nil {
+	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts()); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -184,6 +185,7 @@ func (p *Profile) reader(disabled *bool) reader {
 		"exec_tmp":        scalar(&p.ExecTmp, boolean),
 		"out_of_memory":   scalar(&p.OOMKillsSandbox, either("kill-process", "kill-sandbox")),
 		"hibernate_after": scalar(&p.HibernateAfter, parseHibernation),
+		"alerts":          p.readAlerts,
 		"egress":          p.Egress.reader(),
 		"limits": fields(map[string]reader{
 			"cpus":      scalar(&p.Limits.CPUs, ParseCPUs),

@@ -167,7 +167,7 @@ var mistakes = []struct{ source, want string }{
 	{"profiles: {}\n", `line 1: the file needs the line "version: 1"`},
 	{"\nversion: 2\n", `line 2: version: this Caisson reads version 1, not "2"`},
 	{"version: 1\n---\nversion: 1\n", "line 2: a second document"},
-	{"version: 1\nprofile: {}\n", `line 2: unknown key "profile" (the keys here are approvals, default_profile, images, network, profiles, `},
+	{"version: 1\nprofile: {}\n", `line 2: unknown key "profile" (the keys here are alerts, approvals, `},
 	{"version: 1\nprofiles:\n\tp: {}\n", "(line 3 is indented with a tab: use spaces)"},
 	{"version: 1\ndefault_profile:\u00a0strict\nprofiles: {}\n", "(line 2 has a no-break space: use a plain one)"},
 	{"```yaml\nversion: 1\n```\n", "(line 1 is a Markdown fence: remove it)"},

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/alert"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
@@ -60,6 +61,10 @@ type Profile struct {
 	// HibernateAfter is how long a sandbox is idle before it is put on disk, or zero for never. Nor is it stored.
 	HibernateAfter time.Duration `json:"-"`
 
+	// Alerts are not stored either. alertsLine is where the file has them.
+	Alerts     alert.Settings `json:"-"`
+	alertsLine int
+
 	// What a caller may ask for.
 	maxCPUs   float64
 	maxMemory Size
@@ -73,6 +78,7 @@ type Profile struct {
 type Policy struct {
 	Outside   Outside
 	Approvals Approvals
+	Alerts    Alerts
 	Images    Images
 	Volumes   Volumes
 	Runtimes  Runtimes
@@ -263,6 +269,7 @@ func (p *Policy) Permits(given Profile) error {
 // name has now, and its limits lowered to today's ceiling.
 func (p *Policy) Current(stored Profile) Profile {
 	now := p.profiles[stored.Name]
+	stored.Alerts = now.Alerts
 	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))

@@ -68,6 +68,8 @@ type Lifecycle struct {
 	WakeFor time.Duration `json:"wakeFor,omitempty"`
 	// Retention, unless it is zero, is how long it may stay paused.
 	Retention time.Duration `json:"retention,omitempty"`
+	// HeldBy is the kind of alert that keeps it paused, if one does.
+	HeldBy string `json:"heldBy,omitempty"`
 }
 
 // Request identifies the call that made a sandbox, if its caller may repeat it.

@@ -86,6 +86,8 @@ type Sandbox struct {
 	// Hibernating is set for one that counts as running, and is on disk until its next call.
 	Hibernating bool   `json:"hibernating,omitempty"`
 	Notice      string `json:"notice,omitempty"`
+	// HeldBy is the kind of alert that keeps it paused.
+	HeldBy string `json:"heldBy,omitempty"`
 
 	Cause  node.Cause `json:"cause,omitempty"`
 	Limit  wire.Limit `json:"limit,omitempty"`
@@ -109,10 +111,10 @@ func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Princip
 		ID: record.ID, Principal: record.Principal, Template: record.Template, Profile: record.Profile.Name, Tier: record.Profile.Tier,
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
-		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice,
+		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
-		shown.Cause, shown.Limit, shown.Reason = cause, cause.Limit(), cause.Explain(record.Profile)
+		shown.Cause, shown.Limit, shown.Reason = cause.Class(), cause.Limit(), cause.Explain(record.Profile)
 	}
 	return shown, err
 }

@@ -359,12 +359,13 @@ components:
         state: {type: string, enum: [running, paused, ended]}
         hibernating: {type: boolean, description: "It counts as running, and is on disk until its next call."}
         notice: {type: string, description: Says why it has less of its state than its owner would expect.}
+        heldBy: {type: string, description: The kind of alert that keeps it paused until it is released.}
         startedAt: {type: string, format: date-time}
         endAt: {type: string, format: date-time, description: "The deadline, or when it was paused or ended."}
         cause:
           type: string
           description: Why it ended. The last three are failures of Caisson, not of the code.
-          enum: [killed, time, memory, processes, guest_fault, policy, expired, shutdown, crashed, lost]
+          enum: [killed, time, memory, processes, guest_fault, policy, alert, expired, shutdown, crashed, lost]
         limit: {type: string, enum: [time, memory, processes]}
         reason: {type: string, description: The cause in words.}
     Usage:
