@@ -32,6 +32,10 @@ type CreateOptions struct {
 	CPUs   float64
 	Memory int64
 
+	// Private says that it holds private data. Once it has also read from a host
+	// that the policy does not trust, its requests wait for a person.
+	Private bool
+
 	Network Network
 	Volumes []Mount
 
@@ -101,6 +105,9 @@ func (o CreateOptions) encode() object {
 		if value != "" && value != "0" {
 			metadata[name] = value
 		}
+	}
+	if o.Private {
+		metadata["caisson.private"] = "true"
 	}
 	body := object{
 		"templateID": cmp.Or(o.Template, "base"), "metadata": metadata, "envVars": o.Env, "network": o.Network.encode(),

@@ -12,6 +12,8 @@ import (
 	"github.com/caisson-sandbox/caisson/client"
 )
 
+const privateHelp = "it holds private data: once it has read from an untrusted host, its requests need approval"
+
 func (a *app) createCommand() *cobra.Command {
 	env, metadata := envFlag{}, pairsFlag{}
 	options := client.CreateOptions{Env: env, Metadata: metadata}
@@ -58,6 +60,7 @@ func (a *app) createCommand() *cobra.Command {
 	flags.Float64Var(&options.CPUs, "cpus", 0, "how many `cores`' worth of CPU time, such as 0.5 (default: the profile's)")
 	flags.Var(&memory, "memory", "the memory limit, such as 2GiB (default: the profile's)")
 	flags.StringSliceVar(&options.Network.Allow, "allow", nil, "let it reach `HOST`, *.DOMAIN or a range of addresses, if the profile lets callers")
+	flags.BoolVar(&options.Private, "private", false, privateHelp)
 	flags.StringArrayVar(&volumes, "volume", nil, "mount a volume, as `NAME:PATH[:ro]`")
 	flags.BoolVar(&options.PauseAtDeadline, "auto-pause", false, "pause it at its timeout, rather than end it")
 	flags.BoolVar(&options.WakeOnTraffic, "auto-resume", false, "have any call or request resume it when it is paused")

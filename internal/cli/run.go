@@ -22,16 +22,16 @@ import (
 
 // runFlags are the flags of caisson run.
 type runFlags struct {
-	host                        hostFlags
-	code, lang, template, image string
-	profile, tier, cpus, memory string
-	timeout                     durationFlag
-	env                         envFlag
-	in                          []string
-	out                         string
-	json, deterministic         bool
-	grants                      policy.OperatorGrants
-	record, replay              string
+	host                         hostFlags
+	code, lang, template, image  string
+	profile, tier, cpus, memory  string
+	timeout                      durationFlag
+	env                          envFlag
+	in                           []string
+	out                          string
+	json, deterministic, private bool
+	grants                       policy.OperatorGrants
+	record, replay               string
 }
 
 // runResult is what run --json prints.
@@ -88,6 +88,7 @@ when Caisson fails or refuses.`,
 	flags.StringArrayVar(&f.in, "in", nil, "copy a `file` or a folder into the working folder, read-only")
 	flags.StringVar(&f.out, "out", "", "a `folder` for the charts, and for the files that the code writes to $"+outVariable)
 	flags.BoolVar(&f.json, "json", false, "print one JSON object at the end, in place of the output")
+	flags.BoolVar(&f.private, "private", false, privateHelp)
 	addGrantFlags(flags, &f.grants)
 	flags.StringVar(&f.record, "record", "", "keep the run and its HTTP exchanges in the cassette of this `name`")
 	flags.StringVar(&f.replay, "replay", "", "answer its requests from the cassette of this `name`, with no network")
@@ -116,6 +117,9 @@ func (f runFlags) createRequest(p program) e2b.CreateRequest {
 	}
 	if f.deterministic {
 		choices[control.ChoiceDeterministic] = "true"
+	}
+	if f.private {
+		choices[control.ChoicePrivate] = "true"
 	}
 	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
 	env := map[string]string{outVariable: guestOutDir}

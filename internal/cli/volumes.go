@@ -24,10 +24,10 @@ func (a *app) volumeCommand() *cobra.Command {
 			}
 			return err
 		})
-	set := a.volumeSettingsCommand("set NAME", "Change a volume's quota, or make it read-only",
+	set := a.volumeSettingsCommand("set NAME", "Change a volume's quota, or make it read-only or private",
 		func(ctx context.Context, client *apiclient.Client, name string, settings control.VolumeSettings) error {
 			if settings == (control.VolumeSettings{}) {
-				return errors.New("give --size, --files or --read-only")
+				return errors.New("give --size, --files, --read-only or --private")
 			}
 			changed, err := client.SetVolume(ctx, name, settings)
 			if err != nil {
@@ -52,7 +52,7 @@ func (a *app) volumeCommand() *cobra.Command {
 
 func (a *app) volumeSettingsCommand(use, short string, run func(context.Context, *apiclient.Client, string, control.VolumeSettings) error) *cobra.Command {
 	var settings control.VolumeSettings
-	var readOnly bool
+	var readOnly, private bool
 	var cmd *cobra.Command
 	cmd = a.serverCommand(use, short, 1, func(ctx context.Context, client *apiclient.Client, args []string) error {
 		if cmd.Flags().Changed("files") && settings.Quota.Files < 1 {
@@ -61,11 +61,15 @@ func (a *app) volumeSettingsCommand(use, short string, run func(context.Context,
 		if cmd.Flags().Changed("read-only") {
 			settings.ReadOnly = &readOnly
 		}
+		if cmd.Flags().Changed("private") {
+			settings.Private = &private
+		}
 		return run(ctx, client, args[0], settings)
 	})
 	cmd.Flags().Var((*sizeFlag)(&settings.Quota.Size), "size", "the most that it may hold, such as 2GiB")
 	cmd.Flags().IntVar(&settings.Quota.Files, "files", 0, "the most files, folders and links that it may hold")
 	cmd.Flags().BoolVar(&readOnly, "read-only", false, "refuse every change to its files; --read-only=false undoes that")
+	cmd.Flags().BoolVar(&private, "private", false, "mark the sandboxes that mount it as holding private data")
 	return cmd
 }
 
@@ -99,6 +103,9 @@ func printVolumes(all []control.Volume) error {
 		}
 		if v.ReadOnly {
 			access = "read-only"
+		}
+		if v.Private {
+			access += ", private"
 		}
 		rows = append(rows, []string{v.Name, v.ID, fmt.Sprint(size, "/", v.Quota.Size), fmt.Sprint(files, "/", v.Quota.Files), access})
 	}

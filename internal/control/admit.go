@@ -17,6 +17,9 @@ const (
 	ChoiceMemory  = "caisson.memory"
 	ChoiceRecord  = "caisson.record"
 	ChoiceReplay  = "caisson.replay"
+	// These two give a sandbox the marks of the three-way rule.
+	ChoicePrivate   = "caisson.private"
+	ChoiceUntrusted = "caisson.untrusted"
 	// ChoiceDeterministic fixes clocks and randomness, on the tier that can.
 	ChoiceDeterministic = "caisson.deterministic"
 	// ChoiceOneShot marks the sandbox of a caisson run.
@@ -66,7 +69,7 @@ func applyChoice(asked *policy.Request, name, value string) (err error) {
 	case ChoiceMemory:
 		asked.Memory, err = policy.ParseMemory(value)
 	case ChoiceRecord, ChoiceReplay: // see openTape
-	case ChoiceDeterministic:
+	case ChoiceDeterministic, ChoicePrivate, ChoiceUntrusted:
 		if value != "true" && value != "false" {
 			return fault.New(fault.Invalid, "%s is true or false, not %.64q", name, value)
 		}
@@ -76,7 +79,9 @@ func applyChoice(asked *policy.Request, name, value string) (err error) {
 		// A choice that is mistyped or not supported must not pass for one that was made.
 		if strings.HasPrefix(name, choicePrefix) {
 			return fault.New(fault.Invalid, "the metadata key %.128q is no choice that this server knows; it has %s",
-				name, strings.Join([]string{ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoiceRecord, ChoiceReplay, ChoiceDeterministic}, ", "))
+				name, strings.Join([]string{
+					ChoiceProfile, ChoiceTier, ChoiceCPUs, ChoiceMemory, ChoicePrivate, ChoiceUntrusted, ChoiceRecord, ChoiceReplay, ChoiceDeterministic,
+				}, ", "))
 		}
 	}
 	if err != nil {

@@ -30,7 +30,7 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 		return wire.CellEnd{}, err
 	}
 	raised := false
-	end, err := g.control.node.Execute(ctx, g.record.ID, cell, func(message wire.Message) error {
+	end, err := g.executeGuarded(ctx, call, cell, func(message wire.Message) error {
 		raised = raised || message.Kind == wire.KindRaised
 		transcript.Observe(message)
 		return emit(message)

@@ -75,7 +75,7 @@ func (g *Guest) watch(ctx context.Context, call string, request wire.Request, wa
 		details["pid"] = pid
 		return started(pid)
 	}
-	exit, err := g.control.node.Watch(ctx, g.record.ID, request, watcher)
+	exit, err := g.watchGuarded(ctx, call, request, watcher)
 	if err == nil {
 		details["exit"] = exit
 	}

@@ -39,6 +39,7 @@ type Config struct {
 	Audit   *audit.Recorder
 	// Keys returns the deployment's key of that name, which it first makes if there is none.
 	Keys        func(name string, generate func() ([]byte, error)) ([]byte, error)
+	HasKey      func(name string) bool
 	CassetteDir string
 	// DataDir and CacheDir are where templates, images and volumes have their folders.
 	DataDir, CacheDir string
@@ -88,6 +89,7 @@ type Control struct {
 	alerts    alerts
 	templates templates
 	volumes   volumes
+	guards    guards
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -110,7 +112,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
 		}
 	}
-	if err := errors.Join(c.openAlerts(), c.openTemplates(ctx, config), c.openVolumes(ctx, config)); err != nil {
+	if err := errors.Join(c.openAlerts(), c.openTemplates(ctx, config), c.openVolumes(ctx, config), c.openGuards(config)); err != nil {
 		return nil, err
 	}
 	if config.Node == nil {

@@ -40,8 +40,9 @@ type CreateRequest struct {
 type origin struct {
 	template template.Template
 	capture  *node.Capture
-	// profile and details are those of what was captured.
+	// profile, marks and details are those of what was captured.
 	profile policy.Profile
+	marks   policy.Marks
 	details audit.Details
 	request store.Request
 }
@@ -95,6 +96,7 @@ func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *en
 	return &entry{record: store.Sandbox{
 		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
 		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
+		Marks: from.marks,
 	}}
 }
 
@@ -216,7 +218,7 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if record.Network, err = c.sealAsked(record.ID, e.asked); err != nil {
 		return true, err
 	}
-	return true, c.store.AddSandbox(context.WithoutCancel(ctx), *record)
+	return true, c.addRow(context.WithoutCancel(ctx), e)
 }
 
 func isOneShot(record store.Sandbox) bool { return record.Metadata[ChoiceOneShot] == "true" }

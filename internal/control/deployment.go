@@ -26,8 +26,11 @@ func Once[T any](open func() (T, error)) func() (T, error) {
 	}
 }
 
+// vaultKey is made when the first value is sealed.
+const vaultKey = "secrets"
+
 func (c *Control) openVault() (*secret.Vault, error) {
-	key, err := c.keys("secrets", func() ([]byte, error) { return []byte(randomHex(32)), nil })
+	key, err := c.keys(vaultKey, func() ([]byte, error) { return []byte(randomHex(32)), nil })
 	return secret.NewVault(bytes.TrimSpace(key)), err
 }
 

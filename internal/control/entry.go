@@ -42,6 +42,10 @@ type entry struct {
 	recorder *cassette.Recorder
 	player   *cassette.Player
 
+	// marking orders changes to marked, and comes after mu.
+	marking sync.Mutex
+	marked  atomic.Pointer[policy.Marks]
+
 	// logged is about how much its traffic has added to the audit log.
 	logged atomic.Int64
 
@@ -51,6 +55,7 @@ type entry struct {
 	// approved holds when each approval for a time ends, by its scope.
 	approved map[string]time.Time
 	asks     *rate.Limiter
+	findings map[hostFinding]bool
 }
 
 type timedDenial struct {

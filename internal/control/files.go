@@ -40,12 +40,12 @@ func checkPath(path string) error {
 
 // ReadFile calls open once with the file's entry, and copies the file to what it returns.
 func (g *Guest) ReadFile(ctx context.Context, path wire.Path, open func(wire.Entry) io.Writer) error {
-	return g.read(ctx, wire.Request{ReadFile: &path}, wire.ReadRange{Path: path}, audit.Details{}, open)
+	return g.readGuarded(ctx, path, nil, open)
 }
 
 // ReadRange is ReadFile for a part. A file whose entry is not Sized comes whole.
 func (g *Guest) ReadRange(ctx context.Context, part wire.ReadRange, open func(wire.Entry) io.Writer) error {
-	return g.read(ctx, wire.Request{ReadRange: &part}, part, audit.Details{"range": part.Range}, open)
+	return g.readGuarded(ctx, part.Path, &part.Range, open)
 }
 
 // read holds the guest to the size that it gives.

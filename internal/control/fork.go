@@ -67,6 +67,7 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 		parent, network = e.record, e.asked
 		e.mu.Unlock()
 		from.capture, err = c.node.Capture(ctx, record.ID)
+		from.marks = e.marks() // afterwards, so that they cover all that it had read
 		return err
 	})
 	if err != nil {

@@ -95,7 +95,7 @@ func (c *Control) resolveNetwork(e *entry, request policy.NetworkRequest) (*poli
 	profile := e.record.Profile
 	network, err := profile.Network(request, c.mirrorsFor(profile, request).Rules)
 	if err == nil {
-		network.ReadHTTP = e.recorder != nil
+		network.ReadHTTP = e.recorder != nil || e.marks().Private != ""
 	}
 	return network, err
 }

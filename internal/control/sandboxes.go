@@ -74,6 +74,7 @@ func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, er
 		e.mu.Lock()
 		sandbox.Sandbox, sandbox.Asked = e.record, e.asked.Network
 		e.mu.Unlock()
+		sandbox.Marks = e.marks()
 	}
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))

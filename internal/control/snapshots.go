@@ -41,7 +41,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 			return err
 		}
 		err := c.node.Snapshot(ctx, id, made.ID, filesOnly)
-		if made.CreatedAt = time.Now(); err == nil {
+		if made.CreatedAt, made.Marks = time.Now(), e.marks(); err == nil {
 			err = c.store.AddSnapshot(context.WithoutCancel(ctx), made)
 		}
 		if err != nil {
@@ -137,7 +137,7 @@ func (c *Control) openSnapshot(ctx context.Context, by Principal, request *Creat
 		return from, fault.New(fault.Invalid, "a sandbox has the volumes that its snapshot had, and a restore cannot change them: leave out volumeMounts")
 	}
 	request.Mounts = mounts
-	from.profile, from.details = snapshot.Profile, audit.Details{"snapshot": snapshot.ID}
+	from.profile, from.marks, from.details = snapshot.Profile, snapshot.Marks, audit.Details{"snapshot": snapshot.ID}
 	from.capture, err = c.node.OpenSnapshot(snapshot.ID)
 	return from, err
 }

@@ -17,10 +17,6 @@ import (
 // specOf returns a sandbox as its node needs it. It needs the entry's lock.
 func (c *Control) specOf(ctx context.Context, e *entry) (node.Spec, error) {
 	record := e.record
-	network, err := c.resolveNetwork(e, e.asked.Network)
-	if err != nil {
-		return node.Spec{}, err
-	}
 	mounts, err := c.resolveMounts(ctx, record.Team, record.Profile, mountRequests(record.Mounts))
 	if err != nil {
 		return node.Spec{}, err
@@ -29,6 +25,14 @@ func (c *Control) specOf(ctx context.Context, e *entry) (node.Spec, error) {
 		if mount.Volume != record.Mounts[i].Volume {
 			return node.Spec{}, fault.New(fault.Conflict, "the volume %q is no longer the one that the sandbox had", record.Mounts[i].Name)
 		}
+	}
+	marks, err := c.marksOf(ctx, record)
+	if err = cmp.Or(err, c.mark(e, record, record.Marks.With(marks))); err != nil {
+		return node.Spec{}, err
+	}
+	network, err := c.resolveNetwork(e, e.asked.Network)
+	if err != nil {
+		return node.Spec{}, err
 	}
 	return node.Spec{
 		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Profile: record.Profile, Mounts: mounts,

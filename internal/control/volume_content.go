@@ -174,8 +174,8 @@ func (v *VolumeContent) Write(path string, content io.Reader, size int64, change
 	})
 }
 
-// Read passes a file to send, as long as it was when it was opened.
-func (v *VolumeContent) Read(path string, send func(content *io.SectionReader)) error {
+// Read calls open once with the size that a file had when it was opened, and copies the file to what it returns.
+func (v *VolumeContent) Read(ctx context.Context, path string, open func(size int64) io.Writer) error {
 	return v.onPath("volume.read", path, func(path string) error {
 		file, err := v.volume.OpenPath(path, true)
 		if err != nil {
@@ -186,10 +186,10 @@ func (v *VolumeContent) Read(path string, send func(content *io.SectionReader)) 
 			return fault.New(fault.NotFound, "the path %.256q is a folder, not a file", path)
 		}
 		info, err := file.Stat()
-		if err == nil {
-			send(io.NewSectionReader(file, 0, info.Size))
+		if err != nil {
+			return err
 		}
-		return err
+		return v.copyGuarded(ctx, path, io.NewSectionReader(file, 0, info.Size), open)
 	})
 }
 

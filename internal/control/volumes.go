@@ -105,13 +105,14 @@ type Volume struct {
 	Name     string       `json:"name"`
 	Quota    policy.Quota `json:"quota"`
 	ReadOnly bool         `json:"readOnly"`
+	Private  bool         `json:"private"`
 	// Used is left out where it was not asked for, or cannot be read.
 	Used      *policy.Quota `json:"used,omitempty"`
 	CreatedAt time.Time     `json:"createdAt"`
 }
 
 func (c *Control) describeVolume(record store.Volume, measure bool) Volume {
-	shown := Volume{record.ID, record.Name, record.Quota, record.ReadOnly, nil, record.CreatedAt.UTC()}
+	shown := Volume{record.ID, record.Name, record.Quota, record.ReadOnly, record.Private, nil, record.CreatedAt.UTC()}
 	if !measure {
 		return shown
 	}
@@ -129,15 +130,19 @@ func (c *Control) describeVolume(record store.Volume, measure bool) Volume {
 	return shown
 }
 
-// VolumeSettings ask for a quota, and for a read-only volume. What is zero or nil is not asked for.
+// VolumeSettings ask for a quota, and for a read-only or private volume. What is zero or nil is not asked for.
 type VolumeSettings struct {
 	Quota    policy.Quota `json:"quota"`
 	ReadOnly *bool        `json:"readOnly,omitempty"`
+	Private  *bool        `json:"private,omitempty"`
 }
 
 func (s VolumeSettings) over(record store.Volume) store.Volume {
 	if record.Quota = s.Quota.Or(record.Quota); s.ReadOnly != nil {
 		record.ReadOnly = *s.ReadOnly
+	}
+	if s.Private != nil {
+		record.Private = *s.Private
 	}
 	return record
 }
@@ -145,6 +150,7 @@ func (s VolumeSettings) over(record store.Volume) store.Volume {
 func volumeDetails(record store.Volume) audit.Details {
 	return audit.Details{
 		"volume": record.ID, "name": record.Name, "sizeBytes": int64(record.Quota.Size), "files": record.Quota.Files, "readOnly": record.ReadOnly,
+		"private": record.Private,
 	}
 }
 
@@ -244,6 +250,15 @@ func (c *Control) Volumes(ctx context.Context, by Principal, measure bool) ([]Vo
 
 // SetVolume changes a volume at once, also for the sandboxes that have it mounted.
 func (c *Control) SetVolume(ctx context.Context, by Principal, idOrName string, settings VolumeSettings) (Volume, error) {
+	changed, err := c.changeVolume(ctx, by, idOrName, settings)
+	// Without the team's lock, which a sandbox that starts waits for.
+	if err == nil && changed.Private {
+		err = c.markUsersOf(store.Volume{ID: changed.ID, Team: by.Team, Name: changed.Name})
+	}
+	return changed, err
+}
+
+func (c *Control) changeVolume(ctx context.Context, by Principal, idOrName string, settings VolumeSettings) (Volume, error) {
 	records, err := c.volumeStore(by, Admin, "changing a volume")
 	if err != nil {
 		return Volume{}, err

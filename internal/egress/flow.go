@@ -7,6 +7,7 @@ import (
 	"net"
 	"net/netip"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
@@ -32,6 +33,9 @@ type flow struct {
 	guest   *guestConn
 	// stopAbort keeps cancel from resetting a connection that has ended in order.
 	stopAbort func() bool
+
+	// unheld is set once it carries what no person would be asked about: TCP, a WebSocket, or a body without end.
+	unheld atomic.Bool
 
 	mu sync.Mutex // guards dialled
 	// dialled are the addresses that have passed for it, and the rule that each passed under.
@@ -208,13 +212,4 @@ func (f *flow) dial(ctx context.Context, rule *policy.Rule) (net.Conn, error) {
 		return dialer.ThroughCaller(ctx, proxy, f.target(rule))
 	}
 	return dialer.Dial(ctx, f.target(rule))
-}
-
-// ask holds an action until a person approves, and else returns a denial.
-func (f *flow) ask(ctx context.Context, rule *policy.Rule, action Action) error {
-	action.Rule = rule.Name
-	if err := f.gateway.supervisor.Ask(ctx, action); err != nil {
-		return &policy.Denial{Target: action.Summary, Rule: rule.Name, Reason: "it needs a person's approval, and " + err.Error()}
-	}
-	return ctx.Err()
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/dial"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/screen"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/shim"
 )
@@ -65,6 +66,12 @@ type Supervisor interface {
 	Secret(ctx context.Context, name string) (secret.Secret, error)
 	// Handle returns what stands for a secret in this sandbox, and in no other.
 	Handle(name string) string
+	// Screen returns the guard for one request to a host.
+	Screen(ctx context.Context, host string) (*screen.Screen, error)
+	// Marks returns the sandbox's. It never waits for long.
+	Marks() policy.Marks
+	// MarkUntrusted stores that the sandbox reads from a host that is not trusted.
+	MarkUntrusted(host string) error
 }
 
 // Action is what a person is asked to approve.
@@ -153,7 +160,7 @@ func (g *Gateway) Update(network *policy.Network) {
 			f.cancel()
 		}
 	}
-	if g.web != nil {
+	if g.cutUnheld(); g.web != nil {
 		g.web.dropUpstreams()
 	}
 }
@@ -265,4 +272,5 @@ func (g *Gateway) offline(host netaddr.Host) (offline, known bool) {
 type nobody struct{ Supervisor }
 
 func (nobody) Record(string, map[string]any) error { return nil }
+func (nobody) Marks() policy.Marks                 { return policy.Marks{} }
 func (nobody) Denied(policy.Denial)                {}

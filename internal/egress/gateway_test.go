@@ -19,7 +19,9 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/caisson-sandbox/caisson/internal/dial"
+	"github.com/caisson-sandbox/caisson/internal/guard"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/screen"
 )
 
 const (
@@ -44,7 +46,13 @@ type guest struct {
 	records map[string][]map[string]any
 }
 
-func (g *guest) Denied(policy.Denial) {}
+func (g *guest) Denied(policy.Denial)       {}
+func (g *guest) Marks() policy.Marks        { return policy.Marks{} }
+func (g *guest) MarkUntrusted(string) error { return nil }
+
+func (g *guest) Screen(ctx context.Context, _ string) (*screen.Screen, error) {
+	return screen.Rules{Guard: guard.New(nil, nil)}.New(ctx, screen.About{}, nil), nil
+}
 
 func (g *guest) Record(action string, details map[string]any) error {
 	g.mu.Lock()

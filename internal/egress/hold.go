@@ -18,7 +18,7 @@ const (
 )
 
 // hold takes in the whole request before it asks, so that what is sent is what was seen.
-func (x *exchange) hold(request *http.Request, rule *policy.Rule, credentials *credentials) error {
+func (x *exchange) hold(request *http.Request, rule *policy.Rule, threeWay string, credentials *credentials) error {
 	request.Trailer = nil
 	body, err := x.spool(request)
 	if err != nil {
@@ -37,7 +37,7 @@ func (x *exchange) hold(request *http.Request, rule *policy.Rule, credentials *c
 	}
 	_ = shown.Header.Write(&head) // a Builder takes any write
 
-	return x.ask(request.Context(), rule, Action{
+	return x.ask(request.Context(), rule, threeWay, Action{
 		Kind: policy.HTTP, Summary: x.summary(request), Head: strings.ReplaceAll(head.String(), "\r\n", "\n"), Body: body,
 		Scope: fmt.Sprint(x.methods, request.Header["Upgrade"], request.URL),
 	})

@@ -25,6 +25,13 @@ func (f *flow) carryPostgres() error {
 		return err
 	}
 	rule := f.route.Rule
+	// A login's own parameters could carry data out.
+	if threeWay := f.reasonToHold(rule, false); threeWay != "" {
+		what := "a PostgreSQL session with " + f.to.String()
+		if err := f.ask(f.ctx, rule, threeWay, Action{Kind: policy.Postgres, Summary: what, Scope: what, Head: "Each statement is held in its turn."}); err != nil {
+			return err
+		}
+	}
 	broker := pgwire.Broker{
 		AcceptTLS: func() (*tls.Conn, error) { return f.serverTLS("postgresql") },
 		Dial:      func(ctx context.Context) (net.Conn, error) { return f.dial(ctx, rule) },
@@ -61,13 +68,13 @@ func (f *flow) reviewStatement(ctx context.Context, statement pgwire.Statement) 
 		return err
 	}
 	where := fmt.Sprintf("%s@%s/%s", statement.User, f.to, statement.Database)
-	if f.route.Ask && !statement.IsRead {
+	if threeWay := f.reasonToHold(f.route.Rule, false); f.route.Ask && !statement.IsRead || threeWay != "" {
 		head := statement.SQL
 		for i, parameter := range statement.Parameters {
 			head += fmt.Sprintf("\n-- $%d = %s", i+1, parameter)
 		}
 		summary := fmt.Sprintf("%.100s on %.200s", strings.Join(strings.Fields(clip(statement.SQL, 400)), " "), where)
-		err := f.ask(ctx, f.route.Rule, Action{Kind: policy.Postgres, Summary: summary, Head: head, Scope: where + "\n" + statement.SQL})
+		err := f.ask(ctx, f.route.Rule, threeWay, Action{Kind: policy.Postgres, Summary: summary, Head: head, Scope: where + "\n" + statement.SQL})
 		if err != nil {
 			return err
 		}
@@ -78,5 +85,5 @@ func (f *flow) reviewStatement(ctx context.Context, statement pgwire.Statement) 
 	if f.gateway.supervisor.Record("egress.statement", record) != nil {
 		return byCaisson(where, unrecordable)
 	}
-	return nil
+	return f.noteRead(f.route.Rule)
 }

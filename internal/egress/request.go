@@ -10,12 +10,14 @@ import (
 	"net/url"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cassette"
 	"github.com/caisson-sandbox/caisson/internal/dial"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/screen"
 )
 
 // flushDelay lets a short answer go in one packet. One of unknown length is passed on at once.
@@ -36,6 +38,8 @@ type exchange struct {
 	// hungUp is done once the client has stopped sending, and abandon ends the exchange.
 	hungUp  context.Context
 	abandon context.CancelFunc
+	// blocked is set once the guard has stopped the body.
+	blocked atomic.Pointer[screen.Blocked]
 	// cleanup runs when the answer has been passed on.
 	cleanup []func()
 }
@@ -131,6 +135,9 @@ func (x *exchange) RoundTrip(request *http.Request) (*http.Response, error) {
 	}
 	answer := func(request *http.Request) *http.Response {
 		response, err := x.forward(request)
+		if blocked := x.blocked.Load(); err != nil && blocked != nil {
+			err = x.denialOf(request, blocked)
+		}
 		if err != nil {
 			return x.refuse(request, err)
 		}
@@ -209,10 +216,20 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 	if err != nil {
 		return nil, err
 	}
-	if ask {
+	if err := x.screenRequest(request, credentials.handle); err != nil {
+		return nil, err
+	}
+	if request.Body != nil && x.gateway.supervisor.Marks().Private != "" && !x.gateway.network.Load().Trusts(rule) {
+		// Else the start of the answer could shape the rest of the body.
+		if _, err := x.spool(request); err != nil {
+			return nil, err
+		}
+	}
+	threeWay := x.reasonToHold(rule, request.Header.Get("Upgrade") != "" || request.ContentLength < 0)
+	if ask || threeWay != "" {
 		// Nobody should be asked on behalf of a client that may have given up.
 		stop := context.AfterFunc(x.hungUp, x.abandon)
-		err := x.hold(request, rule, credentials)
+		err := x.hold(request, rule, threeWay, credentials)
 		if stop(); err != nil {
 			return nil, err
 		}
@@ -234,6 +251,10 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 	}
 	if x.gateway.supervisor.Record("egress.request", record) != nil {
 		return nil, byCaisson(x.summary(request), unrecordable)
+	}
+
+	if err := x.noteRead(rule); err != nil {
+		return nil, err
 	}
 
 	_ = x.controller.EnableFullDuplex() // HTTP/2 is already

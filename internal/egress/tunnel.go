@@ -17,16 +17,19 @@ const tlsHandshakeRecord = 0x16
 
 // tunnel passes a connection on unread, but for the server name in its TLS.
 func (f *flow) tunnel() error {
-	if f.route.Ask {
+	if threeWay := f.reasonToHold(f.route.Rule, true); f.route.Ask || threeWay != "" {
 		what := "a TCP connection to " + f.to.String()
 		action := Action{Kind: policy.TCP, Summary: what, Scope: what, Head: "What is sent over it is not seen, and not held."}
 		// Opening after the answer finds a client that has given up, before anything is dialled.
-		if err := f.ask(f.ctx, f.route.Rule, action); err != nil {
+		if err := f.ask(f.ctx, f.route.Rule, threeWay, action); err != nil {
 			return err
 		}
 		if err := f.open(); err != nil {
 			return err
 		}
+	}
+	if err := f.noteRead(f.route.Rule); err != nil {
+		return err
 	}
 	// Dialling first lets a port that is closed look closed.
 	upstream, err := f.dial(f.ctx, f.route.Rule)

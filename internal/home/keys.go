@@ -60,3 +60,9 @@ func (d Dirs) EnsureKey(name string, generate func() ([]byte, error)) ([]byte, e
 	}
 	return os.ReadFile(path)
 }
+
+// HasKey reports false only if the key has surely not been made.
+func (d Dirs) HasKey(name string) bool {
+	_, err := os.Stat(d.KeyFile(name))
+	return !errors.Is(err, os.ErrNotExist)
+}

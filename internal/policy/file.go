@@ -39,8 +39,10 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, locate(path, err)
 	}
-	if caFile := &policy.Outside.CAFile; *caFile != "" && !filepath.IsAbs(*caFile) {
-		*caFile = filepath.Join(filepath.Dir(path), *caFile)
+	for _, named := range []*string{&policy.Outside.CAFile, &policy.Classifier.TokenFile} {
+		if *named != "" && !filepath.IsAbs(*named) {
+			*named = filepath.Join(filepath.Dir(path), *named)
+		}
 	}
 	policy.MCP.locate(filepath.Dir(path))
 	return policy, nil
@@ -56,16 +58,17 @@ func Parse(source []byte) (*Policy, error) {
 	var version string
 	var defaultAt value
 	err = fields(map[string]reader{
-		"version":   scalar(&version, checkVersion),
-		"profiles":  p.readProfiles,
-		"network":   p.Outside.reader(),
-		"approvals": p.Approvals.reader(),
-		"alerts":    p.Alerts.reader(),
-		"images":    p.Images.reader(),
-		"volumes":   p.Volumes.reader(),
-		"runtimes":  p.Runtimes.reader(),
-		"tiers":     p.Tiers.reader(),
-		"mcp":       p.MCP.reader(),
+		"version":    scalar(&version, checkVersion),
+		"profiles":   p.readProfiles,
+		"network":    p.Outside.reader(),
+		"approvals":  p.Approvals.reader(),
+		"alerts":     p.Alerts.reader(),
+		"images":     p.Images.reader(),
+		"volumes":    p.Volumes.reader(),
+		"runtimes":   p.Runtimes.reader(),
+		"tiers":      p.Tiers.reader(),
+		"mcp":        p.MCP.reader(),
+		"classifier": p.Classifier.reader(),
 		"default_profile": func(v value) error {
 			defaultAt = v
 			return scalar(&p.defaultProfile, text)(v)
@@ -83,7 +86,7 @@ func Parse(source []byte) (*Policy, error) {
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
 	}
-	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts()); err != nil {
+	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root)); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -187,6 +190,8 @@ func (p *Profile) reader(disabled *bool) reader {
 		"hibernate_after": scalar(&p.HibernateAfter, parseHibernation),
 		"alerts":          p.readAlerts,
 		"egress":          p.Egress.reader(),
+		"guard":           p.Guard.reader(),
+		"private":         scalar(&p.Private, boolean),
 		"limits": fields(map[string]reader{
 			"cpus":      scalar(&p.Limits.CPUs, ParseCPUs),
 			"memory":    scalar(&p.Limits.Memory, ParseMemory),

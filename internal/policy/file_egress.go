@@ -82,6 +82,7 @@ func (e *Egress) reader() reader {
 	return fields(map[string]reader{
 		"open":              scalar(&e.Open, boolean),
 		"packages":          scalar(&e.Packages, boolean),
+		"trust_packages":    scalar(&e.TrustPackages, boolean),
 		"ask_writes":        scalar(&e.AskWrites, boolean),
 		"callers_may_allow": list(&e.CallersMayAllow, netaddr.ParsePattern),
 		"limits": fields(map[string]reader{
@@ -130,6 +131,7 @@ func (r *Rule) read(v value) error {
 			"ask":      r.readAsk,
 			"secret":   scalar(&r.Secret, parseSecretName),
 			"private":  scalar(&r.Private, boolean),
+			"trusted":  scalar(&r.Trusted, boolean),
 			"tls":      scalar(&useTLS, boolean),
 		})
 	}

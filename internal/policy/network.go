@@ -40,7 +40,7 @@ type Network struct {
 	headers []HeaderRule
 	// Proxy is the caller's own, for the traffic that the caller's rules allow.
 	Proxy *CallerProxy
-	// ReadHTTP opens all that is HTTP, as recording needs.
+	// ReadHTTP opens all that is HTTP, as recording and the three-way rule need.
 	ReadHTTP bool
 }
 

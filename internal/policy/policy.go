@@ -58,6 +58,10 @@ type Profile struct {
 	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
 	Egress Egress `json:"-"`
 
+	// Nor are Guard and Private, which says that its sandboxes hold private data.
+	Guard   Guard `json:"-"`
+	Private bool  `json:"-"`
+
 	// HibernateAfter is how long a sandbox is idle before it is put on disk, or zero for never. Nor is it stored.
 	HibernateAfter time.Duration `json:"-"`
 
@@ -85,6 +89,8 @@ type Policy struct {
 	Tiers     Tiers
 	MCP       MCP
 
+	Classifier Classifier
+
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string
 	profiles       map[string]Profile
@@ -97,11 +103,13 @@ func Default() *Policy {
 			Name: Standard, Tier: DefaultTier, otherTiers: []string{Wasm, MicroVM}, Sudo: true, ExecTmp: true, maxCPUs: 8, maxMemory: 8 * GiB, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: GiB, Disk: 10 * GiB, Processes: 1024, Lifetime: 24 * time.Hour, Output: 256 * MiB},
 			Egress: Egress{CallersMayAllow: []netaddr.Pattern{netaddr.Anything}, Caps: Caps{Rate: GiB, Total: 100 * GiB, Connections: 256}},
+			Guard:  builtInGuard(GuardRecord),
 		},
 		Strict: {
 			Name: Strict, Tier: DefaultTier, otherTiers: []string{Wasm, MicroVM}, ReadOnlyRoot: true, OOMKillsSandbox: true, HibernateAfter: defaultHibernation,
 			Limits: Limits{CPUs: 2, Memory: 512 * MiB, Disk: GiB, Processes: 256, Lifetime: time.Minute, Output: 64 * MiB},
 			Egress: Egress{AskWrites: true, Caps: Caps{Rate: GiB, Total: 10 * GiB, Connections: 128}},
+			Guard:  builtInGuard(GuardMask),
 		},
 	}}
 	hostile := p.profiles[Strict]
@@ -270,6 +278,7 @@ func (p *Policy) Permits(given Profile) error {
 func (p *Policy) Current(stored Profile) Profile {
 	now := p.profiles[stored.Name]
 	stored.Alerts = now.Alerts
+	stored.Guard, stored.Private = now.Guard, now.Private
 	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))

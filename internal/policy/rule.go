@@ -46,6 +46,8 @@ type Rule struct {
 	Secret string
 	// Private lets the host be a private or loopback address.
 	Private bool
+	// Trusted says that what the host answers holds no instructions of an attacker's.
+	Trusted bool
 	// NoTLS lets a database on a private address be reached without TLS.
 	NoTLS bool
 
@@ -93,6 +95,8 @@ type Egress struct {
 	// Open allows the public internet, unless the caller says otherwise.
 	Open     bool
 	Packages bool
+	// TrustPackages is Rule.Trusted for the mirrors.
+	TrustPackages bool
 	// AskWrites holds whatever is not plainly a read, under every rule.
 	AskWrites       bool
 	CallersMayAllow []netaddr.Pattern

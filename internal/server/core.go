@@ -54,7 +54,7 @@ func openCore(ctx context.Context, options Options, database string, config cont
 		return nil, err
 	}
 	config.Policy, config.Audit, config.Log = options.Policy, c.audit, options.Log
-	config.Keys, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.Cassettes()
+	config.Keys, config.HasKey, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.HasKey, options.Dirs.Cassettes()
 	config.DataDir, config.CacheDir, config.Progress = options.Dirs.Data, options.Dirs.Cache, options.Progress
 	if n := config.Node; n != nil {
 		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress

@@ -38,6 +38,7 @@ type Sandbox struct {
 	Mounts    []Mount
 	Lifecycle Lifecycle
 	Request   Request
+	Marks     policy.Marks
 
 	State     State
 	StartedAt time.Time
@@ -86,13 +87,13 @@ func (b Sandbox) ExpiresAt() (time.Time, bool) {
 }
 
 const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network,
-	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash`
+	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash, marks`
 
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
-	var profile, metadata, lifecycle, mounts []byte
+	var profile, metadata, lifecycle, mounts, marks []byte
 	var started, end, pausedAt, pausedFor int64
 	err = rows.Scan(&b.ID, &b.Team, &b.Principal, &b.Node, &b.Epoch, &b.Template, &profile, &metadata,
-		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash)
+		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash, &marks)
 	if err != nil {
 		return b, err
 	}
@@ -101,7 +102,7 @@ func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 		b.PausedAt = time.UnixMilli(pausedAt)
 	}
 	return b, errors.Join(json.Unmarshal(profile, &b.Profile), json.Unmarshal(metadata, &b.Metadata),
-		json.Unmarshal(lifecycle, &b.Lifecycle), json.Unmarshal(mounts, &b.Mounts))
+		json.Unmarshal(lifecycle, &b.Lifecycle), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks))
 }
 
 func jsonText(value any) string {
@@ -112,10 +113,10 @@ func jsonText(value any) string {
 // AddSandbox records a new sandbox.
 func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
 	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18)`,
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19)`,
 		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, jsonText(b.Profile), jsonText(b.Metadata),
 		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network,
-		jsonText(b.Lifecycle), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash)
+		jsonText(b.Lifecycle), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks))
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -164,6 +165,11 @@ func (s *Store) Sync(ctx context.Context) error { return s.durably(ctx, nil) }
 // SetNetwork replaces what was asked of the network, for a sandbox of that epoch which has not ended.
 func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {
 	return s.changeOne(ctx, `UPDATE sandboxes SET network = $1 WHERE id = $2 AND epoch = $3 AND state <> $4`, network, id, epoch, Ended)
+}
+
+// SetMarks replaces the marks of a sandbox of that epoch.
+func (s *Store) SetMarks(ctx context.Context, id string, epoch int64, marks policy.Marks) error {
+	return s.changeOne(ctx, `UPDATE sandboxes SET marks = $1 WHERE id = $2 AND epoch = $3`, jsonText(marks), id, epoch)
 }
 
 // EndSandbox records the end of a sandbox of that epoch.

@@ -68,3 +68,13 @@ func (s *Store) CountSecrets(ctx context.Context, team string) (count int, err e
 func (s *Store) DeleteSecret(ctx context.Context, id string) error {
 	return s.durably(ctx, s.changeOne(ctx, `DELETE FROM secrets WHERE id = $1`, id))
 }
+
+// SecretsVersion differs whenever a team's secrets do. It is zero for a team with none.
+type SecretsVersion struct{ count, versions, changedAt int64 }
+
+// SecretsVersion is cheaper than reading them.
+func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersion, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT COUNT(*), COALESCE(SUM(version), 0), COALESCE(MAX(updated_at), 0) FROM secrets WHERE team = $1`,
+		team).Scan(&v.count, &v.versions, &v.changedAt)
+	return v, err
+}

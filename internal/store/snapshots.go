@@ -23,26 +23,27 @@ type Snapshot struct {
 	Template string
 	Profile  policy.Profile
 	Mounts   []Mount
+	Marks    policy.Marks
 
 	CreatedAt time.Time
 }
 
-const snapshotColumns = `id, team, principal, node, name, sandbox, template, profile, mounts, created_at`
+const snapshotColumns = `id, team, principal, node, name, sandbox, template, profile, mounts, created_at, marks`
 
 func scanSnapshot(rows *sql.Rows) (s Snapshot, err error) {
-	var profile, mounts []byte
+	var profile, mounts, marks []byte
 	var created int64
-	if err := rows.Scan(&s.ID, &s.Team, &s.Principal, &s.Node, &s.Name, &s.Sandbox, &s.Template, &profile, &mounts, &created); err != nil {
+	if err := rows.Scan(&s.ID, &s.Team, &s.Principal, &s.Node, &s.Name, &s.Sandbox, &s.Template, &profile, &mounts, &created, &marks); err != nil {
 		return s, err
 	}
 	s.CreatedAt = time.UnixMilli(created)
-	return s, errors.Join(json.Unmarshal(profile, &s.Profile), json.Unmarshal(mounts, &s.Mounts))
+	return s, errors.Join(json.Unmarshal(profile, &s.Profile), json.Unmarshal(mounts, &s.Mounts), json.Unmarshal(marks, &s.Marks))
 }
 
 // AddSnapshot records a new one.
 func (s *Store) AddSnapshot(ctx context.Context, b Snapshot) error {
-	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10)`,
-		b.ID, b.Team, b.Principal, b.Node, b.Name, b.Sandbox, b.Template, jsonText(b.Profile), jsonText(b.Mounts), b.CreatedAt.UnixMilli()))
+	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+		b.ID, b.Team, b.Principal, b.Node, b.Name, b.Sandbox, b.Template, jsonText(b.Profile), jsonText(b.Mounts), b.CreatedAt.UnixMilli(), jsonText(b.Marks)))
 }
 
 // SnapshotsCalled returns a team's that have that ID or name, newest first.

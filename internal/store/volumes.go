@@ -16,29 +16,30 @@ type Volume struct {
 	Name      string
 	Quota     policy.Quota
 	ReadOnly  bool
+	Private   bool
 	CreatedAt time.Time
 }
 
-const volumeColumns = `id, team, principal, name, max_bytes, max_files, read_only, created_at`
+const volumeColumns = `id, team, principal, name, max_bytes, max_files, read_only, created_at, private`
 
 func scanVolume(rows *sql.Rows) (v Volume, err error) {
 	var created int64
-	err = rows.Scan(&v.ID, &v.Team, &v.Principal, &v.Name, &v.Quota.Size, &v.Quota.Files, &v.ReadOnly, &created)
+	err = rows.Scan(&v.ID, &v.Team, &v.Principal, &v.Name, &v.Quota.Size, &v.Quota.Files, &v.ReadOnly, &created, &v.Private)
 	v.CreatedAt = time.UnixMilli(created)
 	return v, err
 }
 
 // AddVolume returns ErrNotFound if the team has one of that name.
 func (s *Store) AddVolume(ctx context.Context, v Volume) error {
-	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO volumes (`+volumeColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)
+	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO volumes (`+volumeColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 		ON CONFLICT (team, name) DO NOTHING`,
-		v.ID, v.Team, v.Principal, v.Name, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly, v.CreatedAt.UnixMilli()))
+		v.ID, v.Team, v.Principal, v.Name, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly, v.CreatedAt.UnixMilli(), v.Private))
 }
 
-// SetVolumeLimits stores a volume's quota, and whether it is read-only.
+// SetVolumeLimits stores a volume's quota, and whether it is read-only and private.
 func (s *Store) SetVolumeLimits(ctx context.Context, v Volume) error {
-	return s.durably(ctx, s.changeOne(ctx, `UPDATE volumes SET max_bytes = $2, max_files = $3, read_only = $4 WHERE id = $1`,
-		v.ID, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly))
+	return s.durably(ctx, s.changeOne(ctx, `UPDATE volumes SET max_bytes = $2, max_files = $3, read_only = $4, private = $5 WHERE id = $1`,
+		v.ID, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly, v.Private))
 }
 
 // Volume returns a team's volume by its ID or its name.

@@ -46,6 +46,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("GET "+Prefix+"/keys", d.Keyed(http.StatusOK, d.listKeys))
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
+	mux.Handle("POST "+Prefix+"/guard", d.Keyed(http.StatusOK, d.guardText))
 	d.registerEgress(mux)
 	d.registerImages(mux)
 	d.registerVolumes(mux)
@@ -87,7 +88,8 @@ type Sandbox struct {
 	Hibernating bool   `json:"hibernating,omitempty"`
 	Notice      string `json:"notice,omitempty"`
 	// HeldBy is the kind of alert that keeps it paused.
-	HeldBy string `json:"heldBy,omitempty"`
+	HeldBy string       `json:"heldBy,omitempty"`
+	Marks  policy.Marks `json:"marks,omitzero"`
 
 	Cause  node.Cause `json:"cause,omitempty"`
 	Limit  wire.Limit `json:"limit,omitempty"`
@@ -112,6 +114,7 @@ func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Princip
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
 		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
+		Marks: record.Marks,
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
 		shown.Cause, shown.Limit, shown.Reason = cause.Class(), cause.Limit(), cause.Explain(record.Profile)

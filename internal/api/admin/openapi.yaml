@@ -111,6 +111,54 @@ paths:
           description: The secret, without its value.
           content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/guard:
+    post:
+      summary: Pass a text of up to 16 MiB through the output guard
+      description: The actions are the sandbox's, or else the profile's, or else the default profile's.
+      parameters:
+        - {name: sandbox, in: query, description: With text/plain., schema: {type: string}}
+        - {name: profile, in: query, description: With text/plain., schema: {type: string}}
+        - {name: channel, in: query, description: With text/plain., schema: {type: string}}
+      requestBody:
+        required: true
+        content:
+          text/plain: {schema: {type: string}}
+          application/json:
+            schema:
+              type: object
+              required: [text]
+              properties:
+                text: {type: string}
+                sandbox: {type: string}
+                profile: {type: string}
+                channel: {type: string, default: reply, description: Names the text's source in the audit log.}
+      responses:
+        "200":
+          description: What may be passed on.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [text, blocked, findings]
+                additionalProperties: false
+                properties:
+                  text: {type: string, description: "With its masks, or empty if it is blocked."}
+                  blocked: {type: boolean}
+                  reason: {type: string}
+                  unlisted: {type: integer, description: "How many findings came after the first 10,000."}
+                  findings:
+                    type: array
+                    items:
+                      type: object
+                      required: [kind, rule, start, end, action]
+                      additionalProperties: false
+                      properties:
+                        kind: {type: string, enum: [secret, credential, personal, injection, classifier]}
+                        rule: {type: string}
+                        start: {type: integer, description: In bytes of the text that was sent.}
+                        end: {type: integer}
+                        action: {type: string, enum: [record, mask, block]}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/approvals:
     get:
       summary: List the actions that wait for a person (approver)
@@ -193,6 +241,7 @@ paths:
                 name: {type: string, pattern: "^[A-Za-z0-9_-]{1,128}$"}
                 quota: {$ref: "#/components/schemas/Quota"}
                 readOnly: {type: boolean}
+                private: {type: boolean}
       responses:
         "201":
           description: The volume. What the quota left out has the policy's default.
@@ -219,6 +268,7 @@ paths:
               properties:
                 quota: {$ref: "#/components/schemas/Quota"}
                 readOnly: {type: boolean}
+                private: {type: boolean}
       responses:
         "200":
           description: The volume. What was left out is as it was.
@@ -360,6 +410,11 @@ components:
         hibernating: {type: boolean, description: "It counts as running, and is on disk until its next call."}
         notice: {type: string, description: Says why it has less of its state than its owner would expect.}
         heldBy: {type: string, description: The kind of alert that keeps it paused until it is released.}
+        marks:
+          type: object
+          description: What the three-way rule knows. Each says how it came about.
+          additionalProperties: false
+          properties: {private: {type: string}, untrusted: {type: string}}
         startedAt: {type: string, format: date-time}
         endAt: {type: string, format: date-time, description: "The deadline, or when it was paused or ended."}
         cause:
@@ -489,4 +544,5 @@ components:
         quota: {$ref: "#/components/schemas/Quota"}
         used: {$ref: "#/components/schemas/Quota"}
         readOnly: {type: boolean}
+        private: {type: boolean, description: The sandboxes that mount it hold private data.}
         createdAt: {type: string, format: date-time}

@@ -132,12 +132,17 @@ func (d door) inVolume(route func(*volumeCall) error) http.HandlerFunc {
 }
 
 func readVolumeFile(c *volumeCall) error {
-	return c.content.Read(c.path, func(content *io.SectionReader) {
+	begun := false
+	err := c.content.Read(c.r.Context(), c.path, func(size int64) io.Writer {
+		begun = true
 		httpio.MarkAsDownload(c.w)
-		c.w.Header().Set("Content-Length", strconv.FormatInt(content.Size(), 10))
-		// If this fails or the file has shrunk, the client sees that the length is not met.
-		_, _ = io.CopyBuffer(struct{ io.Writer }{c.w}, content, make([]byte, min(content.Size()+1, 256<<10)))
+		c.w.Header().Set("Content-Length", strconv.FormatInt(size, 10))
+		return c.w
 	})
+	if begun {
+		return nil // if it failed or the file has shrunk, the client sees that the length is not met
+	}
+	return err
 }
 
 // volumeUpload is a body whose failures are the client's, and that may not stall.
