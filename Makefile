@@ -130,8 +130,8 @@ bin/runsc: $(STAMPS)/gvisor | $(STAMPS)/setup
 	@touch $@
 
 # After runsc, whose compiled packages it shares, and which downloads the module.
-bin/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor | bin/runsc
-	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ gvisor.dev/gvisor/runsc/cmd/sentry
+bin/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor internal/trace/event.go $(call sources,cmd/caisson-sentry internal/isolation/gvisor/sink) | bin/runsc
+	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ ./cmd/caisson-sentry
 	@touch $@
 
 bin/gvisor-bin/gvisor-sentry-prewarmer: SOURCE = prewarmer/prewarmer.c

@@ -2,10 +2,7 @@ module github.com/caisson-sandbox/caisson
 
 go 1.27.3
 
-tool (
-	gvisor.dev/gvisor/runsc
-	gvisor.dev/gvisor/runsc/cmd/sentry
-)
+tool gvisor.dev/gvisor/runsc
 
 require (
 	github.com/aws/aws-sdk-go-v2 v1.51.1

@@ -48,6 +48,7 @@ type entry struct {
 
 	// logged is about how much its traffic has added to the audit log.
 	logged atomic.Int64
+	traced traceShares
 
 	// notes guards the fields below. The gateway takes it, so it is never held for long.
 	notes   sync.Mutex

@@ -36,7 +36,7 @@ func (c *Control) specOf(ctx context.Context, e *entry) (node.Spec, error) {
 	}
 	return node.Spec{
 		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Profile: record.Profile, Mounts: mounts,
-		OneShot: isOneShot(record), PauseAtDeadline: record.Lifecycle.PauseAtDeadline,
+		OneShot: isOneShot(record), PauseAtDeadline: record.Lifecycle.PauseAtDeadline, TraceLog: c.traceLog(e, record),
 		Egress: egress.Spec{Network: network, Supervisor: &supervisor{c, e, record}, Tape: e.tape()},
 	}, nil
 }

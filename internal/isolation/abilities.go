@@ -41,6 +41,8 @@ type Abilities struct {
 	SavesMemory bool `json:"savesMemory"`
 	// SavesFiles is set if a snapshot can hold the writable layer.
 	SavesFiles bool `json:"savesFiles"`
+	// Traces is set if the guest's system calls are reported from outside its reach.
+	Traces bool `json:"traces"`
 
 	// FixedMemory is set if the guest is given its memory as it boots, and handles running out
 	// by itself. The machine's cgroup is then capped at that and MemoryOverhead.

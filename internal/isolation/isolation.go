@@ -44,6 +44,9 @@ type Origin struct {
 	// Tar, in place of Dir, is what ExportFiles wrote, under any runtime. Only the
 	// files of a machine that boots with it can be saved.
 	Tar *os.File
+
+	// Tracing may differ from what a snapshot was taken under.
+	Tracing Tracing
 }
 
 // Save says what a snapshot holds.
@@ -104,6 +107,8 @@ type Machine struct {
 	Console *os.File
 	// Missing is set on a tier whose kernel lacks some of Linux's system calls.
 	Missing MissingCalls
+	// Trace is set if it was asked for, and this build of the runtime has it. Close leaves it open.
+	Trace Trace
 }
 
 // MissingCalls knows of the system calls that a guest has made in vain.

@@ -101,6 +101,7 @@ func (n *Node) Watch(ctx context.Context, id string, request wire.Request, watch
 		return exit, err
 	}
 	defer leave()
+	defer m.flushTrace()
 	var started wire.Started
 	meter := outputMeter{int64(m.spec.Profile.Limits.Output)}
 	err = m.do(ctx, wire.Call{Request: request, Reply: &exit, OnMessage: func(message wire.Message) error {
@@ -136,6 +137,7 @@ func (n *Node) Execute(ctx context.Context, id string, cell wire.Cell, emit func
 		return end, err
 	}
 	defer leave()
+	defer m.flushTrace()
 	meter := outputMeter{int64(m.spec.Profile.Limits.Output)}
 	counted := false
 	err = m.do(ctx, wire.Call{Request: wire.Request{Execute: &cell}, Reply: &end, OnMessage: func(message wire.Message) error {

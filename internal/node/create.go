@@ -36,6 +36,9 @@ func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout tim
 	if spec.PauseAtDeadline && !n.Abilities(spec.Profile.Tier).SavesFiles {
 		return started, lacks(spec.Profile.Tier, "pause a sandbox")
 	}
+	if err := n.checkTracing(spec.Profile); err != nil {
+		return started, err
+	}
 	s := n.newSandbox(spec)
 	until := func(now time.Time) time.Time { return now.Add(timeout) }
 	err = s.withRoom(ctx, func(ctx context.Context) (err error) {
@@ -146,6 +149,7 @@ func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) ti
 	n := s.node
 	s.mu.Lock()
 	tenant, profile := s.spec.Tenant, s.spec.Profile
+	l.trace, l.traceLog = profile.Trace, s.spec.TraceLog
 	s.mu.Unlock()
 	if err := n.awaitStart(ctx, tenant); err != nil {
 		return Started{}, err
@@ -246,6 +250,9 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 		if err := prepare(m); err != nil {
 			return Started{}, err
 		}
+	}
+	if err := m.traceAsCallers(spec); err != nil {
+		return Started{}, err
 	}
 	now := time.Now()
 	deadline := until(now)

@@ -44,6 +44,8 @@ type description struct {
 	Hibernated bool      `json:"hibernated,omitempty"`
 	// Dropped says why it has only files, if none asked for that.
 	Dropped string `json:"dropped,omitempty"`
+	// Untraced is set if it ran for a moment with no server to read its trace.
+	Untraced bool `json:"untraced,omitempty"`
 
 	// programs says where in the cache the runtime's are, by digest.
 	programs map[string]string

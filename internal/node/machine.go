@@ -17,6 +17,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/trace/sieve"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -42,6 +43,9 @@ type machine struct {
 	gone chan struct{}
 	// about changes only as the machine is handed out.
 	about description
+	// traced is set if its system calls were asked for.
+	traced bool
+	sieve  sieve.Sieve
 
 	mu    sync.Mutex // guards the fields below
 	state state
@@ -66,6 +70,9 @@ type launch struct {
 	ancestor *ancestor
 	// started, if set, is called when the runtime has done its part.
 	started func()
+	trace   policy.Trace
+	// traceLog is set unless the machine is for a pool.
+	traceLog sieve.Log
 }
 
 // newPlace makes the folder and the cgroup for a machine of that shape. It
@@ -98,6 +105,7 @@ func (n *Node) start(place *footprint.Footprint, l launch) (*machine, error) {
 			err = errors.Join(fault.New(fault.Invalid, "the sandbox did not start: it needs more memory than its limit"), err)
 		}
 		closeAll(m.images)
+		defer m.closeTrace()
 		return nil, errors.Join(err, place.Destroy())
 	}
 	m.ancestor = l.ancestor.retain()
@@ -112,6 +120,7 @@ func (m *machine) connect(l launch) (err error) {
 	if m.images, err = holdImages(m.about.Shape); err != nil {
 		return err
 	}
+	l.origin.Tracing = m.tracing(l)
 	if m.guest, err = m.driver.Start(m.place, m.about.Shape, l.origin); err != nil {
 		return err
 	}
@@ -193,6 +202,7 @@ func (m *machine) release(destroy bool) {
 			m.node.config.Log.Error("could not release a machine", "machine", m.place.ID, "error", err)
 		}
 	}
+	m.closeTrace()
 	if m.gateway != nil {
 		m.gateway.Close()
 	}

@@ -236,6 +236,9 @@ func (n *Node) Resume(ctx context.Context, spec Spec, how Resumption) (started S
 	if n.snapshots == nil {
 		return started, errKeepsNothing
 	}
+	if err := n.checkTracing(spec.Profile); err != nil {
+		return started, err
+	}
 	s := n.newSandbox(spec)
 	s.turn <- struct{}{}
 	defer s.endTurn()

@@ -64,7 +64,7 @@ func (n *Node) hasOddMemory(spec Spec) bool {
 }
 
 func (n *Node) poolKey(t template.Template, profile policy.Profile) string {
-	key := keyOf(t, n.shapeOf(profile))
+	key := keyOf(t, n.shapeOf(profile), profile.Trace)
 	if t.Image.Path != "" {
 		key += keyOf(profile.Limits) // its machines wait under them
 	}
@@ -175,7 +175,9 @@ func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
 // restore starts a machine of a pool. After a failure the source is made
 // again, since a cache can be spoilt or emptied at any time.
 func (n *Node) restore(p *pool, s *source, place *footprint.Footprint) (*machine, error) {
-	m, err := n.start(place, s.launch())
+	l := s.launch()
+	l.trace = p.profile.Trace
+	m, err := n.start(place, l)
 	if err == nil {
 		return m, nil
 	}

@@ -205,7 +205,7 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 	suspended := len(k.About.Shape.Mounts) > 0
-	k.About.Paused = false
+	k.About.Paused, k.About.Untraced = false, true
 	k.About.SavedAt, k.About.FilesOnly, k.About.Hibernated, k.About.Dropped = time.Now().UTC(), false, false, ""
 	if !driver.Abilities().SavesMemory {
 		dropped = fault.New(fault.Conflict, "%s", savesNoMemory(k.About.Shape.Tier))

@@ -11,6 +11,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/template"
+	"github.com/caisson-sandbox/caisson/internal/trace/sieve"
 )
 
 // pauseRetry is how often a sandbox that could not be paused at its deadline is tried again.
@@ -30,6 +31,8 @@ type Spec struct {
 	Files  map[string]string
 	Trust  bool
 	Egress egress.Spec
+	// TraceLog receives what the guest's kernel has seen.
+	TraceLog sieve.Log
 	// OneShot ends with the server, since its caller does not come back.
 	OneShot bool
 	// PauseAtDeadline has the node call Hooks.Expired rather than end the sandbox.

@@ -67,7 +67,7 @@ func (n *Node) bootAndSave(s *source, dir string) error {
 	if err != nil {
 		return err
 	}
-	m, err := n.start(place, launch{about: s.about})
+	m, err := n.start(place, launch{about: s.about, trace: policy.TraceOff})
 	if err != nil {
 		return err
 	}

@@ -189,6 +189,7 @@ func (p *Profile) reader(disabled *bool) reader {
 		"out_of_memory":   scalar(&p.OOMKillsSandbox, either("kill-process", "kill-sandbox")),
 		"hibernate_after": scalar(&p.HibernateAfter, parseHibernation),
 		"alerts":          p.readAlerts,
+		"trace":           scalar(&p.Trace, parseTrace),
 		"egress":          p.Egress.reader(),
 		"guard":           p.Guard.reader(),
 		"private":         scalar(&p.Private, boolean),

@@ -53,6 +53,8 @@ type Profile struct {
 	// OOMKillsSandbox ends the sandbox, not its largest process, when memory runs out.
 	OOMKillsSandbox bool `json:"oomKillsSandbox"`
 
+	Trace Trace `json:"trace,omitempty"`
+
 	// ByOperator marks a sandbox that may have more than a caller could ask for.
 	ByOperator bool `json:"byOperator,omitempty"`
 	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
@@ -279,6 +281,7 @@ func (p *Policy) Current(stored Profile) Profile {
 	now := p.profiles[stored.Name]
 	stored.Alerts = now.Alerts
 	stored.Guard, stored.Private = now.Guard, now.Private
+	stored.Trace = now.Trace
 	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))

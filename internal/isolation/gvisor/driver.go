@@ -9,6 +9,7 @@ import (
 	"net"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -119,6 +120,19 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	}()
 	args = append(args, "--user-log="+descriptorPath(len(command.Files)))
 	command.Files = append(command.Files, userLog)
+	var traced *traceReader
+	if from.Tracing.To != nil {
+		var flag string
+		if traced, flag, err = listenForTrace(place, from.Tracing); err != nil {
+			return nil, err
+		}
+		args = append([]string{flag}, args...)
+		defer func() {
+			if err != nil {
+				traced.Close()
+			}
+		}()
+	}
 	if err := d.runsc(place, shape, command, args...); err != nil {
 		return nil, err
 	}
@@ -131,7 +145,13 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if err != nil {
 		return nil, fmt.Errorf("accepting the packet link: %w", err)
 	}
-	return &isolation.Machine{Control: control, Link: link, Console: console, Missing: missing}, nil
+	machine := &isolation.Machine{Control: control, Link: link, Console: console, Missing: missing}
+	if traced != nil && traced.works() {
+		machine.Trace = traced
+	} else if traced != nil {
+		traced.Close()
+	}
+	return machine, nil
 }
 
 // endGofer ends the file server, whose one mount a restored guest no longer
@@ -192,7 +212,8 @@ func (d *Driver) runsc(place *footprint.Footprint, shape isolation.Shape, comman
 
 	_ = os.Truncate(filepath.Join(place.Dir, logFile), 0) // so that an error is this command's; the first makes the file
 	if err := d.Shim.Run(command); err != nil {
-		return fmt.Errorf("runsc %s: %w: %s", args[0], err, readLog(place))
+		verb := args[slices.IndexFunc(args, func(arg string) bool { return !strings.HasPrefix(arg, "-") })]
+		return fmt.Errorf("runsc %s: %w: %s", verb, err, readLog(place))
 	}
 	return nil
 }

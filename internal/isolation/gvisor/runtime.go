@@ -23,7 +23,7 @@ func New(host isolation.Host) *Driver {
 
 // Abilities implements isolation.Driver.
 func (d *Driver) Abilities() isolation.Abilities {
-	return isolation.Abilities{Boundary: "gVisor's kernel", Linux: true, Network: true, Volumes: true, SavesMemory: true, SavesFiles: true}
+	return isolation.Abilities{Boundary: "gVisor's kernel", Linux: true, Network: true, Volumes: true, SavesMemory: true, SavesFiles: true, Traces: true}
 }
 
 // Prepare implements isolation.Driver. A node does not open without gVisor.
