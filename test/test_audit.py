@@ -40,7 +40,7 @@ def test_every_action_is_recorded_without_the_values_of_variables(server):
         "cell": "start end",
     }
     expected = {f"{subject}.{verb}" for subject, verbs in actions.items() for verb in verbs.split()}
-    assert {event["action"] for event in events} == expected
+    assert {event["action"] for event in events if event["source"] != "kernel"} == expected
     assert {(event["v"], event["team"], event["principal"]) for event in events} == {
         (1, "default", "audited")
     }

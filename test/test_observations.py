@@ -73,7 +73,8 @@ def test_logs_are_paged_and_filtered_and_outlast_the_sandbox(server, base, new_s
     base.kill()
 
     everything = logs()
-    assert actions() == [event["action"] for event in server.events(base.sandbox_id)]
+    untraced = [event for event in server.events(base.sandbox_id) if event["source"] != "kernel"]
+    assert actions() == [event["action"] for event in untraced]
     assert logs(limit=2) == everything[:2] and logs(limit=0) == []
     assert logs(limit=2, direction="backward") == everything[:-3:-1]
     assert actions(search="needle") == ["command.start"] and logs(search="NEEDLE") == []

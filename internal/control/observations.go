@@ -113,6 +113,9 @@ func (o *Observer) Logs(ctx context.Context, by Principal, id string, query LogQ
 		return nil, nil
 	}
 	err = o.index.Read(id, query.From, query.Backward, func(event audit.Stored) bool {
+		if strings.HasPrefix(event.Action, "trace.") {
+			return true // they would bury the rest, and the report has them
+		}
 		entry := logEntryOf(event)
 		if slices.Index(LogLevels, entry.Level) >= slices.Index(LogLevels, query.Level) && strings.Contains(entry.Message, query.Search) {
 			entries = append(entries, entry)

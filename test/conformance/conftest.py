@@ -29,6 +29,7 @@ profiles:
     limits: {{cpus: 1, memory: 256MiB, disk: 64MiB, processes: 48, output: 1MiB}}
     egress:
       allow: [{{host: allowed.test, ports: [{port}], private: true}}]
+  traced: {{tiers: *all, trace: all}}
   strict:
     tiers: *all
     limits: {{cpus: 1, memory: 256MiB, lifetime: 1h}}

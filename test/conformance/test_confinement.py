@@ -85,3 +85,11 @@ def test_f3_strict(tier):
     assert linux(sandbox, "/tmp/true").exit_code == 126
     status = linux(sandbox, "grep -E '^Cap(Eff|Bnd)' /proc/self/status").stdout
     assert [int(word, 16) for word in status.split()[1::2]] == [0, 0]
+
+
+def test_e1_system_calls(tier):
+    """System calls in the audit log, seen from outside the guest"""
+    sandbox = tier.create("traced")
+    linux(sandbox, "touch made; mount -t tmpfs none /mnt")
+    actions = {event["action"] for event in tier.server.events(sandbox.sandbox_id)}
+    assert actions >= {"trace.exec", "trace.open", "trace.mount", "trace.syscall"}
