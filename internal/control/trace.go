@@ -65,6 +65,10 @@ func (c *Control) traceLog(e *entry, record store.Sandbox) sieve.Log {
 		if event.Source = audit.Kernel; action == "trace.dropped" {
 			event.Source = audit.Host
 		}
-		return e.traced.spend(share, details) && c.record(event) == nil
+		if !e.traced.spend(share, details) {
+			c.observe(event) // using up a share must not silence alerts
+			return false
+		}
+		return c.record(event) == nil
 	}
 }
