@@ -1,8 +1,18 @@
 // Package guard finds stored secrets, other credentials, personal data and injected
 // instructions in text and in streams, and masks them. It does no I/O.
+//
+// A Stream runs up to three scanners: one for stored secrets, one for the other kinds
+// that are hidden, and one for those that are only recorded. Each stops at the first
+// place that it cannot judge yet, and goes on from there, so that the cutting of a
+// text into chunks changes nothing.
 package guard
 
-import "sync"
+import (
+	"cmp"
+	"maps"
+	"slices"
+	"sync"
+)
 
 // Kind is a class of findings, which a profile gives one action.
 type Kind string
@@ -50,21 +60,52 @@ type Finding struct {
 
 // Guard is immutable, and safe for concurrent use.
 type Guard struct {
-	action Action
-	forms  func() []Known
+	actions Actions
+	// secrets is nil if there are none to look for.
+	secrets func() *secretTable
+	// hidden and recorded are the anchors of the other kinds, by their action.
+	hidden, recorded anchors
 }
 
 // New is cheap: tables are built when the first text needs them.
 func New(actions Actions, known []Known) *Guard {
-	g := &Guard{action: actions[Secret]}
-	if g.action == Off || g.action == "" {
-		known = nil
+	g := &Guard{actions: maps.Clone(actions)}
+	for _, kind := range Kinds {
+		switch action := actions[kind]; {
+		case action == Off || action == "":
+		case kind == Secret && len(known) > 0:
+			known := slices.Clone(known)
+			g.secrets = sync.OnceValue(func() *secretTable { return newSecretTable(known) })
+		case action.Hides():
+			g.hidden |= anchorsOf(kind)
+		default:
+			g.recorded |= anchorsOf(kind)
+		}
 	}
-	g.forms = sync.OnceValue(func() []Known { return formsOf(known) })
 	return g
 }
 
 // Text guards a whole text. If nothing is masked, out is text itself.
+// The findings are in the order of their starts.
 func (g *Guard) Text(text []byte) (out []byte, findings []Finding) {
-	return g.Stream().feed(text, true)
+	s := g.Stream()
+	s.text, s.last = text, true
+	return s.advance(text)
+}
+
+// byStart puts a stored secret before whatever else starts with it, so that the mask names it.
+func byStart(a, b Finding) int {
+	return cmp.Or(cmp.Compare(a.Start, b.Start), slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), cmp.Compare(b.End, a.End))
+}
+
+// appendMask writes only characters that need no escape in JSON or HTML, or on a terminal.
+func appendMask(out []byte, f Finding) []byte {
+	out = append(append(append(out, "[masked: "...), f.Kind...), ' ')
+	for _, b := range []byte(f.Rule) {
+		if !dotted.has(b) {
+			b = '_'
+		}
+		out = append(out, b)
+	}
+	return append(out, ']')
 }

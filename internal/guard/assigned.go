@@ -1,0 +1,362 @@
+package guard
+
+import (
+	"bytes"
+	"encoding/base64"
+	"strings"
+)
+
+// Credentials that have no mark of their own, and are known by what comes before them.
+
+// naming is what a name says about its value.
+type naming int
+
+const (
+	namesNothing naming = iota
+	namesKey
+	namesPassword
+	namesAuthorization
+)
+
+const (
+	keyWords      = " key apikey token secret secrets auth credential credentials creds sessionid sig "
+	passwordWords = " password passwd passphrase pass pwd pw "
+	// aboutWords after one of those make it a fact about a credential, such as key_id.
+	aboutWords = " id ids name names file filename path dir url uri endpoint host type kind length len size count index hash digest sha checksum" +
+		" fingerprint thumbprint version prefix suffix format algorithm alg usage field label header code arn alias ref expiry expires time at" +
+		" regex pattern policy prompt error message user username method mode scope share identifier "
+	// openWords before one of those make it no secret, such as public_key.
+	openWords = " public pub publishable cache primary foreign sort partition idempotency object row hash routing dedup lookup map index" +
+		" page next continuation sync csrf xsrf gpg host site "
+)
+
+// mentionsCredential is a quick test that most names fail.
+func mentionsCredential(name []byte) bool {
+	var three uint32
+	for _, b := range name {
+		switch three = three<<8&0xffffff | uint32(b|0x20); three {
+		case 'k'<<16 | 'e'<<8 | 'y', 't'<<16 | 'o'<<8 | 'k', 'c'<<16 | 'r'<<8 | 'e', 'p'<<16 | 'a'<<8 | 's',
+			'a'<<16 | 'u'<<8 | 't', 's'<<16 | 'i'<<8 | 'g', 'o'<<16 | 'n'<<8 | 'i':
+			return true
+		}
+		if three&0xffff == 'p'<<8|'w' {
+			return true
+		}
+	}
+	return false
+}
+
+// wordsOf splits a name such as dbPassword2 or API_KEY into words in lower case.
+func wordsOf(name []byte, words []string) []string {
+	lower := strings.ToLower(string(name))
+	for i := 0; i < len(name); i++ {
+		start := i
+		if !letter.has(name[i]) {
+			continue
+		}
+		for i+1 < len(name) && letter.has(name[i+1]) &&
+			(isLower(name[i+1]) || isUpper(name[i]) && (i+2 == len(name) || !isLower(name[i+2]))) {
+			i++
+		}
+		words = append(words, lower[start:i+1])
+	}
+	return words
+}
+
+func namingOf(name []byte) naming {
+	if !mentionsCredential(name) {
+		return namesNothing
+	}
+	words := wordsOf(name, make([]string, 0, 8))
+	for n := len(words) - 1; n >= max(0, len(words)-3); n-- {
+		word := words[n]
+		ends := func(suffix string) bool { return strings.HasSuffix(word, suffix) }
+		switch {
+		case word == "authorization":
+			return namesAuthorization
+		case listed(word, passwordWords) || ends("password") || ends("passwd"):
+			if n == len(words)-1 {
+				return namesPassword
+			}
+			return namesKey
+		case listed(word, keyWords) || ends("token") || ends("secret") || ends("key") && listed(word[:len(word)-3], " access secret private auth app master "):
+			if n > 0 && listed(words[n-1], openWords) {
+				return namesNothing
+			}
+			return namesKey
+		case listed(word, aboutWords):
+			return namesNothing
+		}
+	}
+	return namesNothing
+}
+
+// lastName returns the name that text ends with, quotes and spaces apart, and what is before it.
+func lastName(text []byte) (rest, name []byte) {
+	for n := 0; n < 24 && len(text) > 0; n++ {
+		if b := text[len(text)-1]; b == '"' || b == ' ' || b == '\'' || b == '\\' || b == ']' || b == '\t' {
+			text = text[:len(text)-1]
+		} else if plain := trimColour(text); len(plain) < len(text) {
+			text = plain
+		} else {
+			break
+		}
+	}
+	start := len(text) - urlSafe.tail(text[max(0, len(text)-48):])
+	if start > 0 && start < len(text) && text[start-1] == '\\' {
+		start++
+	}
+	return text[:start], text[start:]
+}
+
+// afterSeparator finds the value in NAME=value, "name": "value", <name>value, ("name", "value") and the like.
+func afterSeparator(x *index, c *cursor, i int) match {
+	sign, last := c.text[i], c.before(i)
+	if sign == ',' && last != '"' && last != '\'' || sign == '>' && !letter.has(last) {
+		return match{}
+	}
+	rest, name := lastName(c.behind(i))
+	if len(name) < 2 {
+		return match{}
+	}
+	if sign == ':' && letter.has(last) && c.has(i, "://") {
+		return urlPassword(c, i+len("://"))
+	}
+	if string(name) == "value" { // as in name: DB_PASSWORD, value: ...
+		_, name = lastName(bytes.TrimRight(rest, " \r\n\"',"))
+	}
+	named := namingOf(name)
+	switch {
+	case named == namesNothing && sign == ':' && digit.tail(name) >= 8:
+		return botToken(c, i)
+	case named == namesNothing:
+		c.hold = len(c.text) // the start of a "://" need not be held
+		return match{}
+	case sign == ',' && named == namesPassword:
+		named = namesKey
+	}
+	start := i + 1
+	if sign != '>' {
+		start = c.skip(start, "=>", 2)
+	}
+	m := value(c, start, named, sign == ',')
+	if m.rule != "" && !c.starved {
+		// A token's own name says more.
+		whole := cursor{window: window{text: c.text[m.start:m.end], last: true}}
+		if token := x.keywordAt(&whole, 0, credentialWord); token.rule != "" {
+			m.rule = token.rule
+		}
+	}
+	return m
+}
+
+// opening passes over what comes before a value, and returns its quote, if it has one.
+func opening(c *cursor, i int) (start int, quote byte) {
+	i = c.skip(i, " \t", 24)
+	for colours := 0; colours < 3 && c.has(i, "\x1b["); colours++ {
+		i = c.skip(c.skip(c.skip(i+2, "0123456789;", 16), "m", 1), " ", 1)
+	}
+	if b := c.at(i); (b == '\\' || b == 'b') && oneOf(c.at(i+1), `"'`) {
+		i++
+	}
+	if b := c.at(i); oneOf(b, "\"'`") {
+		return i + 1, b
+	}
+	return i, 0
+}
+
+func value(c *cursor, i int, named naming, needsQuote bool) match {
+	start, quote := opening(c, i)
+	if c.protect(start, 3); needsQuote && quote == 0 {
+		return match{}
+	}
+	if named == namesPassword {
+		return passwordValue(c, start, quote)
+	}
+	if named == namesAuthorization {
+		for _, scheme := range [...]string{"bearer ", "basic ", "token ", "apikey ", "api-key ", "oauth ", "bot ", "ntlm ", "negotiate ", "ssws "} {
+			if c.protect(start, len(scheme)); c.hasFolded(start, scheme) {
+				return afterScheme(c, start, scheme)
+			}
+		}
+		c.protect(start, 3)
+	}
+	end := c.run(start, token68, longestToken)
+	if c.starved || end-start < 10 || oneOf(c.at(end), "([") {
+		return match{}
+	}
+	text := bytes.TrimRight(c.text[start:end], ".")
+	if len(text) < 10 || isPlaceholder(text) || isPath(text) || quote == 0 && isExpression(text) || !isRandom(text) {
+		return match{}
+	}
+	return match{"assigned-key", start, start + len(text)}
+}
+
+func isPath(text []byte) bool {
+	return bytes.HasPrefix(text, []byte("./")) || bytes.HasPrefix(text, []byte("../")) || text[0] == '~' ||
+		text[0] == '/' && (isWordy(text) || bytes.ContainsAny(sample(text), "._-"))
+}
+
+// isExpression reports whether a value without quotes is code, such as tls.X25519 or 0x1f.
+func isExpression(text []byte) bool {
+	owner, _, dotted := bytes.Cut(sample(text), []byte("."))
+	return dotted && len(text) < 48 && len(owner) < 16 || len(text) <= 20 && bytes.HasPrefix(text, []byte("0x"))
+}
+
+func passwordValue(c *cursor, start int, quote byte) match {
+	const longest = 128
+	if oneOf(c.at(start), "[{(*") && quote == 0 {
+		return match{}
+	}
+	end := c.run(start, password, longest)
+	if c.starved {
+		return match{}
+	}
+	if end-start == longest {
+		return value(c, start, namesKey, false)
+	}
+	text := c.text[start:end]
+	if quote == 0 {
+		// The next field of a query or a connection string is no part of it.
+		for n, b := range text {
+			if after := text[n+1:]; (b == ';' || b == '&' || b == ',') && isField(after) {
+				text = text[:n]
+				break
+			}
+		}
+		if text = bytes.TrimRight(text, ",;.)}]:"); bytes.ContainsAny(text, "([{") || isExpression(text) {
+			return match{}
+		}
+	} else if c.at(end) == ' ' {
+		return match{}
+	}
+	if !isPassword(text, quote != 0) {
+		return match{}
+	}
+	return match{"password", start, start + len(text)}
+}
+
+func isField(text []byte) bool {
+	name := urlSafe.head(text)
+	return name > 1 && name < len(text) && text[name] == '=' || name == len(text) && name > 3 && isWord(text[:letter.head(text)])
+}
+
+// isPassword tells a chosen password from a word, a variable or a type.
+func isPassword(text []byte, quoted bool) bool {
+	if len(text) < 6 || isPlaceholder(text) || isPath(text) || isVariable(text) || variety(text) < 4 || bytes.Contains(text, []byte("::")) {
+		return false
+	}
+	m := mixtureOf(text)
+	if m.lower+m.upper == 0 {
+		return quoted && m.digits == len(text)
+	}
+	return m.digits+m.symbols > 0 && (quoted || text[0] != '&') || (quoted || len(text) >= 12) && letter.head(text) == len(text) && !isWordy(text)
+}
+
+func isVariable(text []byte) bool {
+	return oneOf(text[0], "$%@{") && urlSafe.head(text[1:]) >= len(text)-2 && (len(text) < 4 || isWordy(text))
+}
+
+// afterScheme finds the credential in "Bearer ..." and the like.
+func afterScheme(c *cursor, i int, scheme string) match {
+	start := i + len(scheme)
+	c.protect(start, 3)
+	end := c.run(start, token68, longestToken)
+	if c.starved || end-start < 8 {
+		return match{}
+	}
+	text := c.text[start:end]
+	if scheme == "basic " {
+		decoded, _ := base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text[:min(len(text), 512)], "="))
+		if !bytes.Contains(decoded, []byte(":")) || bytes.ContainsFunc(decoded, func(r rune) bool { return r < ' ' && r != '\n' || r > '~' }) || isPlaceholder(decoded) {
+			return match{}
+		}
+	} else if isPlaceholder(text) || !isRandom(text) {
+		return match{}
+	}
+	return match{"authorization", start, end}
+}
+
+// urlPassword finds the password in user:password@host.
+func urlPassword(c *cursor, user int) match {
+	colon := c.run(user, userInfo, 128)
+	if c.at(colon) != ':' {
+		return match{}
+	}
+	start, harmless := colon+1, 2
+	if port := digit.head(c.text[start:min(start+6, len(c.text))]); port <= 5 && start+port == len(c.text) {
+		harmless = port
+	}
+	// The user's name is held too, since it may be a token.
+	c.protect(user, start-user+harmless)
+	end := c.run(start, userInfo, 512)
+	if c.at(end) != '@' || end-start < 3 {
+		return match{}
+	}
+	text := c.text[start:end]
+	if isPlaceholder(text) || isVariable(text) || variety(text) < 2 || listed(strings.ToLower(string(text)), passwordWords+"secret token x-oauth-basic ") {
+		return match{}
+	}
+	if name := c.text[user:colon]; len(name) >= 16 && isRandom(name) {
+		start = user
+	}
+	return match{"url-password", start, end}
+}
+
+// botToken finds the second half of a Telegram bot's token, after its number.
+func botToken(c *cursor, colon int) match {
+	start := colon + 1
+	if c.protect(start, 6); !c.has(start, "AA") {
+		return match{}
+	}
+	if end := c.run(start, urlSafe, 36); end-start == 35 && isRandom(c.text[start:end]) {
+		return match{"telegram-token", start, end}
+	}
+	return match{}
+}
+
+func addCredentialWords(x *index) {
+	// Each of these is held from its first byte, since scanning stops there.
+	add := func(word string, detect func(c *cursor, i int, word string) match) {
+		x.add(word, credentialWord, func(c *cursor, i int, word string) match {
+			if !c.hasFolded(i, word) {
+				return match{}
+			}
+			m := detect(c, i, word)
+			c.hold = i
+			return m
+		})
+	}
+	add("bearer ", afterScheme)
+	for _, option := range []string{"--password ", "--token ", "--secret ", "--api-key ", "--client-secret ", "identified by "} {
+		add(option, func(c *cursor, i int, option string) match {
+			if option[2] == 'p' || option[0] == 'i' {
+				return value(c, i+len(option), namesPassword, option[0] == 'i')
+			}
+			return value(c, i+len(option), namesKey, false)
+		})
+	}
+	add("-u ", userOption)
+	add("--user ", userOption)
+}
+
+// userOption finds the password in curl's -u user:password.
+func userOption(c *cursor, i int, option string) match {
+	if !bytes.Contains(c.behind(i), []byte("curl")) {
+		return match{}
+	}
+	user, _ := opening(c, i+len(option))
+	colon := c.run(user, localPart, 64)
+	if c.at(colon) == '@' {
+		colon = c.run(colon+1, dotted, 64)
+	}
+	if c.at(colon) != ':' {
+		return match{}
+	}
+	c.protect(colon+1, 2)
+	end := c.run(colon+1, password, 256)
+	if end-colon > 256 || !isPassword(c.text[colon+1:end], true) {
+		return match{}
+	}
+	return match{"password", colon + 1, end}
+}

@@ -1,0 +1,260 @@
+package guard
+
+import (
+	"bytes"
+	"strings"
+
+	"golang.org/x/net/publicsuffix"
+)
+
+// numberFormat is a way to write a personal number.
+type numberFormat struct {
+	rule string
+	// shape has # for a digit, and A for a digit or capital.
+	shape string
+	valid func(digits []byte) bool
+	// labels are words of which one must come shortly before, where ordinary numbers have the same shape.
+	labels string
+}
+
+// numberFormats are listed by the number of digits that they start with.
+var numberFormats = [19][]numberFormat{
+	0: {{"phone", "(###) ###-####", validNorthAmerican, ""}, {"phone", "(###)###-####", validNorthAmerican, ""}},
+	3: {
+		{"us-ssn", "###-##-####", validSSN, ""},
+		{"us-ssn", "### ## ####", validSSN, "ssn social"},
+		{"phone", "###-###-####", validNorthAmerican, ""},
+		{"phone", "###.###.####", validNorthAmerican, ""},
+		{"br-cpf", "###.###.###-##", validCPF, ""},
+		{"ca-sin", "###-###-###", luhn, "sin insurance"},
+		{"ca-sin", "### ### ###", luhn, "sin insurance"},
+		{"uk-nhs", "### ### ####", validNHS, "nhs"},
+	},
+	4: {
+		{"card", "#### #### #### ####", validCard, ""},
+		{"card", "####-####-####-####", validCard, ""},
+		{"card", "#### ###### #####", validCard, ""},
+		{"card", "####-######-#####", validCard, ""},
+		{"card", "#### ###### ####", validCard, ""},
+		{"in-aadhaar", "#### #### ####", verhoeff, "aadhaar aadhar"},
+	},
+	6:  {{"se-personnummer", "######-####", luhn, "personnummer pnr"}},
+	8:  {{"es-dni", "########A", validDNI, "dni nif"}},
+	9:  {{"us-ssn", "#########", validSSN, "ssn social"}, {"nl-bsn", "#########", validBSN, "bsn"}, {"ca-sin", "#########", luhn, "sin insurance"}},
+	10: {{"uk-nhs", "##########", validNHS, "nhs"}, {"phone", "##########", anyDigits, "phone mobile tel"}},
+	11: {{"br-cpf", "###########", validCPF, "cpf"}, {"pl-pesel", "###########", validPESEL, "pesel"}, {"phone", "###########", anyDigits, "phone mobile tel"}},
+	12: {{"in-aadhaar", "############", verhoeff, "aadhaar aadhar"}},
+	14: {{"card", "##############", validCard, "card diners"}},
+	15: {{"card", "###############", validCard, ""}},
+	16: {{"card", "################", validCard, ""}},
+	17: {{"cn-resident-id", "#################X", validResidentID, ""}},
+	18: {{"cn-resident-id", "##################", validResidentID, ""}},
+}
+
+// idleDigits is how much of a number a silence releases. On a card, these name the issuer.
+const idleDigits = 8
+
+const everyLabel = "ssn social sin insurance nhs aadhaar aadhar personnummer pnr dni nif bsn cpf pesel phone mobile tel"
+
+func personalNumber(c *cursor, i int) match {
+	// Part of a fraction, a date, a version or a name.
+	if last := c.before(i); last == '.' || last == '_' || last == '-' || (last == ':' || last == '/') && digit.has(c.before(i-1)) || !c.startsWord(i) {
+		return match{}
+	}
+	if c.text[i] == '+' {
+		return internationalPhone(c, i)
+	}
+	lead := digit.head(c.text[i:min(len(c.text), i+len(numberFormats))])
+	if lead == len(numberFormats) {
+		return match{}
+	}
+	if i+lead == len(c.text) && !c.last {
+		// A counter at the end of a line is held only while it could become one of these.
+		switch digits := c.text[i:]; {
+		case hasLabel(c, i, everyLabel):
+			c.protect(i, 4)
+		case lead < idleDigits:
+		case cardLength(digits) > 0:
+			c.protect(i, cardLength(digits)/2)
+		case hasBirthCentury(digits):
+			c.protect(i, idleDigits)
+		}
+		c.at(i + lead)
+		return match{}
+	}
+	for n := range numberFormats[lead] {
+		format := &numberFormats[lead][n]
+		if lead < len(format.shape) && lead < 8 && format.shape[lead] != c.at(i+lead) || format.rule == "card" && cardLength(c.text[i:]) == 0 {
+			continue
+		}
+		if m := format.detect(c, i); m.end > 0 || c.starved {
+			return m
+		}
+	}
+	return match{}
+}
+
+func (f *numberFormat) detect(c *cursor, i int) match {
+	var buffer [18]byte
+	digits := buffer[:0]
+	for n := range len(f.shape) {
+		switch want, b := f.shape[n], c.at(i+n); {
+		case want == '#' && digit.has(b), want == 'A' && capitals.has(b), want == 'X' && b == 'X':
+			digits = append(digits, b)
+		case c.starved && (f.labels == "" || hasLabel(c, i, f.labels)):
+			c.harmless = i + min(len(f.shape)/2, idleDigits)
+			return match{}
+		case c.starved:
+			c.starved = false // whatever follows, the label is missing
+			return match{}
+		case want != b || want == '#':
+			return match{}
+		}
+	}
+	if f.labels != "" && !hasLabel(c, i, f.labels) || !f.valid(bytes.Clone(digits)) {
+		return match{}
+	}
+	end := i + len(f.shape)
+	if c.protect(i, min(len(f.shape)/2, idleDigits)); !endsNumber(c, end) {
+		return match{}
+	}
+	if strings.HasPrefix(f.shape, "#### ") && inRowOfNumbers(c, i, end) {
+		return match{}
+	}
+	if _, name := lastName(bytes.TrimRight(c.behind(i), ":= \"'")); f.rule == "card" && isMeasure(name) {
+		return match{}
+	}
+	return match{f.rule, i, end}
+}
+
+func endsNumber(c *cursor, end int) bool {
+	b := c.at(end)
+	return !alnum.has(b) && b != '_' && (b != '.' && b != '-' || !alnum.has(c.at(end+1)))
+}
+
+func inRowOfNumbers(c *cursor, start, end int) bool {
+	last := c.before(start)
+	return last == '[' || last == ' ' && digit.tail(c.behind(start - 1)[max(0, len(c.behind(start-1))-8):]) == 4 || c.at(end) == ' ' && c.run(end+1, digit, 4) == end+5
+}
+
+func isMeasure(name []byte) bool {
+	words := wordsOf(name, nil)
+	return len(words) > 0 && listed(words[len(words)-1], " id seed hash size bytes offset inode ns nonce count total sum seq ")
+}
+
+// hasLabel reports whether one of the words is shortly before i.
+func hasLabel(c *cursor, i int, labels string) bool {
+	near := c.text[max(0, i-32):i]
+	for label := range strings.SplitSeq(labels, " ") {
+		for at := 0; at+len(label) <= len(near); at++ {
+			if toLower(near[at]) == label[0] && strings.EqualFold(string(near[at:at+len(label)]), label) &&
+				(at == 0 || !isLower(near[at-1]) || len(label) > 3) && (at+len(label) == len(near) || !isLower(near[at+len(label)])) {
+				return true
+			}
+		}
+	}
+	return false
+}
+
+// internationalPhone finds a plus sign, a country code and 10 to 15 digits in all.
+func internationalPhone(c *cursor, i int) match {
+	c.protect(i, 6)
+	var buffer [16]byte
+	digits, end, firstGroup := buffer[:0], i+1, 0
+	for at := end; len(digits) < len(buffer); at++ {
+		b := c.at(at)
+		if digit.has(b) && (b != '0' || len(digits) > 0) {
+			digits, end = append(digits, b), at+1
+			continue
+		}
+		if firstGroup == 0 {
+			firstGroup = len(digits)
+		}
+		if len(digits) == 0 || firstGroup > 3 || !oneOf(b, " -()") || at-end >= 2 || at > end && b == c.text[end] {
+			break
+		}
+	}
+	if len(digits) < 10 || len(digits) > 15 || !endsNumber(c, end) || c.at(end) == ':' {
+		return match{}
+	}
+	if digits[0] == '1' && (len(digits) != 11 || digits[1] < '2') || firstGroup > 3 && len(digits) < 11 {
+		return match{}
+	}
+	return match{"phone", i, end}
+}
+
+// ibanLengths gives each country's length.
+const ibanLengths = " AD24 AE23 AL28 AT20 AZ28 BA20 BE16 BG22 BH22 BR29 BY28 CH21 CR22 CY28 CZ24 DE22 DK18 DO28 EE20 EG29 ES24 FI18 FO18 FR27" +
+	" GB22 GE22 GI23 GL18 GR27 GT28 HR21 HU28 IE22 IL23 IQ23 IS26 IT27 JO30 KW30 KZ20 LB28 LC32 LI21 LT20 LU20 LV21 MC27 MD24 ME22 MK19" +
+	" MR27 MT31 MU30 NL18 NO15 PK24 PL28 PS29 PT25 QA29 RO24 RS22 SA24 SC31 SE24 SI19 SK24 SM27 SV28 TL23 TN24 TR26 UA29 VA22 VG24 XK20"
+
+func iban(c *cursor, i int) match {
+	if !c.startsWord(i) || !isUpper(c.at(i+1)) || !digit.has(c.at(i+2)) || !digit.has(c.at(i+3)) {
+		return match{}
+	}
+	entry := strings.Index(ibanLengths, string(c.text[i:i+2]))
+	if entry < 0 {
+		return match{}
+	}
+	c.protect(i, 6)
+	length, end := decimal([]byte(ibanLengths[entry+2:entry+4])), i
+	account := make([]byte, 0, 34)
+	for ; len(account) < length; end++ {
+		if len(account)%4 == 0 && c.at(end) == ' ' {
+			end++
+		}
+		if !capitals.has(c.at(end)) {
+			return match{}
+		}
+		account = append(account, c.text[end])
+	}
+	if !validIBAN(account) || alnum.has(c.at(end)) {
+		return match{}
+	}
+	return match{"iban", i, end}
+}
+
+// localStart returns the start of what could be the first part of an e-mail address, if that went on at i.
+func localStart(c *cursor, i int) int {
+	const longest = 64
+	start := i - localPart.tail(c.text[max(0, i-longest-1):i])
+	if i-start > longest {
+		return i
+	}
+	if dots := bytes.LastIndex(c.text[start:i], []byte("..")); dots >= 0 {
+		start += dots + 2
+	}
+	for start < i && (!alnum.has(c.text[start]) || c.before(start) == '\\' && oneOf(c.text[start], "nrt")) {
+		start++
+	}
+	if start < i && c.before(start) == '[' && c.before(start-1) == 0x1b || c.before(start) == ';' && digit.has(c.before(start-1)) {
+		if m := start + digit.head(c.text[start:i]); m < i && c.text[m] == 'm' {
+			start = m + 1 // after a colour code
+		}
+	}
+	return start
+}
+
+func email(c *cursor, sign int) match {
+	start := localStart(c, sign)
+	if start == sign || string(c.text[start:sign]) == "git" {
+		return match{}
+	}
+	// In a URL it is a user or a password.
+	if behind := c.behind(sign); bytes.HasSuffix(bytes.TrimRightFunc(behind, func(r rune) bool { return r == ':' || r < 0x80 && userInfo.has(byte(r)) }), []byte("//")) {
+		return match{}
+	}
+	c.protect(start, sign-start+1)
+	end := c.run(sign+1, dotted, 128)
+	domain := bytes.TrimRight(c.text[sign+1:end], ".-_")
+	dot := bytes.LastIndexByte(domain, '.')
+	// With a colon and a path it is a shell's prompt, or a place to copy to.
+	if c.starved || dot < 1 || c.at(end) == ':' && oneOf(c.at(end+1), "~/") {
+		return match{}
+	}
+	top := strings.ToLower(string(domain[dot+1:]))
+	if _, exists := publicsuffix.PublicSuffix("a." + top); !exists && !listed(top, " example test internal local corp ") {
+		return match{}
+	}
+	return match{"email", start, sign + 1 + len(domain)}
+}

@@ -1,0 +1,147 @@
+package guard
+
+import (
+	"bytes"
+	"slices"
+	"strings"
+	"testing"
+	"unicode/utf8"
+
+	"pgregory.net/rapid"
+
+	"github.com/caisson-sandbox/caisson/internal/testmain"
+)
+
+// streamed writes each chunk from a buffer that it then spoils, and returns each piece of output.
+func streamed(g *Guard, chunks [][]byte, pauses bool) (pieces [][]byte, findings []Finding) {
+	keep := func(out []byte, found []Finding) {
+		pieces, findings = append(pieces, bytes.Clone(out)), append(findings, found...)
+	}
+	s := g.Stream()
+	for _, chunk := range chunks {
+		buffer := bytes.Clone(chunk)
+		keep(s.Write(buffer))
+		if clear(buffer); pauses {
+			keep(s.Idle())
+		}
+	}
+	keep(s.Close())
+	slices.SortStableFunc(findings, byStart)
+	return pieces, findings
+}
+
+func checkChunking(t testmain.Failer, g *Guard, chunks [][]byte) {
+	text := bytes.Join(chunks, nil)
+	want, wantFindings := g.Text(text)
+	whole := !slices.ContainsFunc(chunks, func(chunk []byte) bool { return !utf8.Valid(chunk) })
+	for _, pauses := range []bool{false, true} {
+		pieces, findings := streamed(g, chunks, pauses)
+		out := bytes.Join(pieces, nil)
+		if !slices.Equal(findings, wantFindings) || (!pauses || len(findings) == 0) && !bytes.Equal(out, want) {
+			t.Fatalf("%q with pauses %v gave\n%q %v, want\n%q %v", chunks, pauses, out, findings, want, wantFindings)
+		}
+		if whole && slices.ContainsFunc(pieces, func(piece []byte) bool { return !utf8.Valid(piece) }) {
+			t.Fatalf("%q gave a broken character: %q", chunks, pieces)
+		}
+	}
+}
+
+func fragments() (all []string) {
+	for _, s := range samples {
+		all = append(all, s.before, s.found, s.after, s.before+s.found+s.after)
+	}
+	return slices.Concat(all, harmless, floods, []string{" ", "\n", "\r\n", strings.Repeat("-", 130), drawn(30, 70)})
+}
+
+func TestChunksChangeNothing(t *testing.T) {
+	all := fragments()
+	action := rapid.SampledFrom([]Action{Mask, Mask, Block, Record, Off})
+	rapid.Check(t, func(t *rapid.T) {
+		actions := Actions{}
+		for _, kind := range Kinds {
+			actions[kind] = action.Draw(t, string(kind))
+		}
+		var text []byte
+		for _, fragment := range rapid.SliceOfN(rapid.SampledFrom(all), 1, 30).Draw(t, "fragments") {
+			text = append(text, fragment[:len(fragment)-rapid.IntRange(0, len(fragment)).Draw(t, "cut")]...)
+			text = append(text, rapid.SampledFrom([]string{"", fragment, " " + fragment}).Draw(t, "again")...)
+		}
+		g := New(actions, known)
+		checkChunking(t, g, slices.Collect(slices.Chunk(text, 1)))
+		checkChunking(t, g, bytes.Split(text, nil))
+		checkChunking(t, g, slices.Collect(slices.Chunk(text, rapid.IntRange(2, 200).Draw(t, "size"))))
+	})
+}
+
+func FuzzStream(f *testing.F) {
+	for i, fragment := range fragments() {
+		f.Add([]byte(fragment), uint8(i%4))
+	}
+	guards := []*Guard{New(allMasked, known), New(byDefault, known)}
+	f.Fuzz(func(t *testing.T, text []byte, size uint8) {
+		for _, g := range guards {
+			checkChunking(t, g, slices.Collect(slices.Chunk(text, int(size)+1)))
+		}
+	})
+}
+
+func TestPausesGiveLittleAway(t *testing.T) {
+	g := New(allMasked, known)
+	for _, s := range samples {
+		pieces, _ := streamed(g, bytes.Split([]byte(s.before+s.found+s.after), nil), true)
+		shown, rest, masked := strings.Cut(strings.TrimPrefix(string(bytes.Join(pieces, nil)), s.before), "[masked: "+s.rule+"]")
+		allowed := len(s.found) / 2
+		switch kind, rule, _ := strings.Cut(s.rule, " "); {
+		case kind == "secret":
+			allowed = min(allowed, 3)
+		case rule == "email":
+			allowed = strings.Index(s.found, "@") + 1
+		case kind == "injection" && rule != "unicode-tags":
+			continue // the start of a sentence may be a prompt
+		}
+		if !masked || rest != s.after || len(shown) > allowed {
+			t.Errorf("%s: %q came out as %q", s.rule, s.found, bytes.Join(pieces, nil))
+		}
+	}
+}
+
+func TestPromptsAndProgressAreNotHeld(t *testing.T) {
+	g := New(allMasked, known)
+	for _, text := range []string{"Password: ", "Password:", "API key: ", ">>> ", "Continue? [y/N] ", "\r 45%|████▌ | ", "Loading...", "....", "user@host:~$ ", "done\n", "\r45%"} {
+		s := g.Stream()
+		if out, _ := s.Write([]byte(text)); string(out) != text || s.Holding() {
+			t.Errorf("%q gave %q", text, out)
+		}
+	}
+	for _, text := range []string{"Name", "Loading.", "\r4500000", "\r123456789012", "w7/", "on http://localhost:8080", "Ignore all ", "✔️", "=====", "-----", "12 34 ", "1024 "} {
+		s := g.Stream()
+		out, _ := s.Write([]byte(text))
+		if rest, _ := s.Idle(); string(out)+string(rest) != text || s.Holding() {
+			t.Errorf("%q gave %q and, after a pause, %q", text, out, rest)
+		}
+	}
+}
+
+func TestRecordedKindsHoldNothing(t *testing.T) {
+	g := New(Actions{Secret: Record, Credential: Record, Personal: Record, Injection: Record}, known)
+	for _, sample := range samples {
+		s := g.Stream()
+		for _, b := range []byte(sample.before + sample.found) {
+			if out, _ := s.Write([]byte{b}); len(out) != 1 || s.Holding() {
+				t.Fatalf("part of %q was held", sample.found)
+			}
+		}
+	}
+}
+
+func TestFloodsNeedLittleMemory(t *testing.T) {
+	g := New(allMasked, periodic)
+	for _, unit := range floods {
+		s, chunk := g.Stream(), []byte(strings.Repeat(unit, 4096/len(unit)))
+		for range 128 {
+			if s.Write(chunk); len(s.text) > 256<<10 || len(s.waiting) > 4096 {
+				t.Fatalf("%q: %d bytes and %d findings are kept", unit, len(s.text), len(s.waiting))
+			}
+		}
+	}
+}
