@@ -63,6 +63,7 @@ func Main() int {
 		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	scan := a.scanCommand()
 	root.AddCommand(scan)
+	root.AddCommand(a.reportCommand())
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()

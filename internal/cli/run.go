@@ -17,21 +17,22 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/report"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 // runFlags are the flags of caisson run.
 type runFlags struct {
-	host                         hostFlags
-	code, lang, template, image  string
-	profile, tier, cpus, memory  string
-	timeout                      durationFlag
-	env                          envFlag
-	in                           []string
-	out                          string
-	json, deterministic, private bool
-	grants                       policy.OperatorGrants
-	record, replay               string
+	host                                 hostFlags
+	code, lang, template, image          string
+	profile, tier, cpus, memory          string
+	timeout                              durationFlag
+	env                                  envFlag
+	in                                   []string
+	out                                  string
+	json, report, deterministic, private bool
+	grants                               policy.OperatorGrants
+	record, replay                       string
 }
 
 // runResult is what run --json prints.
@@ -41,6 +42,8 @@ type runResult struct {
 	Stderr     string   `json:"stderr"`
 	Files      []string `json:"files"`
 	DurationMS int64    `json:"duration_ms"`
+	// Report is set if it was asked for.
+	Report *report.Report `json:"report,omitempty"`
 }
 
 func (a *app) runCommand() *cobra.Command {
@@ -89,6 +92,7 @@ when Caisson fails or refuses.`,
 	flags.StringVar(&f.out, "out", "", "a `folder` for the charts, and for the files that the code writes to $"+outVariable)
 	flags.BoolVar(&f.json, "json", false, "print one JSON object at the end, in place of the output")
 	flags.BoolVar(&f.private, "private", false, privateHelp)
+	flags.BoolVar(&f.report, "report", false, "end with the sandbox's ID and what it ran, changed, reached and was refused, on stderr")
 	addGrantFlags(flags, &f.grants)
 	flags.StringVar(&f.record, "record", "", "keep the run and its HTTP exchanges in the cassette of this `name`")
 	flags.StringVar(&f.replay, "replay", "", "answer its requests from the cassette of this `name`, with no network")
@@ -167,7 +171,9 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 	if err != nil {
 		return t.conclude(nil, err)
 	}
-	t.sandbox = sandbox
+	if t.sandbox = sandbox; f.report {
+		defer t.addReport(result, f.json)
+	}
 	defer t.kill()
 	if err = in.copyTo(t.ctx, sandbox); err == nil && out != nil && !in.has("out") {
 		err = sandbox.MakeDir(t.ctx, guestOutDir)

@@ -90,6 +90,15 @@ paths:
       responses:
         "204": {description: It no longer works.}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/report:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: What a sandbox ran, changed, reached and was refused, from the audit log
+      responses:
+        "200":
+          description: The report. Much of its text was chosen by the guest.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Report"}}}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/sandboxes/{id}/attempts:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
@@ -429,6 +438,47 @@ components:
       properties:
         memoryBytes: {type: integer, description: "All that the cgroup is charged for, its page cache included."}
         cpuNanoseconds: {type: integer}
+    Report:
+      type: object
+      required: [sandbox, state, first, last, alerts, refused, findings, approvals, ran, programs, changed, connections, calls, notes]
+      properties:
+        sandbox: {type: string}
+        principal: {type: string}
+        template: {type: string}
+        profile: {type: string}
+        tier: {type: string}
+        state: {type: string, enum: [running, paused, ended, unknown]}
+        cause: {type: string}
+        first: {type: string, format: date-time}
+        last: {type: string, format: date-time}
+        alerts: {$ref: "#/components/schemas/ReportSection"}
+        refused: {$ref: "#/components/schemas/ReportSection"}
+        findings: {$ref: "#/components/schemas/ReportSection"}
+        approvals: {$ref: "#/components/schemas/ReportSection"}
+        ran: {$ref: "#/components/schemas/ReportSection"}
+        programs: {$ref: "#/components/schemas/ReportSection"}
+        changed: {$ref: "#/components/schemas/ReportSection"}
+        connections: {$ref: "#/components/schemas/ReportSection"}
+        calls: {$ref: "#/components/schemas/ReportSection"}
+        notes: {type: array, items: {type: string}, description: "What was only counted, dropped, or not visible."}
+    ReportSection:
+      type: object
+      required: [items, more]
+      properties:
+        more: {type: integer, description: How many events there was no room for.}
+        items:
+          type: array
+          maxItems: 1000
+          items:
+            type: object
+            required: [kind, subject, count, time, source]
+            properties:
+              kind: {type: string}
+              subject: {type: string}
+              detail: {type: string}
+              count: {type: integer}
+              time: {type: string, format: date-time}
+              source: {type: string, enum: [host, guest, kernel]}
     Attempts:
       type: object
       required: [profile, attempts]

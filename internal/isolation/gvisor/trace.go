@@ -105,8 +105,10 @@ func (r *traceReader) read(fd uintptr) (count int, ended bool) {
 		n, err := unix.Read(int(fd), space[:trace.MaxMessage+1])
 		switch {
 		case errors.Is(err, unix.EINTR):
-		case n <= 0:
+		case n < 0:
 			return count, !errors.Is(err, unix.EAGAIN)
+		case n == 0 && hasHungUp(fd):
+			return count, true
 		case r.greeted:
 			r.take(space[:n])
 		default:
@@ -114,6 +116,13 @@ func (r *traceReader) read(fd uintptr) (count int, ended bool) {
 		}
 	}
 	return count, false
+}
+
+// hasHungUp tells the end of the stream from an empty message, which must not end the trace.
+func hasHungUp(fd uintptr) bool {
+	state := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLRDHUP}}
+	_, err := unix.Poll(state, 0)
+	return err == nil && state[0].Revents != 0
 }
 
 func (r *traceReader) take(message []byte) {

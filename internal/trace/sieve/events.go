@@ -38,13 +38,8 @@ func groupOf(event trace.Event) group {
 	g := group{lane{kind: event.Kind, failed: event.Errno != 0, byAgent: event.PID == trace.AgentPID}, event.Path}
 	switch event.Kind {
 	case trace.Open, trace.Change:
-		parts := strings.SplitN(strings.TrimPrefix(event.Path, "/"), "/", groupDepth+1)
-		g.top = slices.Index(topFolders, parts[0])
-		// A hidden file near the top is a group of its own: it is likely to be configuration.
-		if len(parts) > groupDepth || !strings.HasPrefix(parts[len(parts)-1], ".") {
-			parts = parts[:len(parts)-1]
-		}
-		g.name = "/" + path.Join(parts...)
+		top, _, _ := strings.Cut(strings.TrimPrefix(event.Path, "/"), "/")
+		g.top, g.name = slices.Index(topFolders, top), FolderOf(event.Path)
 	case trace.Mount, trace.Watched, trace.Syscall:
 		g.name = event.Call
 	case trace.Exec, trace.Connect, trace.Kinds:
@@ -54,6 +49,20 @@ func groupOf(event trace.Event) group {
 	}
 	g.name = strings.Clone(g.name) // it must not keep the whole message
 	return g
+}
+
+// FolderOf returns the folder that a file is counted under. A hidden file near the top is
+// counted by itself, since it is likely to be configuration.
+func FolderOf(file string) string {
+	rest, absolute := strings.CutPrefix(file, "/")
+	parts := strings.SplitN(rest, "/", groupDepth+1)
+	if len(parts) > groupDepth || !strings.HasPrefix(parts[len(parts)-1], ".") {
+		parts = parts[:len(parts)-1]
+	}
+	if absolute {
+		return "/" + path.Join(parts...)
+	}
+	return path.Join(parts...)
 }
 
 // repeat stands for what an event did. The seed is random, so a guest cannot make two look alike.

@@ -59,7 +59,7 @@ type Sieve struct {
 	recent map[repeat]bool
 
 	timer   *time.Timer
-	counted [trace.Kinds]summary
+	counted [trace.Kinds][classes]summary
 	lost    map[string]int64
 	// refused counts the events that the log has not taken, and told how many of them it knows of.
 	refused, told [trace.Kinds]int64
@@ -67,9 +67,17 @@ type Sieve struct {
 
 type budget struct{ any, first *rate.Limiter }
 
+// Each kind has a summary for each of these.
+const (
+	succeeded = iota
+	failed
+	byAgent
+	classes
+)
+
 type summary struct {
-	count, failed int64
-	groups        map[string]int64
+	count  int64
+	groups map[string]int64
 }
 
 // Enter starts a phase.
@@ -141,7 +149,13 @@ func newBudget(kind trace.Kind) *budget {
 }
 
 func (s *Sieve) count(event trace.Event, name string) {
-	sum, most := &s.counted[event.Kind], maxGroups
+	class := succeeded
+	if event.PID == trace.AgentPID {
+		class = byAgent
+	} else if event.Errno != 0 {
+		class = failed
+	}
+	sum, most := &s.counted[event.Kind][class], maxGroups
 	if event.Kind == trace.Syscall || event.Kind == trace.Watched {
 		most = maxCallGroups
 	}
@@ -152,9 +166,7 @@ func (s *Sieve) count(event trace.Event, name string) {
 		name = ""
 	}
 	sum.groups[name]++
-	if sum.count++; event.Errno != 0 {
-		sum.failed++
-	}
+	sum.count++
 	s.summariseSoon()
 }
 
@@ -198,12 +210,13 @@ func (s *Sieve) flush(last bool) {
 		s.timer = nil
 	}
 	for kind := range trace.Kinds {
-		if sum := s.counted[kind]; sum.count > 0 {
-			details := map[string]any{"of": kind.String(), "count": sum.count, "failed": sum.failed, "groups": sum.groups}
-			if s.counted[kind] = (summary{}); !s.log(summaryShare, "trace.summary", details) {
+		for class, sum := range s.counted[kind] {
+			if sum.count > 0 && !s.log(summaryShare, "trace.summary",
+				map[string]any{"of": kind.String(), "failed": class == failed, "agent": class == byAgent, "count": sum.count, "groups": sum.groups}) {
 				s.refused[kind] += sum.count
 			}
 		}
+		clear(s.counted[kind][:])
 		// Only as the count doubles, since these records must fit when no others do.
 		if untold := s.refused[kind] - s.told[kind]; untold > 0 && (last || untold >= s.told[kind]) &&
 			s.log(droppedShare+" "+kind.String(), "trace.dropped", map[string]any{"reason": "share", "of": kind.String(), "count": untold}) {
