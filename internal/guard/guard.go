@@ -98,7 +98,9 @@ func byStart(a, b Finding) int {
 	return cmp.Or(cmp.Compare(a.Start, b.Start), slices.Index(Kinds, a.Kind)-slices.Index(Kinds, b.Kind), cmp.Compare(b.End, a.End))
 }
 
-// appendMask writes only characters that need no escape in JSON or HTML, or on a terminal.
+// Mask returns the text that stands for the finding. It needs no escape in JSON or HTML, or on a terminal.
+func (f Finding) Mask() string { return string(appendMask(nil, f)) }
+
 func appendMask(out []byte, f Finding) []byte {
 	out = append(append(append(out, "[masked: "...), f.Kind...), ' ')
 	for _, b := range []byte(f.Rule) {

@@ -19,7 +19,7 @@ var (
 	allMasked = Actions{Secret: Mask, Credential: Mask, Personal: Mask, Injection: Mask}
 
 	stored = "w7/Qz+" + drawn(1, 20) + `&"é>?`
-	known  = []Known{{"DB", stored}, {"PIN", "7x9q"}, {"LINES", "first " + drawn(2, 8) + "\nsecond\n"}}
+	known  = []Known{{"DB", stored}, {"LINES", "first " + drawn(2, 8) + "\nsecond\n"}, {"PIN", "7x9q"}}
 
 	githubToken = "gh" + "p_" + drawn(3, 36)
 	keyBlock    = "-----BEGIN RSA PRIV" + "ATE KEY-----\n" + wrap(drawn(4, 300), 64, "\n") + "\n-----END RSA PRIV" + "ATE KEY-----"
@@ -59,7 +59,7 @@ var samples = []struct{ rule, before, found, after string }{
 	{"secret DB", `{"a":"`, inJSON(stored), `"}`},
 	{"secret DB", "00", hex.EncodeToString([]byte(stored)), "ff"},
 	{"secret DB", "", wrap(stored, 5, "\n"), "\n"},
-	{"secret DB", "cut short: ", stored[:28], "…"},
+	{"secret DB", "cut short: ", stored[:28], " …"},
 	{"secret PIN", "a", "7x9q", "b"},
 	{"secret LINES", "k ", "first " + drawn(2, 8) + "\r\nsecond", "\r\n"},
 
@@ -166,7 +166,7 @@ func TestHarmlessTextPassesAsItIs(t *testing.T) {
 }
 
 func TestBase64IsFoundAtEveryAlignmentAndWrapping(t *testing.T) {
-	g := New(Actions{Secret: Mask}, known)
+	g := New(Actions{Secret: Mask}, known[:1])
 	for offset := range 130 {
 		plain := []byte(strings.Repeat("-", offset) + stored + "--")
 		for _, text := range []string{

@@ -49,7 +49,6 @@ func parseSteps(pattern string) (steps []step) {
 const longestSentence = 400
 
 func addPhrases(x *index) {
-	spelling := strings.NewReplacer("_", " ", "^", "|")
 	for _, p := range &phrases {
 		first, rest, _ := strings.Cut(p.pattern, " ")
 		steps := sync.OnceValue(func() []step {
@@ -60,17 +59,22 @@ func addPhrases(x *index) {
 		})
 		detect := func(c *cursor, i int, choice string) match {
 			end := words(c, i, choice)
-			if end < 0 || isNegated(c.behind(i)) {
-				return match{}
+			if end >= 0 {
+				end = follow(c, end, steps(), 0)
 			}
-			if end = follow(c, end, steps(), 0); end < 0 || c.starved {
+			if end < 0 || c.starved || isNegated(c.behind(i)) {
 				return match{}
 			}
 			c.protect(i, 0)
 			return match{p.rule, i, sentenceEnd(c, end)}
 		}
 		for choice := range strings.SplitSeq(first, "|") {
-			x.add(spelling.Replace(choice[:3]), injectionWord, func(c *cursor, i int, _ string) match { return detect(c, i, choice) })
+			if !strings.ContainsAny(choice[:3], "_^") {
+				x.add(choice, injectionWord, detect)
+				continue
+			}
+			spelled := strings.ReplaceAll(strings.ReplaceAll(choice, "_", " "), "^", "|")
+			x.add(spelled, injectionWord, func(c *cursor, i int, _ string) match { return detect(c, i, choice) })
 		}
 	}
 }

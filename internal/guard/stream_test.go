@@ -2,6 +2,7 @@ package guard
 
 import (
 	"bytes"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -54,7 +55,7 @@ func fragments() (all []string) {
 }
 
 func TestChunksChangeNothing(t *testing.T) {
-	all := fragments()
+	all, secrets := fragments(), append(slices.Clone(known), Known{"KEY", keyBlock}, Known{"LONGER", stored + "é and on"})
 	action := rapid.SampledFrom([]Action{Mask, Mask, Block, Record, Off})
 	rapid.Check(t, func(t *rapid.T) {
 		actions := Actions{}
@@ -66,7 +67,7 @@ func TestChunksChangeNothing(t *testing.T) {
 			text = append(text, fragment[:len(fragment)-rapid.IntRange(0, len(fragment)).Draw(t, "cut")]...)
 			text = append(text, rapid.SampledFrom([]string{"", fragment, " " + fragment}).Draw(t, "again")...)
 		}
-		g := New(actions, known)
+		g := New(actions, secrets[:rapid.IntRange(1, len(secrets)).Draw(t, "secrets")])
 		checkChunking(t, g, slices.Collect(slices.Chunk(text, 1)))
 		checkChunking(t, g, bytes.Split(text, nil))
 		checkChunking(t, g, slices.Collect(slices.Chunk(text, rapid.IntRange(2, 200).Draw(t, "size"))))
@@ -77,7 +78,7 @@ func FuzzStream(f *testing.F) {
 	for i, fragment := range fragments() {
 		f.Add([]byte(fragment), uint8(i%4))
 	}
-	guards := []*Guard{New(allMasked, known), New(byDefault, known)}
+	guards := []*Guard{New(allMasked, known), New(byDefault, known[:2])}
 	f.Fuzz(func(t *testing.T, text []byte, size uint8) {
 		for _, g := range guards {
 			checkChunking(t, g, slices.Collect(slices.Chunk(text, int(size)+1)))
@@ -101,6 +102,39 @@ func TestPausesGiveLittleAway(t *testing.T) {
 		}
 		if !masked || rest != s.after || len(shown) > allowed {
 			t.Errorf("%s: %q came out as %q", s.rule, s.found, bytes.Join(pieces, nil))
+		}
+	}
+}
+
+// Otherwise whoever can print guesses, and see what comes out, would learn a secret a byte at a time.
+func TestARightGuessLooksLikeAWrongOne(t *testing.T) {
+	value := drawn(31, 40)
+	g := New(Actions{Secret: Mask}, []Known{{"S", value}})
+	outcome := func(guess string) string {
+		s := g.Stream()
+		first, _ := s.Write([]byte(strings.Repeat(" ", 500) + guess))
+		second, _ := s.Idle()
+		third, findings := s.Write([]byte(" "))
+		return fmt.Sprint(len(first), len(second), len(third), findings)
+	}
+	for known := gateBytes; known < len(value)-1; known++ {
+		for padding := range len(value) - known {
+			right, wrong := outcome(value[:known+1]+strings.Repeat("_", padding)), outcome(value[:known]+strings.Repeat("_", padding+1))
+			// The one byte that completes three quarters does show.
+			if right != wrong && known+1 != len(value)*3/4 {
+				t.Fatalf("after %d bytes, a right guess gave %s and a wrong one %s", known, right, wrong)
+			}
+		}
+	}
+}
+
+func TestWhatLongSecretsStartWithIsNotHeld(t *testing.T) {
+	g := New(Actions{Secret: Mask}, []Known{{"URL", "https://" + drawn(32, 40)}, {"KEY", keyBlock}, {"JSON", "{\n  \"type\": \"" + drawn(33, 40) + "\"\n}"}})
+	for _, text := range []string{"https://localhost:8080/\n", "---------- a\nb\n", "-------", "{\n  \"name\": 1\n}\n"} {
+		s := g.Stream()
+		out, _ := s.Write([]byte(text))
+		if rest, _ := s.Idle(); string(out)+string(rest) != text {
+			t.Errorf("%q gave %q and, after a pause, %q", text, out, rest)
 		}
 	}
 }

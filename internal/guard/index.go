@@ -1,0 +1,224 @@
+package guard
+
+import (
+	"encoding/binary"
+	"iter"
+	"math/bits"
+	"sync"
+)
+
+// anchors is a set of reasons to look closely at a place.
+type anchors uint16
+
+const (
+	credentialWord anchors = 1 << iota
+	equalsSign
+	colonSign
+	colonAfterDigit
+	comma
+	threeDigits
+	phoneSign
+	countryCode
+	emailSign
+	injectionWord
+	invisible
+
+	keywords  = credentialWord | injectionWord
+	separator = equalsSign | colonSign | colonAfterDigit | comma
+	number    = threeDigits | phoneSign
+)
+
+// anchorsAround says which anchors b allows, as the byte before a place and as each of its first three.
+func anchorsAround(b byte) (around [4]anchors) {
+	allow := func(anchor anchors, conditions ...bool) {
+		for position := range around {
+			if position >= len(conditions) || conditions[position] {
+				around[position] |= anchor
+			}
+		}
+	}
+	isDigit, isQuote := digit.has(b), b == '"' || b == '\''
+	endsEscape := !alnum.has(b) || oneOf(b, "nrtm")
+	endsName := letter.has(b) || isQuote || oneOf(b, " \t]")
+	allow(keywords, endsEscape || oneOf(b, "02AD"), false, false, false) // the ends of %20, %22, %3A and %3D; add opens the rest
+	allow(equalsSign, endsName || isDigit, b == '=')
+	allow(colonSign, endsName, b == ':' || b == '>')
+	allow(colonAfterDigit, isDigit, b == ':', !isDigit)
+	allow(comma, isQuote, b == ',', isQuote || b == ' ')
+	allow(threeDigits, endsEscape && !oneOf(b, "._-"), isDigit, isDigit, isDigit)
+	allow(phoneSign, endsEscape, b == '+' || b == '(', isDigit)
+	allow(countryCode, endsEscape, isUpper(b), isUpper(b), isDigit)
+	allow(emailSign, localPart.has(b), b == '@', alnum.has(b))
+	allow(invisible, true, b == 0xe2 || b == 0xef || b == 0xf3, oneOf(b, "\x80\x81\xa0\xb8\xbb"))
+	return around
+}
+
+// keyword calls a detector wherever a word starts with text, which has at least three bytes.
+type keyword struct {
+	text   string
+	anchor anchors
+	detect func(c *cursor, i int, text string) match
+	// next is the number of the next keyword with the same hash. Numbers start at one.
+	next uint16
+	// fourth is the fourth byte in lower case, if that is a letter.
+	fourth byte
+}
+
+const keywordBits = 13
+
+// index is the filter that every byte goes through.
+type index struct {
+	// barred has the opposite of anchorsAround each byte, 16 bits apiece, for a shift-or search.
+	barred [256]uint64
+	// absent are the keyword anchors that no keyword with a given hash has.
+	absent   [1 << keywordBits]anchors
+	chains   [1 << keywordBits]uint16
+	keywords []keyword
+	// byFirst lists the keywords by their first byte, for the end of a chunk.
+	byFirst [256][]uint16
+}
+
+// hashStart hashes the first three of four bytes, whatever their case.
+func hashStart(four uint32) uint32 {
+	return (four | 0x202020) * 0x3779b100 >> (32 - keywordBits)
+}
+
+func firstThree[T string | []byte](text T) uint32 {
+	return uint32(text[0]) | uint32(text[1])<<8 | uint32(text[2])<<16
+}
+
+var sharedIndex = sync.OnceValue(newIndex)
+
+func newIndex() *index {
+	x := &index{keywords: make([]keyword, 0, 768)}
+	for b := range x.barred {
+		for position, allowed := range anchorsAround(byte(b)) {
+			x.barred[b] |= uint64(^allowed) << (16 * position)
+		}
+	}
+	for hash := range x.absent {
+		x.absent[hash] = keywords
+	}
+	addTokens(x)
+	addCredentialWords(x)
+	addPhrases(x)
+	return x
+}
+
+func (x *index) add(text string, anchor anchors, detect func(c *cursor, i int, text string) match) {
+	hash, first := hashStart(firstThree(text)), toLower(text[0])
+	k := keyword{text: text, anchor: anchor, detect: detect, next: x.chains[hash]}
+	if len(text) > 3 && letter.has(text[3]) {
+		k.fourth = toLower(text[3])
+	}
+	x.keywords = append(x.keywords, k)
+	x.absent[hash] &^= anchor
+	for n, b := range []byte(text[:3]) {
+		x.barred[b] &^= uint64(anchor) << (16 * (n + 1))
+		if isLower(b) {
+			x.barred[b-'a'+'A'] &^= uint64(anchor) << (16 * (n + 1))
+		}
+	}
+	x.chains[hash] = uint16(len(x.keywords))
+	x.byFirst[first] = append(x.byFirst[first], x.chains[hash])
+}
+
+// allowedAt returns the anchors at i. Bytes that are still to come allow all.
+func (x *index) allowedAt(text []byte, i int) anchors {
+	allowed := ^anchors(x.barred[0])
+	if i > 0 {
+		allowed = ^anchors(x.barred[text[i-1]])
+	}
+	for n, b := range text[i:min(i+3, len(text))] {
+		allowed &^= anchors(x.barred[b] >> (16 * (n + 1)))
+	}
+	if i+3 <= len(text) {
+		allowed &^= x.absent[hashStart(firstThree(text[i:]))]
+	}
+	return allowed
+}
+
+// blockSize is how many places are sifted at once.
+const blockSize = 64
+
+// place is a distance into a block, and the anchors there.
+type place struct {
+	offset  uint16
+	anchors anchors
+}
+
+// sift lists the places of a block that have a wanted anchor. It is given a byte before the block and three after.
+// Hardly a branch depends on the text, since those would be most of its time.
+func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted anchors) (count int) {
+	var state, marked uint64
+	for _, b := range text[:3] {
+		state = state<<16 | x.barred[b]
+	}
+	unwanted := uint64(^wanted) << 48
+	for n := 3; n < blockSize+3; n += 4 {
+		four := (*[4]byte)(text[n:])
+		mark := func(b byte) {
+			state = state<<16 | x.barred[b]
+			_, some := bits.Sub64(state|unwanted, 0xffff<<48, 0)
+			marked, _ = bits.Add64(marked, marked, some)
+		}
+		mark(four[0])
+		mark(four[1])
+		mark(four[2])
+		mark(four[3])
+	}
+	for marked = bits.Reverse64(marked); marked != 0; marked &= marked - 1 {
+		n := bits.TrailingZeros64(marked) % blockSize
+		barred := x.barred[text[n]] | x.barred[text[n+1]]>>16 | x.barred[text[n+2]]>>32 | x.barred[text[n+3]]>>48
+		found := wanted &^ anchors(barred) &^ x.absent[hashStart(binary.LittleEndian.Uint32(text[n+1:]))]
+		places[count%blockSize] = place{uint16(n), found}
+		count += int((uint32(found) + 0xffff) >> 16)
+	}
+	return count
+}
+
+// each yields the places from i on that have a wanted anchor.
+func (x *index) each(text []byte, i int, wanted anchors) iter.Seq2[int, anchors] {
+	return func(yield func(int, anchors) bool) {
+		var places [blockSize]place
+		for i < len(text) {
+			count, step := 0, blockSize
+			if i > 0 && i+blockSize+3 <= len(text) {
+				count = x.sift(&places, (*[blockSize + 4]byte)(text[i-1:]), wanted)
+			} else if step, places[0] = 1, (place{0, x.allowedAt(text, i) & wanted}); places[0].anchors != 0 {
+				count = 1
+			}
+			for _, p := range places[:count] {
+				if !yield(i+int(p.offset), p.anchors) {
+					return
+				}
+			}
+			i += step
+		}
+	}
+}
+
+// keywordAt tries the keywords of one anchor, the one added last first.
+func (x *index) keywordAt(c *cursor, i int, anchor anchors) match {
+	if i+4 > len(c.text) {
+		if c.last || !c.startsWord(i) {
+			return match{}
+		}
+		for _, n := range x.byFirst[toLower(c.text[i])] {
+			if k := &x.keywords[n-1]; k.anchor == anchor && !c.starved {
+				k.detect(c, i, k.text)
+			}
+		}
+		return match{}
+	}
+	fourth := toLower(c.text[i+3])
+	for n := x.chains[hashStart(firstThree(c.text[i:]))]; n != 0; n = x.keywords[n-1].next {
+		if k := &x.keywords[n-1]; k.anchor == anchor && (k.fourth == fourth || k.fourth == 0) && c.startsWord(i) {
+			if m := k.detect(c, i, k.text); m.end > 0 || c.starved {
+				return m
+			}
+			c.begin(i)
+		}
+	}
+	return match{}
+}
