@@ -88,6 +88,8 @@ type Sandbox struct {
 	// Hibernating is set for one that counts as running, and is on disk until its next call.
 	Hibernating bool   `json:"hibernating,omitempty"`
 	Notice      string `json:"notice,omitempty"`
+	// Waiting has the IDs of its actions that wait for approval.
+	Waiting []string `json:"waiting,omitempty"`
 	// HeldBy is the kind of alert that keeps it paused.
 	HeldBy string       `json:"heldBy,omitempty"`
 	Marks  policy.Marks `json:"marks,omitzero"`
@@ -115,7 +117,7 @@ func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Princip
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
 		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
-		Marks: record.Marks,
+		Marks: record.Marks, Waiting: d.Control.Waiting(record),
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
 		shown.Cause, shown.Limit, shown.Reason = cause.Class(), cause.Limit(), cause.Explain(record.Profile)

@@ -418,6 +418,7 @@ components:
         state: {type: string, enum: [running, paused, ended]}
         hibernating: {type: boolean, description: "It counts as running, and is on disk until its next call."}
         notice: {type: string, description: Says why it has less of its state than its owner would expect.}
+        waiting: {type: array, items: {type: string}, description: The IDs of its actions that wait for approval.}
         heldBy: {type: string, description: The kind of alert that keeps it paused until it is released.}
         marks:
           type: object
