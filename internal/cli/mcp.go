@@ -3,5 +3,6 @@ package cli
 import "github.com/spf13/cobra"
 
 func (a *app) mcpCommand() *cobra.Command {
-	return group("mcp", "Serve sandboxes to MCP clients, and stand between them and their servers")
+	return group("mcp", "Serve sandboxes to MCP clients, and stand between them and their servers",
+		a.mcpServeCommand(), a.mcpLoginCommand(), a.mcpLogoutCommand())
 }
