@@ -36,7 +36,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-microvm test-race test-tools lint bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -56,10 +56,7 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 test: build container microvm wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
-	CONFORMANCE_TIERS=gvisor,container,wasm $(WITH_NODE) $(VENV)/bin/pytest test
-
-test-microvm: microvm test-tools ## Run the conformance suite on emulated QEMU (slow)
-	CONFORMANCE_TIERS=microvm $(WITH_NODE) $(VENV)/bin/pytest test/conformance
+	$(WITH_NODE) $(VENV)/bin/pytest test
 
 test-lab: container ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
 	@scripts/install-packages.sh lab

@@ -219,6 +219,7 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 	if err := x.screenRequest(request, credentials.handle); err != nil {
 		return nil, err
 	}
+	x.attempt.Path = request.URL.EscapedPath()
 	if request.Body != nil && x.gateway.supervisor.Marks().Private != "" && !x.gateway.network.Load().Trusts(rule) {
 		// Else the start of the answer could shape the rest of the body.
 		if _, err := x.spool(request); err != nil {

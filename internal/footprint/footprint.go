@@ -150,9 +150,12 @@ func (f *Footprint) Destroy() error {
 type Process struct{ pidfd *os.File }
 
 // Kill sends SIGKILL, unless the process has ended.
-func (p *Process) Kill() {
+func (p *Process) Kill() { p.Signal(unix.SIGKILL) }
+
+// Signal sends one, unless the process has ended.
+func (p *Process) Signal(signal unix.Signal) {
 	if raw, err := p.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), unix.SIGKILL, nil, 0) })
+		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
 	}
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/channel"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/jail"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/supervisor"
+	"golang.org/x/sys/unix"
 )
 
 const (
@@ -55,9 +56,13 @@ func (firecracker) jail(id string, p plan) jail.Spec {
 type request struct {
 	method, path string
 	body         map[string]any
+	// answer takes the JSON that a GET gives.
+	answer any
 }
 
-func put(path string, body map[string]any) request { return request{http.MethodPut, path, body} }
+func put(path string, body map[string]any) request {
+	return request{method: http.MethodPut, path: path, body: body}
+}
 
 func (f firecracker) begin(ctx context.Context, v *vm, p plan) error {
 	if p.restores() {
@@ -85,12 +90,23 @@ func (f firecracker) begin(ctx context.Context, v *vm, p plan) error {
 	return f.send(ctx, v, append(requests, put("/actions", map[string]any{"action_type": "InstanceStart"}))...)
 }
 
+// setRunning stops the process, and not the machine through the API. Version 1.16.1 takes every
+// resume for the end of a snapshot, and passes nothing to the guest until that has acknowledged
+// a reset of its sockets. Without a snapshot there is no reset, and the guest is deaf for good.
 func (f firecracker) setRunning(ctx context.Context, v *vm, running bool) error {
-	state := "Paused"
-	if running {
-		state = "Resumed"
+	if !running {
+		return v.stop(ctx)
 	}
-	return f.send(ctx, v, request{http.MethodPatch, "/vm", map[string]any{"state": state}})
+	v.signal(unix.SIGCONT)
+	var info struct{ State string }
+	if err := f.send(ctx, v, request{method: http.MethodGet, path: "/", answer: &info}); err != nil || info.State != "Paused" {
+		return err
+	}
+	return f.send(ctx, v, changeState("Resumed"))
+}
+
+func changeState(to string) request {
+	return request{method: http.MethodPatch, path: "/vm", body: map[string]any{"state": to}}
 }
 
 func (f firecracker) save(ctx context.Context, v *vm, memory *packer, state *os.File) (err error) {
@@ -99,7 +115,8 @@ func (f firecracker) save(ctx context.Context, v *vm, memory *packer, state *os.
 		return err
 	}
 	defer func() { err = errors.Join(err, image.Truncate(0), image.Close()) }()
-	err = f.send(ctx, v, put("/snapshot/create", map[string]any{
+	v.signal(unix.SIGCONT)
+	err = f.send(ctx, v, changeState("Paused"), put("/snapshot/create", map[string]any{
 		"snapshot_type": "Full", "snapshot_path": savedStatePath, "mem_file_path": savedMemoryPath,
 	}))
 	if err != nil {
@@ -129,7 +146,10 @@ func (firecracker) send(ctx context.Context, v *vm, requests ...request) error {
 }
 
 func (r request) exchange(conn net.Conn) error {
-	body, _ := json.Marshal(r.body) // it is plain data
+	var body []byte
+	if r.body != nil {
+		body, _ = json.Marshal(r.body) // it is plain data
+	}
 	if _, err := fmt.Fprintf(conn, "%s %s HTTP/1.1\r\nHost: firecracker\r\nContent-Type: application/json\r\nContent-Length: %d\r\n\r\n%s",
 		r.method, r.path, len(body), body); err != nil {
 		return err
@@ -141,6 +161,9 @@ func (r request) exchange(conn net.Conn) error {
 	defer response.Body.Close()
 	if response.StatusCode == http.StatusNoContent {
 		return nil
+	}
+	if response.StatusCode == http.StatusOK && r.answer != nil {
+		return json.NewDecoder(response.Body).Decode(r.answer)
 	}
 	complaint, _ := io.ReadAll(response.Body) // the status says enough
 	return fmt.Errorf("status %d: %.1000q", response.StatusCode, bytes.TrimSpace(complaint))

@@ -4,6 +4,7 @@ import (
 	"bufio"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"io"
 	"net"
@@ -18,6 +19,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/channel"
+	"golang.org/x/sys/unix"
 )
 
 // field checks one value of a request. A name that ends in "!" is required.
@@ -85,11 +87,20 @@ type standIn struct {
 	mu    sync.Mutex
 	state string
 	seen  []string
+	// reset is set by a snapshot. A resume without one leaves the guest deaf.
+	reset, stopped bool
 }
 
 func (s *standIn) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.stopped {
+		panic(http.ErrAbortHandler)
+	}
+	if r.Method == http.MethodGet && r.URL.Path == "/" && r.ContentLength == 0 {
+		_ = json.NewEncoder(w).Encode(map[string]any{"state": map[string]string{running: "Running", paused: "Paused"}[s.state]})
+		return
+	}
 	s.seen = append(s.seen, r.Method+" "+r.URL.Path)
 	if err := s.apply(r); err != nil {
 		w.WriteHeader(http.StatusBadRequest)
@@ -118,6 +129,7 @@ func (s *standIn) apply(r *http.Request) error {
 	inputs := []any{body["kernel_image_path"], body["initrd_path"], body["path_on_host"], backend["backend_path"]}
 	switch name {
 	case "PUT /snapshot/create":
+		s.reset = true
 		memory := append(make([]byte, leastMemory-pageSize), slices.Repeat([]byte{7}, pageSize)...)
 		if err := os.WriteFile(s.root+body["mem_file_path"].(string), memory, 0o600); err != nil {
 			return err
@@ -128,6 +140,10 @@ func (s *standIn) apply(r *http.Request) error {
 	case "PUT /actions":
 		s.state = running
 	case "PATCH /vm":
+		if body["state"] == "Resumed" && !s.reset {
+			return errors.New("resumed without a snapshot")
+		}
+		s.reset = false
 		s.state = map[any]string{"Paused": paused, "Resumed": running}[body["state"]]
 	default:
 		s.state = configured
@@ -163,6 +179,11 @@ func startStandIn(t *testing.T, p plan) (*standIn, *vm) {
 	must(t, err)
 	t.Cleanup(func() { procDir.Close() })
 	v := &vm{monitor: firecracker{}, procDir: procDir, alive: t.Context(), patience: func(usual time.Duration) time.Duration { return usual }}
+	v.signal = func(signal unix.Signal) {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.stopped = signal == unix.SIGSTOP
+	}
 	server, listener := &http.Server{Handler: s, ReadHeaderTimeout: time.Minute}, listenIn(t, v, monitorSocket)
 	go func() { _ = server.Serve(listener) }()
 	t.Cleanup(func() { server.Close() })
@@ -200,6 +221,20 @@ func TestFirecrackerBootsAndSavesAsSpecified(t *testing.T) {
 			}
 		}
 	}
+}
+
+func TestFirecrackerIsOnlyResumedAfterASnapshot(t *testing.T) {
+	p := testPlan(1)
+	p.memory, p.state = "m", "s"
+	s, v := startStandIn(t, p)
+	must(t, v.monitor.begin(t.Context(), v, p))
+	must(t, v.save(t.Context(), p.shape, t.TempDir(), true))
+	if !s.stopped {
+		t.Error("it ran while its disk was copied")
+	}
+	must(t, v.monitor.setRunning(t.Context(), v, true))
+	must(t, v.monitor.setRunning(t.Context(), v, true))
+	s.expect(t, running, "PUT /snapshot/load")
 }
 
 func TestFirecrackerRestoresAsSpecified(t *testing.T) {

@@ -94,15 +94,21 @@ func (v *vm) save(ctx context.Context, shape isolation.Shape, dir string, filesO
 	if err := v.monitor.setRunning(ctx, v, false); err != nil {
 		return err
 	}
+	// First, since Firecracker runs for a moment before it saves.
+	if !filesOnly {
+		if err := v.saveMemory(ctx, shape, dir); err != nil {
+			return err
+		}
+	}
 	disk, err := v.openFile(diskPath, os.O_RDONLY)
 	if err != nil {
 		return err
 	}
 	defer disk.Close()
-	err = pack(filepath.Join(dir, diskFile), shape.Disk&^(pageSize-1), func(p *packer) error { return p.addFile(disk) })
-	if err != nil || filesOnly {
-		return err
-	}
+	return pack(filepath.Join(dir, diskFile), shape.Disk&^(pageSize-1), func(p *packer) error { return p.addFile(disk) })
+}
+
+func (v *vm) saveMemory(ctx context.Context, shape isolation.Shape, dir string) error {
 	state, err := os.OpenFile(filepath.Join(dir, stateFile), os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
 	if err != nil {
 		return err

@@ -2,6 +2,7 @@ package microvm
 
 import (
 	"bufio"
+	"bytes"
 	"cmp"
 	"context"
 	"crypto/rand"
@@ -60,6 +61,7 @@ func monitorNamed(name string) monitor {
 type vm struct {
 	monitor monitor
 	process *footprint.Process
+	signal  func(unix.Signal)
 	// procDir is the process's folder in /proc, through which its root is reached.
 	procDir *os.File
 	// alive ends with the process, or with the handle.
@@ -91,6 +93,7 @@ func (d *Driver) open(place *footprint.Footprint) (*vm, error) {
 			return nil, errors.Join(errEnded, err)
 		}
 	}
+	v.signal = v.process.Signal
 	var end context.CancelFunc
 	v.alive, end = context.WithCancel(context.Background())
 	go func() {
@@ -103,6 +106,23 @@ func (d *Driver) open(place *footprint.Footprint) (*vm, error) {
 func (v *vm) close() {
 	v.process.Close()
 	v.procDir.Close()
+}
+
+// stop returns once each of the process's threads has stopped. SIGCONT undoes it.
+func (v *vm) stop(ctx context.Context) error {
+	v.signal(unix.SIGSTOP)
+	return v.retry(ctx, func() error {
+		threads, _ := filepath.Glob(descriptorPath(v.procDir) + "/task/*/stat")
+		for _, path := range threads {
+			stat, _ := os.ReadFile(path) // empty if it has just ended
+			name := bytes.LastIndexByte(stat, ')')
+			// KVM's own workers may be listed as threads, and run no guest.
+			if name >= 0 && !bytes.HasPrefix(stat[name:], []byte(") T")) && !bytes.Contains(stat[:name], []byte("(kvm-")) {
+				return errors.New("the monitor does not stop")
+			}
+		}
+		return nil
+	})
 }
 
 func descriptorPath(file *os.File) string { return fmt.Sprint("/proc/self/fd/", file.Fd()) }

@@ -78,11 +78,13 @@ func makeCgroups() error {
 		return err
 	}
 	const controllers = "+pids +memory"
+	limit := memory.Freeram*uint64(memory.Unit) - reservedMemory
 	return errors.Join(
 		set(cgroupRoot+"/cgroup.subtree_control", controllers),
 		os.MkdirAll(agentCgroup, 0o755), os.MkdirAll(workCgroup, 0o755),
 		set(sandboxCgroup+"/cgroup.subtree_control", controllers),
-		set(workCgroup+"/memory.max", strconv.FormatUint(memory.Freeram*uint64(memory.Unit)-reservedMemory, 10)),
+		set(workCgroup+"/memory.max", strconv.FormatUint(limit, 10)),
+		preventThrashing(limit),
 	)
 }
 
