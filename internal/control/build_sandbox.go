@@ -25,6 +25,9 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 	if c.node == nil {
 		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
 	}
+	if profile, err := c.policy.Resolve(policy.Request{Profile: c.policy.BuildProfile(), OneShot: true}); err == nil && profile.Tier == policy.MicroVM {
+		return nil, fault.New(fault.Unsupported, "the tier %s cannot build templates: name a profile of another tier in images.build_profile", profile.Tier)
+	}
 	for {
 		sandbox, err := c.create(ctx, r.by, CreateRequest{
 			Template: r.name, CPUs: r.record.CPUs, Memory: policy.Size(r.record.Memory), Network: policy.NetworkRequest{Operator: grants},

@@ -14,6 +14,9 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 	if cell.Context != "" && cell.Language != "" {
 		return wire.CellEnd{}, fault.New(fault.Invalid, "give a context or a language, not both")
 	}
+	if cell.Context == "" {
+		cell.Language = g.languageOr(cell.Language)
+	}
 	if err := checkEnv(cell.Env); err != nil {
 		return wire.CellEnd{}, err
 	}
@@ -45,6 +48,7 @@ func (g *Guest) CreateContext(ctx context.Context, language, dir string) (create
 	if err := checkPath(dir); err != nil {
 		return created, err
 	}
+	language = g.languageOr(language)
 	err = g.do(ctx, "context.create", audit.Details{"language": audit.Text(language), "cwd": dir},
 		wire.Call{Request: wire.Request{CreateContext: &wire.Context{Language: language, Dir: dir}}, Reply: &created})
 	return created, err

@@ -83,6 +83,9 @@ func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateR
 		}
 	}
 	from.template, err = c.resolveTemplate(ctx, by, request.Template)
+	if fault.Is(err, fault.NotFound) && c.wrapsInterpreter(request.Template) {
+		from.template, err = interpreterTemplate(request)
+	}
 	return from, err
 }
 

@@ -235,3 +235,11 @@ def test_compiling_is_bounded_and_its_result_is_kept(caisson, tool, tmp_path):
     (code,) = cache.iterdir()
     code.write_bytes(code.read_bytes()[:-20])
     assert run(small)["exit_code"] == 0
+
+
+def test_a_template_wraps_an_interpreter(server):
+    with server.create(template="tool") as tool, server.create(template="javascript") as javascript:
+        assert cell(tool, "hello").logs.stdout == ['["hello"] hi\n']
+        assert cell(javascript, "[6 * 7].join()").text.strip("'\"") == "42"
+    with pytest.raises(SandboxException, match="wraps a module of the tier wasm"):
+        server.create(template="tool", metadata={"caisson.tier": "gvisor"})
