@@ -32,18 +32,19 @@ const (
 
 // mentionsCredential is a quick test that most names fail.
 func mentionsCredential(name []byte) bool {
-	var three uint32
-	for _, b := range name {
-		switch three = three<<8&0xffffff | uint32(b|0x20); three {
-		case 'k'<<16 | 'e'<<8 | 'y', 't'<<16 | 'o'<<8 | 'k', 'c'<<16 | 'r'<<8 | 'e', 'p'<<16 | 'a'<<8 | 's',
-			'a'<<16 | 'u'<<8 | 't', 's'<<16 | 'i'<<8 | 'g', 'o'<<16 | 'n'<<8 | 'i':
-			return true
-		}
-		if three&0xffff == 'p'<<8|'w' {
+	for n := 1; n < len(name); n++ {
+		if rarePairs[name[n-1]&31]>>(name[n]&31)&1 != 0 {
 			return true
 		}
 	}
 	return false
+}
+
+// rarePairs has a bit for one pair of letters from each word that counts: kEY, tOKen, seCRet and CRedential,
+// pASs, PW, AUth, sIG and sessioNId.
+var rarePairs = [32]uint32{
+	'e' & 31: 1 << ('y' & 31), 'o' & 31: 1 << ('k' & 31), 'c' & 31: 1 << ('r' & 31), 'a' & 31: 1<<('s'&31) | 1<<('u'&31),
+	'p' & 31: 1 << ('w' & 31), 'i' & 31: 1 << ('g' & 31), 'n' & 31: 1 << ('i' & 31),
 }
 
 // wordsOf splits a name such as dbPassword2 or API_KEY into words in lower case.
@@ -63,10 +64,19 @@ func wordsOf(name []byte, words []string) []string {
 	return words
 }
 
-func namingOf(name []byte) naming {
+// namingOf remembers names, since logs repeat them.
+func (c *cursor) namingOf(name []byte) naming {
 	if !mentionsCredential(name) {
 		return namesNothing
 	}
+	known := &c.names[(len(name)+int(name[0]))%len(c.names)]
+	if known.name != string(name) {
+		known.name, known.naming = string(name), namingOf(name)
+	}
+	return known.naming
+}
+
+func namingOf(name []byte) naming {
 	words := wordsOf(name, make([]string, 0, 8))
 	for n := len(words) - 1; n >= max(0, len(words)-3); n-- {
 		word := words[n]
@@ -96,6 +106,8 @@ func lastName(text []byte) (rest, name []byte) {
 	for n := 0; n < 24 && len(text) > 0; n++ {
 		if b := text[len(text)-1]; b == '"' || b == ' ' || b == '\'' || b == '\\' || b == ']' || b == '\t' {
 			text = text[:len(text)-1]
+		} else if b != 'm' {
+			break
 		} else if plain := trimColour(text); len(plain) < len(text) {
 			text = plain
 		} else {
@@ -125,7 +137,7 @@ func afterSeparator(x *index, c *cursor, i int) match {
 	if string(name) == "value" { // as in name: DB_PASSWORD, value: ...
 		_, name = lastName(bytes.TrimRight(rest, " \r\n\"',"))
 	}
-	named := namingOf(name)
+	named := c.namingOf(name)
 	switch {
 	case named == namesNothing && sign == ':' && digit.tail(name) >= 8:
 		return botToken(c, i)

@@ -77,7 +77,15 @@ func toLower(b byte) byte {
 	return b
 }
 
-func oneOf(b byte, set string) bool { return strings.IndexByte(set, b) >= 0 }
+// oneOf is for short sets, where it is quicker than a call.
+func oneOf(b byte, set string) bool {
+	for i := range len(set) {
+		if set[i] == b {
+			return true
+		}
+	}
+	return false
+}
 
 // listed reports whether word is in a list that has a space around each entry.
 func listed(word, list string) bool { return strings.Contains(list, " "+word+" ") }
@@ -92,7 +100,11 @@ type cursor struct {
 	// hold is where the finding may start. The text up to harmless gives nothing away.
 	hold, harmless int
 	// runs remembers the last run of each class, so that floods and small chunks cost no second reading.
-	runs [classCount]struct{ from, to int64 }
+	runs  [classCount]struct{ from, to int64 }
+	names [16]struct {
+		name   string
+		naming naming
+	}
 }
 
 // match is a detector's answer. An end without a rule is harmless text to be passed over.

@@ -141,15 +141,12 @@ func (x *index) allowedAt(text []byte, i int) anchors {
 // blockSize is how many places are sifted at once.
 const blockSize = 64
 
-// place is a distance into a block, and the anchors there.
-type place struct {
-	offset  uint16
-	anchors anchors
-}
+// place is a distance into a block, shifted above the anchors there.
+type place uint32
 
 // sift lists the places of a block that have a wanted anchor. It is given a byte before the block and three after.
 // Hardly a branch depends on the text, since those would be most of its time.
-func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted anchors) (count int) {
+func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted anchors) (count uint) {
 	var state, marked uint64
 	for _, b := range text[:3] {
 		state = state<<16 | x.barred[b]
@@ -168,11 +165,11 @@ func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted
 		mark(four[3])
 	}
 	for marked = bits.Reverse64(marked); marked != 0; marked &= marked - 1 {
-		n := bits.TrailingZeros64(marked) % blockSize
+		n := uint(bits.TrailingZeros64(marked)) % blockSize
 		barred := x.barred[text[n]] | x.barred[text[n+1]]>>16 | x.barred[text[n+2]]>>32 | x.barred[text[n+3]]>>48
 		found := wanted &^ anchors(barred) &^ x.absent[hashStart(binary.LittleEndian.Uint32(text[n+1:]))]
-		places[count%blockSize] = place{uint16(n), found}
-		count += int((uint32(found) + 0xffff) >> 16)
+		places[count%blockSize] = place(n<<16) | place(found)
+		count += (uint(found) + 0xffff) >> 16
 	}
 	return count
 }
@@ -182,14 +179,22 @@ func (x *index) each(text []byte, i int, wanted anchors) iter.Seq2[int, anchors]
 	return func(yield func(int, anchors) bool) {
 		var places [blockSize]place
 		for i < len(text) {
-			count, step := 0, blockSize
+			count, step := uint(0), blockSize
 			if i > 0 && i+blockSize+3 <= len(text) {
 				count = x.sift(&places, (*[blockSize + 4]byte)(text[i-1:]), wanted)
-			} else if step, places[0] = 1, (place{0, x.allowedAt(text, i) & wanted}); places[0].anchors != 0 {
+			} else if rest := len(text) - i; i > 0 && rest > 12 {
+				// The last three places are left out, since the zeros after them are not the text's.
+				var padded [blockSize + 4]byte
+				copy(padded[:], text[i-1:])
+				count, step = x.sift(&places, &padded, wanted), rest-3
+				for count > 0 && int(places[count-1]>>16) >= step {
+					count--
+				}
+			} else if step, places[0] = 1, place(x.allowedAt(text, i)&wanted); places[0] != 0 {
 				count = 1
 			}
 			for _, p := range places[:count] {
-				if !yield(i+int(p.offset), p.anchors) {
+				if !yield(i+int(p>>16), anchors(p)) {
 					return
 				}
 			}

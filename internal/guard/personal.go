@@ -14,47 +14,49 @@ type numberFormat struct {
 	shape string
 	valid func(digits []byte) bool
 	// labels are words of which one must come shortly before, where ordinary numbers have the same shape.
-	labels string
+	labels []string
 }
 
 // numberFormats are listed by the number of digits that they start with.
 var numberFormats = [19][]numberFormat{
-	0: {{"phone", "(###) ###-####", validNorthAmerican, ""}, {"phone", "(###)###-####", validNorthAmerican, ""}},
+	0: {{"phone", "(###) ###-####", validNorthAmerican, nil}, {"phone", "(###)###-####", validNorthAmerican, nil}},
 	3: {
-		{"us-ssn", "###-##-####", validSSN, ""},
-		{"us-ssn", "### ## ####", validSSN, "ssn social"},
-		{"phone", "###-###-####", validNorthAmerican, ""},
-		{"phone", "###.###.####", validNorthAmerican, ""},
-		{"br-cpf", "###.###.###-##", validCPF, ""},
-		{"ca-sin", "###-###-###", luhn, "sin insurance"},
-		{"ca-sin", "### ### ###", luhn, "sin insurance"},
-		{"uk-nhs", "### ### ####", validNHS, "nhs"},
+		{"us-ssn", "###-##-####", validSSN, nil},
+		{"us-ssn", "### ## ####", validSSN, []string{"ssn", "social"}},
+		{"phone", "###-###-####", validNorthAmerican, nil},
+		{"phone", "###.###.####", validNorthAmerican, nil},
+		{"br-cpf", "###.###.###-##", validCPF, nil},
+		{"ca-sin", "###-###-###", luhn, []string{"sin", "insurance"}},
+		{"ca-sin", "### ### ###", luhn, []string{"sin", "insurance"}},
+		{"uk-nhs", "### ### ####", validNHS, []string{"nhs"}},
 	},
 	4: {
-		{"card", "#### #### #### ####", validCard, ""},
-		{"card", "####-####-####-####", validCard, ""},
-		{"card", "#### ###### #####", validCard, ""},
-		{"card", "####-######-#####", validCard, ""},
-		{"card", "#### ###### ####", validCard, ""},
-		{"in-aadhaar", "#### #### ####", verhoeff, "aadhaar aadhar"},
+		{"card", "#### #### #### ####", validCard, nil},
+		{"card", "####-####-####-####", validCard, nil},
+		{"card", "#### ###### #####", validCard, nil},
+		{"card", "####-######-#####", validCard, nil},
+		{"card", "#### ###### ####", validCard, nil},
+		{"in-aadhaar", "#### #### ####", verhoeff, []string{"aadhaar", "aadhar"}},
 	},
-	6:  {{"se-personnummer", "######-####", luhn, "personnummer pnr"}},
-	8:  {{"es-dni", "########A", validDNI, "dni nif"}},
-	9:  {{"us-ssn", "#########", validSSN, "ssn social"}, {"nl-bsn", "#########", validBSN, "bsn"}, {"ca-sin", "#########", luhn, "sin insurance"}},
-	10: {{"uk-nhs", "##########", validNHS, "nhs"}, {"phone", "##########", anyDigits, "phone mobile tel"}},
-	11: {{"br-cpf", "###########", validCPF, "cpf"}, {"pl-pesel", "###########", validPESEL, "pesel"}, {"phone", "###########", anyDigits, "phone mobile tel"}},
-	12: {{"in-aadhaar", "############", verhoeff, "aadhaar aadhar"}},
-	14: {{"card", "##############", validCard, "card diners"}},
-	15: {{"card", "###############", validCard, ""}},
-	16: {{"card", "################", validCard, ""}},
-	17: {{"cn-resident-id", "#################X", validResidentID, ""}},
-	18: {{"cn-resident-id", "##################", validResidentID, ""}},
+	6:  {{"se-personnummer", "######-####", luhn, []string{"personnummer", "pnr"}}},
+	8:  {{"es-dni", "########A", validDNI, []string{"dni", "nif"}}},
+	9:  {{"us-ssn", "#########", validSSN, []string{"ssn", "social"}}, {"nl-bsn", "#########", validBSN, []string{"bsn"}}, {"ca-sin", "#########", luhn, []string{"sin", "insurance"}}},
+	10: {{"uk-nhs", "##########", validNHS, []string{"nhs"}}, {"phone", "##########", anyDigits, []string{"phone", "mobile", "tel"}}},
+	11: {{"br-cpf", "###########", validCPF, []string{"cpf"}}, {"pl-pesel", "###########", validPESEL, []string{"pesel"}}, {"phone", "###########", anyDigits, []string{"phone", "mobile", "tel"}}},
+	12: {{"in-aadhaar", "############", verhoeff, []string{"aadhaar", "aadhar"}}},
+	14: {{"card", "##############", validCard, []string{"card", "diners"}}},
+	15: {{"card", "###############", validCard, nil}},
+	16: {{"card", "################", validCard, nil}},
+	17: {{"cn-resident-id", "#################X", validResidentID, nil}},
+	18: {{"cn-resident-id", "##################", validResidentID, nil}},
 }
 
 // idleDigits is how much of a number a silence releases. On a card, these name the issuer.
 const idleDigits = 8
 
-const everyLabel = "ssn social sin insurance nhs aadhaar aadhar personnummer pnr dni nif bsn cpf pesel phone mobile tel"
+var everyLabel = []string{
+	"ssn", "social", "sin", "insurance", "nhs", "aadhaar", "aadhar", "personnummer", "pnr", "dni", "nif", "bsn", "cpf", "pesel", "phone", "mobile", "tel",
+}
 
 func personalNumber(c *cursor, i int) match {
 	// Part of a fraction, a date, a version or a name.
@@ -82,6 +84,10 @@ func personalNumber(c *cursor, i int) match {
 		c.at(i + lead)
 		return match{}
 	}
+	// Most numbers in a log are years, or short and alone.
+	if next := c.text[min(i+lead, len(c.text)-1)]; lead == 4 && next != ' ' && (next != '-' || cardLength(c.text[i:]) == 0) || lead == 3 && !oneOf(next, " -.") {
+		return match{}
+	}
 	for n := range numberFormats[lead] {
 		format := &numberFormats[lead][n]
 		if lead < len(format.shape) && lead < 8 && format.shape[lead] != c.at(i+lead) || format.rule == "card" && cardLength(c.text[i:]) == 0 {
@@ -101,7 +107,7 @@ func (f *numberFormat) detect(c *cursor, i int) match {
 		switch want, b := f.shape[n], c.at(i+n); {
 		case want == '#' && digit.has(b), want == 'A' && capitals.has(b), want == 'X' && b == 'X':
 			digits = append(digits, b)
-		case c.starved && (f.labels == "" || hasLabel(c, i, f.labels)):
+		case c.starved && (f.labels == nil || hasLabel(c, i, f.labels)):
 			c.harmless = i + min(len(f.shape)/2, idleDigits)
 			return match{}
 		case c.starved:
@@ -111,7 +117,7 @@ func (f *numberFormat) detect(c *cursor, i int) match {
 			return match{}
 		}
 	}
-	if f.labels != "" && !hasLabel(c, i, f.labels) || !f.valid(bytes.Clone(digits)) {
+	if f.labels != nil && !hasLabel(c, i, f.labels) || !f.valid(bytes.Clone(digits)) {
 		return match{}
 	}
 	end := i + len(f.shape)
@@ -143,14 +149,16 @@ func isMeasure(name []byte) bool {
 }
 
 // hasLabel reports whether one of the words is shortly before i.
-func hasLabel(c *cursor, i int, labels string) bool {
-	near := c.text[max(0, i-32):i]
-	for label := range strings.SplitSeq(labels, " ") {
-		for at := 0; at+len(label) <= len(near); at++ {
-			if toLower(near[at]) == label[0] && strings.EqualFold(string(near[at:at+len(label)]), label) &&
-				(at == 0 || !isLower(near[at-1]) || len(label) > 3) && (at+len(label) == len(near) || !isLower(near[at+len(label)])) {
-				return true
-			}
+func hasLabel(c *cursor, i int, labels []string) bool {
+	var buffer [32]byte
+	near := c.text[max(0, i-len(buffer)):i]
+	for n, b := range near {
+		buffer[n] = b | 0x20
+	}
+	for _, label := range labels {
+		if at := bytes.Index(buffer[:len(near)], []byte(label)); at >= 0 &&
+			(at == 0 || !isLower(near[at-1]) || len(label) > 3) && (at+len(label) == len(near) || !isLower(near[at+len(label)])) {
+			return true
 		}
 	}
 	return false

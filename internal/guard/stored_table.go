@@ -93,7 +93,7 @@ type filter struct {
 }
 
 func newFilter(entries int) filter {
-	width := min(max(bits.Len(uint(entries))+6, 14), 24)
+	width := min(max(bits.Len(uint(entries))+7, 16), 24)
 	return filter{make([]uint64, 1<<(width-6)), uint8(64 - width)}
 }
 
@@ -202,16 +202,17 @@ func mayHaveBreak(eight uint64) bool {
 // next returns the first place from i on where a form may start.
 // Near the end, four bytes are enough: what is held must not depend on any after the gate.
 func (t *secretTable) next(text []byte, i int) int {
-	for i+12+t.tail <= len(text) {
+	inner, short := t.inner, t.short
+	for last := len(text) - 12 - t.tail; i <= last; {
 		// A form that starts at one of the next four places covers the four bytes from i+3,
 		// unless a line break lies between.
-		if eight := binary.LittleEndian.Uint64(text[i : i+8]); !t.inner.has(eight>>24&firstFour) && !mayHaveBreak(eight) && !t.short {
+		if eight := binary.LittleEndian.Uint64(text[i : i+8]); !inner.has(eight>>24&firstFour) && !mayHaveBreak(eight) && !short {
 			i += 4
 			continue
 		}
 		for end := i + 4; i < end; i++ {
 			eight := binary.LittleEndian.Uint64(text[i : i+8])
-			if t.starts.has(eight&firstFour) && (t.short || t.starts.has(eight&firstSeven) || mayHaveBreak(eight)) ||
+			if t.starts.has(eight&firstFour) && (short || t.starts.has(eight&firstSeven) || mayHaveBreak(eight)) ||
 				mayHaveBreak(eight|0xffffffff000000ff) && t.idle[text[i]] > 0 && mayBreakEarly(text, i) {
 				return i
 			}
