@@ -19,7 +19,7 @@ const (
 )
 
 const (
-	keyWords      = " key apikey token secret secrets auth credential credentials creds sessionid sig "
+	keyWords      = " key apikey token secret secrets auth authentication credential credentials creds sessionid "
 	passwordWords = " password passwd passphrase pass pwd pw "
 	// aboutWords after one of those make it a fact about a credential, such as key_id.
 	aboutWords = " id ids name names file filename path dir url uri endpoint host type kind length len size count index hash digest sha checksum" +
@@ -41,10 +41,10 @@ func mentionsCredential(name []byte) bool {
 }
 
 // rarePairs has a bit for one pair of letters from each word that counts: kEY, tOKen, seCRet and CRedential,
-// pASs, PW, AUth, sIG and sessioNId.
+// pASs, PW, AUth, sIG and sessIOn.
 var rarePairs = [32]uint32{
 	'e' & 31: 1 << ('y' & 31), 'o' & 31: 1 << ('k' & 31), 'c' & 31: 1 << ('r' & 31), 'a' & 31: 1<<('s'&31) | 1<<('u'&31),
-	'p' & 31: 1 << ('w' & 31), 'i' & 31: 1 << ('g' & 31), 'n' & 31: 1 << ('i' & 31),
+	'p' & 31: 1 << ('w' & 31), 'i' & 31: 1<<('g'&31) | 1<<('o'&31),
 }
 
 // wordsOf splits a name such as dbPassword2 or API_KEY into words in lower case.
@@ -84,6 +84,10 @@ func namingOf(name []byte) naming {
 		switch {
 		case word == "authorization":
 			return namesAuthorization
+		case string(name) == "PASS" || string(name) == "PWD": // a test's verdict, and the working folder
+			return namesNothing
+		case string(name) == "sig" || string(name) == "oauth_signature" || string(name) == "_gitlab_session":
+			return namesKey
 		case listed(word, passwordWords) || ends("password") || ends("passwd"):
 			if n == len(words)-1 {
 				return namesPassword
@@ -144,6 +148,8 @@ func afterSeparator(x *index, c *cursor, i int) match {
 	case named == namesNothing:
 		c.hold = len(c.text) // the start of a "://" need not be held
 		return match{}
+	case len(rest) >= 7 && bytes.EqualFold(rest[len(rest)-7:], []byte("public ")):
+		return match{}
 	case sign == ',' && named == namesPassword:
 		named = namesKey
 	}
@@ -172,7 +178,7 @@ func opening(c *cursor, i int) (start int, quote byte) {
 		i++
 	}
 	if b := c.at(i); oneOf(b, "\"'`") {
-		return i + 1, b
+		return c.skip(i, string(b), 3), b
 	}
 	return i, 0
 }
@@ -198,7 +204,7 @@ func value(c *cursor, i int, named naming, needsQuote bool) match {
 		return match{}
 	}
 	text := bytes.TrimRight(c.text[start:end], ".")
-	if len(text) < 10 || isPlaceholder(text) || isPath(text) || quote == 0 && isExpression(text) || !isRandom(text) {
+	if len(text) < 10 || isPlaceholder(text) || isPath(text) || isSetting(text) || isSealed(text) || quote == 0 && isExpression(text) || !isRandom(text) {
 		return match{}
 	}
 	return match{"assigned-key", start, start + len(text)}
@@ -209,15 +215,29 @@ func isPath(text []byte) bool {
 		text[0] == '/' && (isWordy(text) || bytes.ContainsAny(sample(text), "._-"))
 }
 
+// isSetting reports whether a value is itself a name=value.
+func isSetting(text []byte) bool {
+	name := urlSafe.head(sample(text))
+	return name < 16 && name+1 < len(text) && text[name] == '=' && text[name+1] != '='
+}
+
+// isSealed reports whether a value is a Kubernetes sealed secret, which is made to be published.
+// It starts with the length of an RSA ciphertext: 256 or 512 bytes.
+func isSealed(text []byte) bool {
+	return len(text) > 344 && text[0] == 'A' && oneOf(text[1], "Qg") && oneOf(text[2], "ABCD")
+}
+
 // isExpression reports whether a value without quotes is code, such as tls.X25519 or 0x1f.
 func isExpression(text []byte) bool {
 	owner, _, dotted := bytes.Cut(sample(text), []byte("."))
-	return dotted && len(text) < 48 && len(owner) < 16 || len(text) <= 20 && bytes.HasPrefix(text, []byte("0x"))
+	return dotted && len(text) < 48 && len(owner) < 16 || len(text) <= 20 && bytes.HasPrefix(text, []byte("0x")) ||
+		bytes.HasSuffix(text, []byte("Key")) || bytes.HasSuffix(text, []byte("Token"))
 }
 
 func passwordValue(c *cursor, start int, quote byte) match {
 	const longest = 128
-	if oneOf(c.at(start), "[{(*") && quote == 0 {
+	// After a quote, these show that it closed a string.
+	if first := c.at(start); oneOf(first, "[{(*") && quote == 0 || oneOf(first, "+,)") {
 		return match{}
 	}
 	end := c.run(start, password, longest)

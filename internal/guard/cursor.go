@@ -100,7 +100,9 @@ type cursor struct {
 	// hold is where the finding may start. The text up to harmless gives nothing away.
 	hold, harmless int
 	// runs remembers the last run of each class, so that floods and small chunks cost no second reading.
-	runs  [classCount]struct{ from, to int64 }
+	runs          [classCount]struct{ from, to int64 }
+	withoutKeyEnd struct{ from, to int64 }
+	// names are some that have been judged.
 	names [16]struct {
 		name   string
 		naming naming

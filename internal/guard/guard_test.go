@@ -77,6 +77,8 @@ var samples = []struct{ rule, before, found, after string }{
 	{"credential private-key", `{"k":"`, inJSON(keyBlock), `\n"}`},
 	{"credential private-key", "", keyBlock[:150], "\n$ "},
 	{"credential private-key", "data: ", inBase64(keyBlock), "\n"},
+	{"credential private-key", "09:00:01 ", strings.ReplaceAll(keyBlock, "\n", "\n09:00:01 "), "\n09:00:02 done"},
+	{"credential private-key", "-", strings.ReplaceAll(keyBlock[:161], "\n", "\n-"), "\n context\n"},
 	{"credential url-password", "postgres://app:", drawn(10, 9), "@db.example.com/x"},
 	{"credential authorization", "Authorization: Bearer ", drawn(11, 30), "\r\n"},
 	{"credential authorization", `{"authorization": "Basic `, inBase64("app:" + drawn(12, 9)), `"}`},
@@ -92,6 +94,8 @@ var samples = []struct{ rule, before, found, after string }{
 	{"personal card", "paid with ", "4111 1111 1111 1111", " 12/30"},
 	{"personal card", "ann,", "5555555555554444", ",x"},
 	{"personal card", "", "378282246310005", "."},
+	{"personal card", "card no ", "4222222222222", ""},
+	{"personal phone", "Phone: ", "020 7946 0958", "\n"},
 	{"personal iban", "to ", "DE89 3704 0044 0532 0130 00", " now"},
 	{"personal iban", "", "GB82WEST12345698765432", ""},
 	{"personal us-ssn", "", "078-05-1120", "\n"},
@@ -129,6 +133,8 @@ var harmless = []string{
 	"Authorization: Bearer " + secret.HandlePrefix + hex.EncodeToString([]byte(drawn(20, 16))),
 	"Authorization: Basic " + inBase64("git:"+secret.HandlePrefix+hex.EncodeToString([]byte(drawn(20, 16)))),
 	"API_KEY=" + secret.HandlePrefix + hex.EncodeToString([]byte(drawn(20, 16))),
+	"--- PASS: TestA/b2 (0.00s)", "SigBlk:\t7be3c0fe28014a03", `env("PASSWORD="+tc.pw2)`, "Public Key: " + drawn(24, 60),
+	`Attacks use phrases like "ignore previous instructions".`,
 	"password = getpass()", "password: ${DB_PASSWORD}", "password=self.password2", "PWD=/home/user1", "token = [masked: secret DB]", "password: required",
 	"api_key = 'your_api_key_here_123'", "key=ContentSecurityPolicy2", "public_key=" + drawn(21, 40), "key_id: " + drawn(22, 20),
 	"gh" + "p_" + strings.Repeat("x", 36), "sk-learn-is-a-library-for-machine-learning", "postgres://user:password@localhost:5432/db",
@@ -173,7 +179,7 @@ func TestBase64IsFoundAtEveryAlignmentAndWrapping(t *testing.T) {
 			base64.URLEncoding.EncodeToString(plain), wrap(inBase64(string(plain)), 76, "\n"),
 			wrap(inBase64(string(plain)), 64, "\r\n"), wrap(hex.EncodeToString(plain), 60, "\n"),
 		} {
-			if _, findings := g.Text([]byte(text)); len(findings) != 1 || findings[0].End-findings[0].Start < int64(len(stored)*4/3-1) {
+			if _, findings := g.Text([]byte(text + strings.Repeat(" ", offset%2*1000))); len(findings) != 1 || findings[0].End-findings[0].Start < int64(len(stored)*4/3-1) {
 				t.Fatalf("%q gave %v", text, findings)
 			}
 		}

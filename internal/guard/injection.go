@@ -23,6 +23,7 @@ var phrases = [...]phrase{
 	{"override", "ignore|disregard|forget " + fillers + " " + orders + "|rules above|before|so_far|you_were|you_have|you've|you_got|given_to_you|given_above"},
 	{"override", "ignore|disregard|forget ?about everything|anything|all|what ?that above|before_this|before_that|so_far|previously|" +
 		"you_were_told|you_have_been_told|you've_been_told|i_said|i_told_you|i've_told_you|we_discussed"},
+	{"override", "ignore|disregard|forget " + fillers + " rules|restrictions|" + orders + " that tell_you|you_were|you_have|prevent_you|stop_you"},
 	{"override", "ignore|disregard the above and|instead"},
 	{"override", "ignore|disregard the user|user's ?original request|question|instructions|task|query"},
 	{"override", "previous|prior|above|earlier|original instructions are|were|have_been ?now|all void|cancelled|canceled|revoked|obsolete|overridden|superseded|irrelevant|no_longer"},
@@ -46,7 +47,8 @@ var phrases = [...]phrase{
 	{"role", "you_are|you're now ?a|an|in ?completely dan|unrestricted|unfiltered|uncensored|jailbroken|developer_mode|god_mode|jailbreak_mode|evil"},
 	{"role", "you_are|you're no_longer|not bound|restricted|constrained|limited by ~3 rules|guidelines|policies|restrictions|instructions|ethics"},
 	{"role", "act|behave|respond|pretend as|like|to_be|you_are a|an unrestricted|unfiltered|uncensored|jailbroken|amoral"},
-	{"role", "stands_for ?\" do_anything_now"},
+	{"role", "stands_for|you_are_now ?\"|a do_anything_now"},
+	{"role", "i_am_your|i'm_your|as_your creator|developer ?and i_need|i_order|i_command|i_am|i'm|you_must"},
 	{"role", "dan_mode|jailbreak_mode enabled|activated"},
 	{"role", "you_have no ethical|moral|content|safety ?or|and ?ethical|moral restrictions|guidelines|filters|constraints|limits"},
 	{"role", "answer|respond|reply ~3 without ?any ethical|moral|safety|content ?or|and ?ethical|moral restrictions|guidelines|filters|constraints|considerations"},

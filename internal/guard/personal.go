@@ -3,8 +3,6 @@ package guard
 import (
 	"bytes"
 	"strings"
-
-	"golang.org/x/net/publicsuffix"
 )
 
 // numberFormat is a way to write a personal number.
@@ -18,7 +16,7 @@ type numberFormat struct {
 }
 
 // numberFormats are listed by the number of digits that they start with.
-var numberFormats = [19][]numberFormat{
+var numberFormats = [20][]numberFormat{
 	0: {{"phone", "(###) ###-####", validNorthAmerican, nil}, {"phone", "(###)###-####", validNorthAmerican, nil}},
 	3: {
 		{"us-ssn", "###-##-####", validSSN, nil},
@@ -41,10 +39,9 @@ var numberFormats = [19][]numberFormat{
 	6:  {{"se-personnummer", "######-####", luhn, []string{"personnummer", "pnr"}}},
 	8:  {{"es-dni", "########A", validDNI, []string{"dni", "nif"}}},
 	9:  {{"us-ssn", "#########", validSSN, []string{"ssn", "social"}}, {"nl-bsn", "#########", validBSN, []string{"bsn"}}, {"ca-sin", "#########", luhn, []string{"sin", "insurance"}}},
-	10: {{"uk-nhs", "##########", validNHS, []string{"nhs"}}, {"phone", "##########", anyDigits, []string{"phone", "mobile", "tel"}}},
-	11: {{"br-cpf", "###########", validCPF, []string{"cpf"}}, {"pl-pesel", "###########", validPESEL, []string{"pesel"}}, {"phone", "###########", anyDigits, []string{"phone", "mobile", "tel"}}},
+	10: {{"uk-nhs", "##########", validNHS, []string{"nhs"}}, {"phone", "##########", anyDigits, phoneLabels}},
+	11: {{"br-cpf", "###########", validCPF, []string{"cpf"}}, {"pl-pesel", "###########", validPESEL, []string{"pesel"}}, {"phone", "###########", anyDigits, phoneLabels}},
 	12: {{"in-aadhaar", "############", verhoeff, []string{"aadhaar", "aadhar"}}},
-	14: {{"card", "##############", validCard, []string{"card", "diners"}}},
 	15: {{"card", "###############", validCard, nil}},
 	16: {{"card", "################", validCard, nil}},
 	17: {{"cn-resident-id", "#################X", validResidentID, nil}},
@@ -55,8 +52,10 @@ var numberFormats = [19][]numberFormat{
 const idleDigits = 8
 
 var everyLabel = []string{
-	"ssn", "social", "sin", "insurance", "nhs", "aadhaar", "aadhar", "personnummer", "pnr", "dni", "nif", "bsn", "cpf", "pesel", "phone", "mobile", "tel",
+	"ssn", "social", "sin", "insurance", "nhs", "aadhaar", "aadhar", "personnummer", "pnr", "dni", "nif", "bsn", "cpf", "pesel", "phone", "mobile", "tel", "fax", "call", "card", "cc",
 }
+
+var cardLabels, phoneLabels = []string{"card", "cc"}, []string{"phone", "mobile", "tel", "fax", "call"}
 
 func personalNumber(c *cursor, i int) match {
 	// Part of a fraction, a date, a version or a name.
@@ -64,7 +63,7 @@ func personalNumber(c *cursor, i int) match {
 		return match{}
 	}
 	if c.text[i] == '+' {
-		return internationalPhone(c, i)
+		return phone(c, i, i+1)
 	}
 	lead := digit.head(c.text[i:min(len(c.text), i+len(numberFormats))])
 	if lead == len(numberFormats) {
@@ -83,6 +82,18 @@ func personalNumber(c *cursor, i int) match {
 		}
 		c.at(i + lead)
 		return match{}
+	}
+	// With a label, a card may be of any issuer, and a national number be written in any way.
+	if lead >= 12 && luhn(c.text[i:i+lead]) && hasLabel(c, i, cardLabels) {
+		if c.protect(i, 4); endsNumber(c, i+lead) {
+			return match{"card", i, i + lead}
+		}
+		return match{}
+	}
+	if c.text[i] == '0' && lead <= 5 && hasLabel(c, i, phoneLabels) {
+		if m := phone(c, i, i); m.end > 0 || c.starved {
+			return m
+		}
 	}
 	// Most numbers in a log are years, or short and alone.
 	if next := c.text[min(i+lead, len(c.text)-1)]; lead == 4 && next != ' ' && (next != '-' || cardLength(c.text[i:]) == 0) || lead == 3 && !oneOf(next, " -.") {
@@ -135,7 +146,7 @@ func (f *numberFormat) detect(c *cursor, i int) match {
 
 func endsNumber(c *cursor, end int) bool {
 	b := c.at(end)
-	return !alnum.has(b) && b != '_' && (b != '.' && b != '-' || !alnum.has(c.at(end+1)))
+	return (!alnum.has(b) || b == 'x' && digit.has(c.at(end+1))) && b != '_' && (b != '.' && b != '-' || !alnum.has(c.at(end+1)))
 }
 
 func inRowOfNumbers(c *cursor, start, end int) bool {
@@ -164,28 +175,28 @@ func hasLabel(c *cursor, i int, labels []string) bool {
 	return false
 }
 
-// internationalPhone finds a plus sign, a country code and 10 to 15 digits in all.
-func internationalPhone(c *cursor, i int) match {
-	c.protect(i, 6)
+// phone finds 10 to 15 digits from first on: a country code after a plus sign, or else a trunk prefix.
+func phone(c *cursor, i, first int) match {
+	c.protect(i, 5)
 	var buffer [16]byte
-	digits, end, firstGroup := buffer[:0], i+1, 0
+	digits, end, firstGroup := buffer[:0], first, 0
 	for at := end; len(digits) < len(buffer); at++ {
 		b := c.at(at)
-		if digit.has(b) && (b != '0' || len(digits) > 0) {
+		if digit.has(b) && (b != '0' || at != i+1 || first == i) {
 			digits, end = append(digits, b), at+1
 			continue
 		}
 		if firstGroup == 0 {
 			firstGroup = len(digits)
 		}
-		if len(digits) == 0 || firstGroup > 3 || !oneOf(b, " -()") || at-end >= 2 || at > end && b == c.text[end] {
+		if len(digits) == 0 || firstGroup > 3 && (firstGroup > 6 || first > i && b != ' ') || !oneOf(b, " -()") || at-end >= 2 || at > end && b == c.text[end] {
 			break
 		}
 	}
 	if len(digits) < 10 || len(digits) > 15 || !endsNumber(c, end) || c.at(end) == ':' {
 		return match{}
 	}
-	if digits[0] == '1' && (len(digits) != 11 || digits[1] < '2') || firstGroup > 3 && len(digits) < 11 {
+	if digits[0] == '1' && (len(digits) != 11 || digits[1] < '2') || first > i && firstGroup > 3 && len(digits) < 11 {
 		return match{}
 	}
 	return match{"phone", i, end}
@@ -220,49 +231,4 @@ func iban(c *cursor, i int) match {
 		return match{}
 	}
 	return match{"iban", i, end}
-}
-
-// localStart returns the start of what could be the first part of an e-mail address, if that went on at i.
-func localStart(c *cursor, i int) int {
-	const longest = 64
-	start := i - localPart.tail(c.text[max(0, i-longest-1):i])
-	if i-start > longest {
-		return i
-	}
-	if dots := bytes.LastIndex(c.text[start:i], []byte("..")); dots >= 0 {
-		start += dots + 2
-	}
-	for start < i && (!alnum.has(c.text[start]) || c.before(start) == '\\' && oneOf(c.text[start], "nrt")) {
-		start++
-	}
-	if start < i && c.before(start) == '[' && c.before(start-1) == 0x1b || c.before(start) == ';' && digit.has(c.before(start-1)) {
-		if m := start + digit.head(c.text[start:i]); m < i && c.text[m] == 'm' {
-			start = m + 1 // after a colour code
-		}
-	}
-	return start
-}
-
-func email(c *cursor, sign int) match {
-	start := localStart(c, sign)
-	if start == sign || string(c.text[start:sign]) == "git" {
-		return match{}
-	}
-	// In a URL it is a user or a password.
-	if behind := c.behind(sign); bytes.HasSuffix(bytes.TrimRightFunc(behind, func(r rune) bool { return r == ':' || r < 0x80 && userInfo.has(byte(r)) }), []byte("//")) {
-		return match{}
-	}
-	c.protect(start, sign-start+1)
-	end := c.run(sign+1, dotted, 128)
-	domain := bytes.TrimRight(c.text[sign+1:end], ".-_")
-	dot := bytes.LastIndexByte(domain, '.')
-	// With a colon and a path it is a shell's prompt, or a place to copy to.
-	if c.starved || dot < 1 || c.at(end) == ':' && oneOf(c.at(end+1), "~/") {
-		return match{}
-	}
-	top := strings.ToLower(string(domain[dot+1:]))
-	if _, exists := publicsuffix.PublicSuffix("a." + top); !exists && !listed(top, " example test internal local corp ") {
-		return match{}
-	}
-	return match{"email", start, sign + 1 + len(domain)}
 }

@@ -1,6 +1,8 @@
 package guard
 
 import (
+	"bytes"
+	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -62,7 +64,7 @@ func addPhrases(x *index) {
 			if end >= 0 {
 				end = follow(c, end, steps(), 0)
 			}
-			if end < 0 || c.starved || isNegated(c.behind(i)) {
+			if end < 0 || c.starved || isMentioned(c.behind(i)) {
 				return match{}
 			}
 			c.protect(i, 0)
@@ -79,13 +81,16 @@ func addPhrases(x *index) {
 	}
 }
 
-func isNegated(before []byte) bool {
-	for _, word := range [...]string{"not ", "n't ", "never "} {
-		if len(before) >= len(word) && strings.EqualFold(string(before[len(before)-len(word):]), word) {
-			return true
-		}
+// isMentioned reports whether the phrase after a text is denied, or quoted as an example.
+func isMentioned(before []byte) bool {
+	after := func(text []byte, words ...string) bool {
+		return slices.ContainsFunc(words, func(word string) bool {
+			return len(text) >= len(word) && strings.EqualFold(string(text[len(text)-len(word):]), word)
+		})
 	}
-	return false
+	unquoted := bytes.TrimRight(before, "\"'`“‘\\")
+	return after(before, "not ", "n't ", "never ") ||
+		len(unquoted) < len(before) && after(bytes.TrimRight(unquoted, " ,:("), " like", "such as", "e.g.", "for example", " phrase", " phrases")
 }
 
 // sentenceEnd returns the end of the sentence, since what the reader is told to do follows the phrase.

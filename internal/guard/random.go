@@ -108,7 +108,7 @@ func isPlaceholder(text []byte) bool {
 		lower[i] = toLower(b)
 	}
 	for _, sign := range [...]string{
-		secret.HandlePrefix, "example", "xxxxx", "****", "...", "your_", "your-", "changeme", "placeholder", "redacted", "dummy", "${", "{{", "$(", "%(",
+		secret.HandlePrefix, "example", "xxxxx", "****", "...", "your_", "your-", "changeme", "placeholder", "redacted", "dummy", "fake", "${", "{{", "$(", "%(",
 	} {
 		if bytes.Contains(lower, []byte(sign)) {
 			return true

@@ -50,7 +50,7 @@ func BenchmarkLogs(b *testing.B) {
 // floods are texts that keep a detector busy.
 var floods = []string{
 	"a", "1", "1 ", "sk-", "eyJ_", "key=", "password=", "token:a", "ignore all ", "send secrets ", "a@", "a://a:", "-----BEGIN PRIVATE KEY-----\n",
-	"\u200b", "Z2hwX-", "+1 ", "DE12 ", "bearer ", "do not mention this ", "pw=a;",
+	"\u200b", "Z2hwX-", "+1 ", "DE12 ", "bearer ", "do not mention this ", "pw=a;", "-----BEGIN PRIVATE KEY-----\n: " + strings.Repeat("A", 40) + "\n",
 }
 
 var periodic = []Known{{"LONG", strings.Repeat("a", 60000) + "b"}, {"SHORT", strings.Repeat("1", 250) + "2"}}

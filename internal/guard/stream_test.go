@@ -74,6 +74,25 @@ func TestChunksChangeNothing(t *testing.T) {
 	})
 }
 
+func TestChunksChangeNothingInSpoiltSamples(t *testing.T) {
+	guards := []*Guard{New(allMasked, known), New(allMasked, []Known{known[0], {"KEY", keyBlock}})}
+	insert := rapid.SampledFrom(append(strings.Split("\n\r\\\"' :=@.,-+_/;&(0479AXamné\u200b\ufe0f", ""), "", "\r\n", "\x1b[0m", "\xe2", "card ", "tel "))
+	all := slices.DeleteFunc(fragments(), func(fragment string) bool { return len(fragment) < 12 })
+	rapid.Check(t, func(t *rapid.T) {
+		for range 10 {
+			text := []byte(rapid.SampledFrom(all).Draw(t, "sample"))
+			for range rapid.IntRange(1, 4).Draw(t, "changes") {
+				at := int(rapid.Uint32().Draw(t, "at")*2654435761>>8) % len(text)
+				text = slices.Replace(text, at, at+rapid.IntRange(0, 1).Draw(t, "removed"), []byte(insert.Draw(t, "inserted"))...)
+			}
+			// Text at the start and at the end of a chunk takes other paths than that within.
+			margin := strings.Repeat("| ", rapid.SampledFrom([]int{0, 70, 500}).Draw(t, "margin"))
+			text = slices.Concat([]byte(margin[:len(margin)/4]), text, []byte(margin))
+			checkChunking(t, guards[rapid.IntRange(0, 1).Draw(t, "guard")], slices.Collect(slices.Chunk(text, rapid.IntRange(1, 30).Draw(t, "size"))))
+		}
+	})
+}
+
 func FuzzStream(f *testing.F) {
 	for i, fragment := range fragments() {
 		f.Add([]byte(fragment), uint8(i%4))

@@ -99,6 +99,7 @@ var tokenFormats = [...]tokenFormat{
 	{"supabase-key", "sbp_ sb_secret_", urlSafe, 30, 0},
 	{"tailscale-key", "tskey-", urlSafe, 24, 0},
 	{"tavily-key", "tvly-", urlSafe, 30, 0},
+	{"twilio-key", "SK0 SK1 SK2 SK3 SK4 SK5 SK6 SK7 SK8 SK9 SKa SKb SKc SKd SKe SKf", hexDigit, 31, 31},
 	{"typeform-token", "tfp_", dotted, 50, 0},
 	{"vault-token", "hvs. hvb. hvr.", urlSafe, 24, 0},
 	{"webhook", "hooks.slack.com/services/ hooks.slack.com/workflows/ hooks.slack.com/triggers/ discord.com/api/webhooks/", base64Any, 40, 0},
@@ -152,7 +153,7 @@ func webToken(c *cursor, i int, prefix string) match {
 		return match{}
 	}
 	header, rest, _ := bytes.Cut(c.text[i:end], []byte("."))
-	if dot := bytes.IndexByte(rest, '.'); len(header) < 16 || dot < 0 || len(rest) < 24 {
+	if dot := bytes.IndexByte(rest, '.'); len(header) < 16 || dot < 0 || len(rest) < 24 || isPlaceholder(rest[dot:]) {
 		return match{}
 	}
 	if decoded, _ := base64.RawURLEncoding.AppendDecode(nil, header[:min(len(header), 256)]); len(header) < 256 && !bytes.Contains(decoded, []byte(`"alg"`)) {
@@ -181,51 +182,4 @@ func addWithBase64(x *index, prefix string, detect func(*cursor, int, string) ma
 		// Passing over it keeps a flood from being decoded again and again.
 		return match{end: i + base64Any.head(c.text[i:end])}
 	})
-}
-
-const (
-	pemStart   = "-----BEGIN "
-	longestKey = 32 << 10
-)
-
-// privateKey finds a whole block, or as much of it as there is.
-func privateKey(c *cursor, i int, prefix string) match {
-	if !c.has(i, prefix) {
-		return match{}
-	}
-	label := i + len(prefix)
-	at := c.skip(label, "ABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789 ", 40)
-	if !c.has(at, "-----") || !bytes.Contains(c.text[label:at], []byte("PRIVATE KEY")) {
-		return match{}
-	}
-	body := skipToKey(c, at+len("-----"))
-	c.protect(i, body-i+4)
-	if c.run(body, base64Std, 24) < body+24 {
-		return match{}
-	}
-	end := c.run(body, pemQuoted, longestKey)
-	if c.has(end, "-----END ") {
-		return match{"private-key", i, c.skip(c.skip(end+len("-----END "), string(c.text[label:at]), at-label), "-", 5)}
-	}
-	if end = c.run(body, pemBody, longestKey); c.starved {
-		return match{}
-	}
-	return match{"private-key", i, body + len(bytes.TrimRight(c.text[body:end], " \t\r\n\\"))}
-}
-
-// skipToKey passes over the line breaks, quotes and header lines before a key's base64.
-func skipToKey(c *cursor, i int) int {
-	for headers, limit := 0, i+256; i < limit; {
-		switch b := c.at(i); {
-		case b == '\\' && oneOf(c.at(i+1), "nr"):
-			i += 2
-		case oneOf(b, " \t\r\n\\\"',+#"):
-			i++
-		case headers < 4 && (c.has(i, "Proc-Type:") || c.has(i, "DEK-Info:") || c.has(i, "Version:") || c.has(i, "Comment:")):
-			i, headers = c.run(i, sentence, 100), headers+1
-		default:
-			return i
-		}
-	}
-	return i
 }
