@@ -87,7 +87,10 @@ func logIn(ctx context.Context, config oauth.Config) error {
 	if err != nil {
 		return err
 	}
-	transport := &mcp.StreamableClientTransport{Endpoint: config.URL, HTTPClient: authorized.HTTPClient(), DisableStandaloneSSE: true, MaxRetries: -1}
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	web := &http.Client{Transport: failFast{authorized, fail}}
+	transport := &mcp.StreamableClientTransport{Endpoint: config.URL, HTTPClient: web, DisableStandaloneSSE: true, MaxRetries: -1}
 	session, err := mcp.NewClient(&mcp.Implementation{Name: "caisson", Version: version}, nil).Connect(ctx, transport, nil)
 	if err == nil {
 		defer session.Close()
@@ -97,14 +100,32 @@ func logIn(ctx context.Context, config oauth.Config) error {
 		}
 	}
 	switch {
+	case err != nil && ctx.Err() != nil:
+		return context.Cause(ctx)
+	case err != nil && !authorized.HasToken():
+		return fmt.Errorf("%s asks for no login, and does not answer as an MCP server on streamable HTTP: %w", config.URL, err)
 	case err != nil:
-		return err
+		return fmt.Errorf("the login is stored, but the server does not answer with it: %w", err)
 	case authorized.HasToken():
 		fmt.Println("Logged in to", printable(config.URL))
 	default:
 		fmt.Println(printable(config.URL), "asks for no login")
 	}
 	return nil
+}
+
+// failFast ends a login at its first failure. The SDK would try another revision, and ask the person again.
+type failFast struct {
+	next http.RoundTripper
+	fail context.CancelCauseFunc
+}
+
+func (f failFast) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := f.next.RoundTrip(request)
+	if err != nil {
+		f.fail(err)
+	}
+	return response, err
 }
 
 func readClientKey(file string) (crypto.Signer, error) {

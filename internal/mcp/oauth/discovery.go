@@ -122,7 +122,8 @@ func firstDocument[T any](ctx context.Context, web *http.Client, places []string
 }
 
 // discoverIssuer reads an authorization server's metadata (RFC 8414, or OpenID Connect's).
-func discoverIssuer(ctx context.Context, web *http.Client, issuer string) (*oauthex.AuthServerMeta, error) {
+// With anyPath, it may be that of any issuer on the same origin.
+func discoverIssuer(ctx context.Context, web *http.Client, issuer string, anyPath bool) (*oauthex.AuthServerMeta, error) {
 	at, err := ParseURL(issuer)
 	if err != nil {
 		return nil, fmt.Errorf("the issuer: %w", err)
@@ -136,7 +137,7 @@ func discoverIssuer(ctx context.Context, web *http.Client, issuer string) (*oaut
 	if err != nil {
 		return nil, fmt.Errorf("reading the metadata of the issuer %.200s: %w", issuer, err)
 	}
-	if !sameIssuer(found.Issuer, issuer) {
+	if !sameIssuer(found.Issuer, issuer) && !(anyPath && strings.HasPrefix(found.Issuer, origin+"/")) {
 		return nil, fmt.Errorf("the metadata of the issuer %.200s is that of another, %.200q", issuer, found.Issuer)
 	}
 	return found, nil

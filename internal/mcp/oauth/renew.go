@@ -137,8 +137,9 @@ func (c *Client) discover(ctx context.Context, asked *challenge) (*oauthex.Prote
 	if at < 0 {
 		return nil, nil, fmt.Errorf("the server names the issuer %.200s, not %s", resource.AuthorizationServers[0], c.config.Issuer)
 	}
-	issuer, err := discoverIssuer(ctx, web, resource.AuthorizationServers[at])
-	if older && c.config.Issuer == "" && errors.Is(err, errNoDocument) {
+	guessed := older && c.config.Issuer == ""
+	issuer, err := discoverIssuer(ctx, web, resource.AuthorizationServers[at], guessed)
+	if guessed && errors.Is(err, errNoDocument) {
 		return resource, &oauthex.AuthServerMeta{
 			Issuer: origin, AuthorizationEndpoint: origin + "/authorize", TokenEndpoint: origin + "/token", RegistrationEndpoint: origin + "/register",
 			CodeChallengeMethodsSupported: []string{"S256"},

@@ -70,7 +70,7 @@ func NewVerifier(ctx context.Context, config VerifierConfig) (*Verifier, error) 
 		return nil, fmt.Errorf("the issuer: %w", err)
 	}
 	v := &Verifier{config: config, web: careful{cmp.Or(config.Transport, http.DefaultTransport), IsLoopback(at.Hostname())}.client()}
-	switch v.issuer, err = discoverIssuer(ctx, v.web, config.Issuer); {
+	switch v.issuer, err = discoverIssuer(ctx, v.web, config.Issuer, false); {
 	case err != nil:
 	case config.ClientID != "" && v.issuer.IntrospectionEndpoint == "":
 		err = fmt.Errorf("the issuer %s has no introspection endpoint", config.Issuer)
