@@ -140,7 +140,7 @@ def test_a_mistake_is_named(model, tool, arguments, cause):
 
 def test_a_denial_and_a_limit_are_explained(model):
     denied = model.text("run_command", command="curl -s http://other.test/", failing=True)
-    assert "caisson: network:" in denied and "other.test" in denied and "allow" in denied
+    assert "caisson: network:" in denied and "other.test" in denied and "--allow HOST" in denied
     assert "512MiB" in model.code("hoard = []\nwhile True: hoard.append(b'x' * 2**24)", failing=True)
     assert model.code("1 + 1").endswith("2")
 

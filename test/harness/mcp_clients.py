@@ -69,11 +69,11 @@ def over_stdio(data, *flags, **options):
     return connect(StdioServerParameters(command=str(CAISSON), args=args, env=environment()), **options)
 
 
-def over_http(url, token=None, auth=None, verify=True, **options):
+def over_http(url, token=None, auth=None, verify=True, headers=None, **options):
     @contextlib.asynccontextmanager
     async def transport():
-        headers = {"Authorization": f"Bearer {token}"} if token else {}
-        web = httpx2.AsyncClient(headers=headers, auth=auth, verify=verify, trust_env=False, timeout=120)
+        sent = ({"Authorization": f"Bearer {token}"} if token else {}) | (headers or {})
+        web = httpx2.AsyncClient(headers=sent, auth=auth, verify=verify, trust_env=False, timeout=120)
         async with web, streamable_http_client(url, http_client=web) as streams:
             yield streams
 

@@ -31,8 +31,8 @@ type encoded struct {
 	Encoding string `json:"encoding,omitempty" jsonschema:"The default is text. Use base64 for a binary file."`
 }
 
-func listEncodings(properties map[string]*jsonschema.Schema) {
-	properties["encoding"].Enum = []any{"text", asBase64}
+func boundFile(properties map[string]*jsonschema.Schema) {
+	properties["path"].MinLength, properties["encoding"].Enum = new(1), []any{"text", asBase64}
 }
 
 type readInput struct {
@@ -61,14 +61,14 @@ func (s *session) addFileTools(server *mcp.Server) {
 			"A PNG, JPEG, GIF or WebP file comes as an image.",
 	}, func(properties map[string]*jsonschema.Schema) {
 		boundOffset(properties)
-		listEncodings(properties)
+		boundFile(properties)
 	}, (*call).readFile)
 	annotations := changes(true, false)
 	annotations.IdempotentHint = true
 	addTool(s, server, &mcp.Tool{
 		Name: "write_file", Title: "Write a file", Annotations: annotations,
 		Description: "Create or replace a file in the sandbox, with any folders that it needs.",
-	}, listEncodings, (*call).writeFile)
+	}, boundFile, (*call).writeFile)
 	addTool(s, server, &mcp.Tool{
 		Name: "list_files", Title: "List a folder", Annotations: reads(),
 		Description: "List a folder in the sandbox, with the size of each file. The names of folders end in a slash.",

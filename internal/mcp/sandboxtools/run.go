@@ -97,7 +97,7 @@ func (c *call) runCode(ctx context.Context, in codeInput) error {
 	}
 	c.show("", &stdout)
 	c.show("", &values)
-	c.show("[stderr]\n", &stderr)
+	c.showStderr(&stderr)
 	if leftOut > 0 {
 		c.say("caisson: %d images were left out, since one answer holds %d and 3MiB of them. Show fewer, or make them smaller", leftOut, maxImages)
 	}
@@ -113,11 +113,18 @@ func (c *call) runCode(ctx context.Context, in codeInput) error {
 	return err
 }
 
+func (c *call) showStderr(stderr *capture) {
+	// The API words a denial for its own callers.
+	if c.show("[stderr]\n", stderr); bytes.Contains(stderr.last(), []byte("network.allowOut")) {
+		c.say("caisson: the user can also start this MCP server with --allow HOST, or with --allow-packages for pip, npm and apt")
+	}
+}
+
 func (c *call) showRaised(raised *client.CellError) {
 	var report capture
 	traceback := colours().ReplaceAllString(raised.Traceback, "")
 	fmt.Fprint(&report, endLine(traceback))
-	if !strings.Contains(traceback, raised.Name) || !strings.Contains(traceback, raised.Value) {
+	if !strings.Contains(traceback, raised.Name) {
 		fmt.Fprint(&report, raised.Error())
 	}
 	c.failed = true
@@ -136,6 +143,9 @@ func imageOf(data []byte) *mcp.ImageContent {
 // textOf picks the form of a result that a model reads best.
 func textOf(result client.Result) string {
 	text := result.Text
+	if strings.HasPrefix(text, "<plotly Figure") {
+		return text + "\ncaisson: this kind of chart needs a browser. Draw it with matplotlib or seaborn to see it as an image"
+	}
 	if strings.HasPrefix(text, "<IPython.core.display.") {
 		text = ""
 	}
@@ -156,7 +166,7 @@ func (c *call) runCommand(ctx context.Context, in commandInput) error {
 	awaited := stop()
 
 	c.show("", &stdout)
-	c.show("[stderr]\n", &stderr)
+	c.showStderr(&stderr)
 	exit, exited := errors.AsType[*client.ExitError](err)
 	switch {
 	case err == nil:

@@ -71,7 +71,9 @@ func Open(ctx context.Context, options Options) (_ *mcp.Server, release func(), 
 		_, _ = s.named(mainBox) // that name is always good
 	}
 	server := mcp.NewServer(&mcp.Implementation{Name: "caisson", Title: "Caisson sandbox", Version: s.Version}, &mcp.ServerOptions{
-		Instructions: instructions, Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}},
+		Instructions: instructions,
+		// The SDK answers for prompts and resources with empty lists, so they must be declared.
+		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}, Prompts: &mcp.PromptCapabilities{}, Resources: &mcp.ResourceCapabilities{}},
 	})
 	s.addRunTools(server)
 	s.addFileTools(server)
