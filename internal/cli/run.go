@@ -134,7 +134,7 @@ func (f runFlags) createRequest(p program) e2b.CreateRequest {
 	}
 }
 
-func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr io.Writer, result *runResult) outcome {
+func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr io.Writer, result *runResult) (o outcome) {
 	p, err := f.program(cmd, args)
 	if err != nil {
 		return failure(err)
@@ -174,7 +174,11 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 	if t.sandbox = sandbox; f.report {
 		defer t.addReport(result, f.json)
 	}
-	defer t.kill()
+	defer func() {
+		if t.kill() {
+			o = t.blameAlert(o)
+		}
+	}()
 	if err = in.copyTo(t.ctx, sandbox); err == nil && out != nil && !in.has("out") {
 		err = sandbox.MakeDir(t.ctx, guestOutDir)
 	}
@@ -250,12 +254,14 @@ func (t *task) create(request e2b.CreateRequest) (*apiclient.Sandbox, error) {
 	}
 }
 
-func (t *task) kill() {
+func (t *task) kill() (wasGone bool) {
 	ctx, cancel := cleanupContext()
 	defer cancel()
-	if err := t.client.Kill(ctx, t.sandbox.SandboxID); err != nil && !apiclient.IsStatus(err, http.StatusNotFound) {
+	err := t.client.Kill(ctx, t.sandbox.SandboxID)
+	if wasGone = apiclient.IsStatus(err, http.StatusNotFound); err != nil && !wasGone {
 		warn("sandbox %s is left to its timeout: %v", t.sandbox.SandboxID, err)
 	}
+	return wasGone
 }
 
 func (t *task) collect(in *inputs, out *os.Root, result *runResult) error {

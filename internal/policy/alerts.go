@@ -49,6 +49,9 @@ func (p *Policy) AlertsOf(name string) (profile string, settings alert.Settings)
 // checkAlerts refuses an action that would do nothing.
 func (p *Policy) checkAlerts() error {
 	for _, profile := range p.Profiles() {
+		if profile.Alerts.OnlyCalls != nil && profile.Trace != TraceAll {
+			return &lineError{profile.alertsLine, fmt.Sprintf("profiles.%s.alerts.syscall.only needs \"trace: all\" in that profile", profile.Name)}
+		}
 		if p.Alerts.Webhook == "" && slices.ContainsFunc(alert.Kinds, func(kind alert.Kind) bool { return profile.Alerts.ActionFor(kind) == alert.Webhook }) {
 			return &lineError{profile.alertsLine, fmt.Sprintf("profiles.%s.alerts: the action webhook needs an address in alerts.webhook, at the top of the file", profile.Name)}
 		}

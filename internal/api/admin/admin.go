@@ -48,6 +48,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
 	mux.Handle("POST "+Prefix+"/guard", d.Keyed(http.StatusOK, d.guardText))
+	d.registerAlerts(mux)
 	d.registerEgress(mux)
 	d.registerImages(mux)
 	d.registerVolumes(mux)

@@ -168,6 +168,52 @@ paths:
                         end: {type: integer}
                         action: {type: string, enum: [record, mask, block]}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/alerts:
+    get:
+      summary: List alerts (an agent sees only its own)
+      parameters:
+        - {name: sandbox, in: query, schema: {type: string}}
+        - {name: principal, in: query, schema: {type: string}}
+        - {name: kind, in: query, schema: {$ref: "#/components/schemas/AlertKind"}}
+        - {name: since, in: query, schema: {type: string, format: date-time}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}}
+        - {name: from, in: query, schema: {type: integer, minimum: 0}, description: "An earlier answer's next, or 0. Without it, the latest are listed."}
+      responses:
+        "200":
+          description: Oldest first.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [alerts, next]
+                properties:
+                  alerts: {type: array, items: {$ref: "#/components/schemas/Alert"}}
+                  next: {type: integer}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/alerts/holds/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    delete:
+      summary: Let a sandbox that an alert has paused be resumed (approver)
+      responses:
+        "204":
+          description: It is an ordinary paused sandbox.
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/alerts/baselines:
+    get:
+      summary: What is usual for each key (approver)
+      responses:
+        "200":
+          description: By name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Baseline"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/alerts/baselines/{name}:
+    parameters: [{name: name, in: path, required: true, schema: {type: string}}]
+    delete:
+      summary: Forget a key's baseline, and learn it again (admin)
+      responses:
+        "204":
+          description: It is learning.
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/approvals:
     get:
       summary: List the actions that wait for a person (approver)
@@ -480,6 +526,43 @@ components:
               count: {type: integer}
               time: {type: string, format: date-time}
               source: {type: string, enum: [host, guest, kernel]}
+    AlertKind:
+      type: string
+      enum: [syscall, denied_destination, unexpected_write, mount, deadline, mining, secret_output, injection, risky_code,
+        new_endpoint, growing_volume, growing_permissions, unexpected_tool, tool_volume, tool_changed]
+    Alert:
+      type: object
+      required: [id, time, kind, action, message, principal, profile]
+      properties:
+        id: {type: string}
+        time: {type: string, format: date-time}
+        kind: {$ref: "#/components/schemas/AlertKind"}
+        action: {type: string, enum: [record, webhook, pause, kill]}
+        message: {type: string, description: Caisson's own words.}
+        subject: {type: string, description: "The host, path or tool, in words that a guest may have chosen."}
+        sandbox: {type: string}
+        principal: {type: string}
+        profile: {type: string}
+        repeats: {type: integer, description: How many of its kind were only counted in the window before it.}
+    Amounts:
+      type: object
+      properties:
+        sent: {type: integer}
+        received: {type: integer}
+        permissions: {type: integer}
+    Baseline:
+      type: object
+      required: [principal, version, since, learnsUntil, endpoints, usual, current, periodStart, flagged]
+      properties:
+        principal: {type: string}
+        version: {type: integer}
+        since: {type: string, format: date-time}
+        learnsUntil: {type: string, format: date-time}
+        endpoints: {type: object, additionalProperties: {type: string, format: date-time}, description: When each was last used.}
+        usual: {$ref: "#/components/schemas/Amounts", description: The most that a period had during learning.}
+        current: {$ref: "#/components/schemas/Amounts", description: What the period from periodStart has.}
+        periodStart: {type: string, format: date-time}
+        flagged: {$ref: "#/components/schemas/Amounts", description: What the period had at its last alert.}
     Attempts:
       type: object
       required: [profile, attempts]
