@@ -28,6 +28,7 @@ for group; do
 	test)
 		need curl command -v curl
 		need git command -v git
+		need git-lfs command -v git-lfs
 		need iproute2 command -v ip
 		need npm command -v npm
 		need openssl command -v openssl

@@ -64,7 +64,7 @@ func Main() int {
 	scan := a.scanCommand()
 	root.AddCommand(scan)
 	root.AddCommand(a.reportCommand())
-	root.AddCommand(a.alertsCommand())
+	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()

@@ -89,7 +89,9 @@ type Control struct {
 	alerts    alerts
 	templates templates
 	volumes   volumes
-	guards    guards
+
+	workspaces workspaces
+	guards     guards
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -100,6 +102,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		policy: config.Policy, store: config.Store, secrets: config.Secrets, audit: config.Audit, log: config.Log,
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
+	c.workspaces = workspacesOf(config)
 	c.forgetRecentSecrets()
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
 	if c.dialer, err = dial.New(c.policy.Outside); err != nil {

@@ -64,6 +64,7 @@ func Parse(source []byte) (*Policy, error) {
 		"approvals":  p.Approvals.reader(),
 		"alerts":     p.Alerts.reader(),
 		"images":     p.Images.reader(),
+		"workspaces": p.Workspaces.reader(),
 		"volumes":    p.Volumes.reader(),
 		"runtimes":   p.Runtimes.reader(),
 		"tiers":      p.Tiers.reader(),

@@ -82,14 +82,15 @@ type Profile struct {
 
 // Policy is a parsed policy file. It is never changed.
 type Policy struct {
-	Outside   Outside
-	Approvals Approvals
-	Alerts    Alerts
-	Images    Images
-	Volumes   Volumes
-	Runtimes  Runtimes
-	Tiers     Tiers
-	MCP       MCP
+	Outside    Outside
+	Approvals  Approvals
+	Alerts     Alerts
+	Images     Images
+	Workspaces Workspaces
+	Volumes    Volumes
+	Runtimes   Runtimes
+	Tiers      Tiers
+	MCP        MCP
 
 	Classifier Classifier
 

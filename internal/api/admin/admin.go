@@ -52,6 +52,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d.registerEgress(mux)
 	d.registerImages(mux)
 	d.registerVolumes(mux)
+	d.registerWorkspaces(mux)
 	RegisterApprovals(mux, shared)
 }
 

@@ -168,6 +168,78 @@ paths:
                         end: {type: integer}
                         action: {type: string, enum: [record, mask, block]}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces:
+    get:
+      summary: List workspaces (an agent sees only its own)
+      responses:
+        "200":
+          description: Oldest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Workspace"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Copy a git repository into a sandbox
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/WorkspaceRequest"}}}
+      responses:
+        "201":
+          description: The copy.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces/repositories:
+    get:
+      summary: The repositories that the policy gives this key
+      responses:
+        "200":
+          description: Their names.
+          content: {application/json: {schema: {type: array, items: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: One workspace
+      responses:
+        "200":
+          description: The workspace.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Workspace"}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Kill its sandbox and drop its reviews
+      responses:
+        "204":
+          description: Its branches and worktrees stay.
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces/{id}/reviews:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      summary: Take the changes so far
+      responses:
+        "201":
+          description: It replaces this key's last.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Review"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces/{id}/reviews/{review}/patch:
+    parameters: [{$ref: "#/components/parameters/id"}, {name: review, in: path, required: true, schema: {type: string}}]
+    get:
+      summary: A review's patch
+      responses:
+        "200":
+          description: In git's format, with binary files. It is a guest's text.
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/workspaces/{id}/apply:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      summary: Put a review on a new branch, in a worktree of its own
+      description: If any change is held, the call waits for an approval.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/ApplyRequest"}}}
+      responses:
+        "201":
+          description: The branch.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Applied"}}}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/alerts:
     get:
       summary: List alerts (an agent sees only its own)
@@ -526,6 +598,73 @@ components:
               count: {type: integer}
               time: {type: string, format: date-time}
               source: {type: string, enum: [host, guest, kernel]}
+    WorkspaceRequest:
+      type: object
+      required: [repository]
+      additionalProperties: false
+      properties:
+        repository: {type: string, description: "A name in the policy, or with an admin key an absolute path on the server's host."}
+        sandbox: {type: string, description: "One that is marked private. Without it, the fields below describe a new one."}
+        template: {type: string}
+        timeoutSeconds: {type: number, default: 3600}
+        metadata: {type: object, additionalProperties: {type: string}}
+        envVars: {type: object, additionalProperties: {type: string}}
+        allow: {type: array, items: {type: string}, description: Hosts that it may reach.}
+        packages: {type: boolean, description: Whether it may reach the package mirrors.}
+    Workspace:
+      type: object
+      required: [id, principal, repository, folder, state, createdAt]
+      properties:
+        id: {type: string, description: That of its sandbox.}
+        principal: {type: string}
+        repository: {type: string}
+        folder: {type: string, description: Where the sandbox has it.}
+        commit: {type: string}
+        state: {type: string, enum: [running, paused, ended]}
+        createdAt: {type: string, format: date-time}
+        leftOut: {type: array, items: {type: string}, description: Untracked credentials and repositories that were not copied.}
+        notices: {type: array, items: {type: string}}
+        review: {type: string, description: The last that this key was given.}
+        applied: {type: array, items: {$ref: "#/components/schemas/Applied"}}
+    Review:
+      type: object
+      required: [id, message, changes, patchSize]
+      properties:
+        id: {type: string}
+        message: {type: string, description: Those of the commits that were made in the sandbox.}
+        patchSize: {type: integer}
+        stale: {type: boolean, description: "The sandbox has ended, and this is the last review that was made."}
+        changes:
+          type: array
+          items:
+            type: object
+            required: [path, status, added, deleted]
+            properties:
+              path: {type: string}
+              status: {type: string, enum: [added, modified, deleted]}
+              mode: {type: string}
+              added: {type: integer}
+              deleted: {type: integer}
+              binary: {type: boolean}
+              lfs: {type: boolean}
+              held: {type: string, description: Why it needs approval.}
+    ApplyRequest:
+      type: object
+      required: [review]
+      additionalProperties: false
+      properties:
+        review: {type: string}
+        branch: {type: string, description: "An agent's is put under caisson/."}
+        message: {type: string}
+        worktree: {type: string, description: An absolute path (admin).}
+    Applied:
+      type: object
+      required: [review, branch, commit]
+      properties:
+        review: {type: string}
+        branch: {type: string}
+        commit: {type: string}
+        worktree: {type: string, description: Only an admin is told.}
     AlertKind:
       type: string
       enum: [syscall, denied_destination, unexpected_write, mount, deadline, mining, secret_output, injection, risky_code,
@@ -615,7 +754,7 @@ components:
         id: {type: string}
         sandbox: {type: string}
         requester: {type: string}
-        kind: {type: string, enum: [http, postgres, tcp]}
+        kind: {type: string, enum: [http, postgres, tcp, workspace]}
         rule: {type: string}
         summary: {type: string, description: One line. It holds the guest's words.}
         head: {type: string, contentEncoding: base64, description: "The request's line and headers, or the statement."}
