@@ -59,5 +59,5 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
 
     # The tests of these check their own routes.
-    elsewhere = ["workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
+    elsewhere = ["mcp", "workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
     assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

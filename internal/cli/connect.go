@@ -78,6 +78,8 @@ type core struct {
 	// approver has another key where this user has two, since none approves its own request.
 	client, approver *apiclient.Client
 	release          func()
+	// embedded is nil if there is a server.
+	embedded *server.Embedded
 }
 
 // serverOrEmbedded embeds Caisson if there is no server, or if the user has
@@ -89,7 +91,7 @@ func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (core, error
 			if os.Getenv(urlVariable) != "" {
 				approver = nil
 			}
-			return core{client, approver, func() {}}, err
+			return core{client, approver, func() {}, nil}, err
 		}
 	} else if os.Getenv(urlVariable) != "" {
 		return core{}, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
@@ -106,7 +108,7 @@ func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (core, error
 		if err := embedded.Close(); err != nil {
 			warn("%v", err)
 		}
-	}}, nil
+	}, embedded}, nil
 }
 
 func newLog(level slog.Level) *slog.Logger {

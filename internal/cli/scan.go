@@ -15,6 +15,7 @@ func (a *app) scanCommand() *cobra.Command {
 	scan := group("scan", "Look for risks in code, text, skills and MCP servers")
 	scan.Long = scan.Short + ".\n\nA scan exits with 0 if it is clean, 1 if it has findings, and 2 if it failed."
 	scan.AddCommand(a.scanTextCommand())
+	scan.AddCommand(a.scanMCPCommand())
 	return scan
 }
 

@@ -73,6 +73,8 @@ type watch struct {
 	entry   *entry
 	oneShot bool
 	worked  atomic.Bool
+	// settingUp is set while Caisson itself copies files in.
+	settingUp atomic.Bool
 
 	mu      sync.Mutex // guards the fields below
 	repeats alert.Repeats
@@ -178,6 +180,8 @@ func (c *Control) observe(event audit.Event) {
 		time.AfterFunc(lateEvents, func() { c.alerts.watches.Delete(w.sandbox) })
 	case action == "sandbox.create" && !w.oneShot, alert.IsUse(action):
 		c.noteUse(w, event)
+	case w.settingUp.Load() && (action == "trace.open" || action == "trace.change"):
+		return
 	case alert.IsWork(action):
 		w.worked.Store(true)
 	}

@@ -92,6 +92,7 @@ type Control struct {
 
 	workspaces workspaces
 	guards     guards
+	mcp        mcpState
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -104,6 +105,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	}
 	c.workspaces = workspacesOf(config)
 	c.forgetRecentSecrets()
+	c.mcp.dirs.Data, c.mcp.dirs.Cache = config.DataDir, config.CacheDir
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
 	if c.dialer, err = dial.New(c.policy.Outside); err != nil {
 		return nil, err
@@ -156,6 +158,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 
 // Close stops the node. Calls in flight fail.
 func (c *Control) Close() {
+	c.closeMCP()
 	c.closeTemplates()
 	c.alerts.stops.close()
 	if c.node != nil {

@@ -81,11 +81,11 @@ def over_http(url, token=None, auth=None, verify=True, headers=None, **options):
 
 
 @contextlib.contextmanager
-def listening(cli, log_file, *flags, env=None):
+def listening(cli, log_file, *flags, env=None, command="serve"):
     """Yields the URL of a caisson mcp serve, which must then stop cleanly."""
     with log_file.open("w") as log:
         process = cli.start(
-            "mcp", "serve", "--listen", "127.0.0.1:0", *flags, env=env, stdout=log, stderr=log
+            "mcp", command, "--listen", "127.0.0.1:0", *flags, env=env, stdout=log, stderr=log
         )
 
     def announced():

@@ -53,6 +53,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d.registerImages(mux)
 	d.registerVolumes(mux)
 	d.registerWorkspaces(mux)
+	d.registerMCP(mux)
 	RegisterApprovals(mux, shared)
 }
 

@@ -120,6 +120,42 @@ paths:
           description: The secret, without its value.
           content: {application/json: {schema: {$ref: "#/components/schemas/Secret"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/mcp/sessions:
+    post:
+      summary: Open a session of the MCP gateway
+      description: >-
+        Takes "Upgrade: caisson-mcp/1". The connection then carries lines, each with a first letter: M and a JSON-RPC
+        message, either way; T and a JSON string for the caller's log; from the caller L and a lock file, D to end
+        once all is answered, or E to end now.
+      requestBody: {$ref: "#/components/requestBodies/MCPServers"}
+      responses:
+        "101": {description: "The session, which ends with the connection."}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/mcp/inspections:
+    post:
+      summary: Start MCP servers in sandboxes, and list what they offer
+      requestBody: {$ref: "#/components/requestBodies/MCPServers"}
+      responses:
+        "200":
+          description: Each server as a lock file has it, or with an error. A scan adds what it did.
+          content:
+            application/json:
+              schema:
+                type: object
+                required: [servers]
+                properties:
+                  lockFile: {type: string, description: "The operator's, if it holds. Only an admin is told."}
+                  servers:
+                    type: array
+                    items:
+                      type: object
+                      required: [name, config]
+                      properties:
+                        name: {type: string}
+                        error: {type: string}
+                        config: {type: object}
+                        tools: {type: object}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/guard:
     post:
       summary: Pass a text of up to 16 MiB through the output guard
@@ -461,6 +497,15 @@ paths:
         "204": {description: "It is being stopped, and will end as an error."}
         default: {$ref: "#/components/responses/Error"}
 components:
+  requestBodies:
+    MCPServers:
+      description: >-
+        One line of JSON. With no "servers" it means those of mcp.config in the policy, or "only" some of them; "scan" and
+        "update" are for an inspection. "caisson mcp" also sends its own "servers" and "lock", and after the line a tar
+        archive for each server that has a "size".
+      required: true
+      content:
+        application/octet-stream: {}
   securitySchemes:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
   parameters:

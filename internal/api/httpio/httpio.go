@@ -119,14 +119,19 @@ type WithStatus struct {
 	Answer any
 }
 
+// Caller says whose key a request has.
+func (d Door) Caller(r *http.Request) (control.Principal, error) {
+	secret := r.Header.Get("X-API-Key")
+	if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && secret == "" {
+		secret = bearer
+	}
+	return d.Authenticate(r.Context(), secret)
+}
+
 // Keyed wraps a route that takes an API key, and answers success with status.
 func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		secret := r.Header.Get("X-API-Key")
-		if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && secret == "" {
-			secret = bearer
-		}
-		by, err := d.Authenticate(r.Context(), secret)
+		by, err := d.Caller(r)
 		var answer any
 		if err == nil {
 			answer, err = route(w, r, by)

@@ -1,0 +1,369 @@
+package control
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/caisson-sandbox/caisson/internal/alert"
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
+	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
+	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
+	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+// maxMCPSessions is for each principal.
+const maxMCPSessions = 256
+
+// mcpState is what the gateway's sessions share.
+type mcpState struct {
+	dirs home.Dirs
+
+	mu       sync.Mutex // guards the fields below
+	sessions map[*mcpgateway.Session]Principal
+	closed   bool
+}
+
+// MCPRequest names the servers for a session, or for an inspection.
+type MCPRequest struct {
+	// Plans are the caller's own servers, and are control's to close. With none, they are the operator's, or Only those.
+	Plans mcplaunch.Plans `json:"servers,omitempty"`
+	Only  []string        `json:"only,omitempty"`
+	// Lock yields to the operator's.
+	Lock *mcplock.Lock `json:"lock,omitempty"`
+	// AllowPrivate names private hosts that remote servers may be. Only an admin may set it.
+	AllowPrivate []string `json:"allowPrivate,omitempty"`
+	// Client says for the audit log whom the caller has let in.
+	Client string `json:"client,omitempty"`
+
+	// Scan has an inspection give the servers no network, secret or volume, and look further. Update has it install anew.
+	Scan   bool `json:"scan,omitempty"`
+	Update bool `json:"update,omitempty"`
+
+	// Version is Caisson's. Tell, if set, receives lines for the caller's log.
+	Version string       `json:"-"`
+	Tell    func(string) `json:"-"`
+}
+
+func (c *Control) mcpCache() string { return filepath.Join(c.mcp.dirs.Cache, "mcp") }
+
+// SpoolMCP takes in the archive of one of a caller's plans.
+func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, error) {
+	if err := c.require(by, Agent, "using MCP servers"); err != nil {
+		return nil, err
+	}
+	file, err := mcplaunch.NewSpoolFile(c.mcpCache())
+	if err != nil {
+		return nil, err
+	}
+	if _, err = io.CopyN(file, from, size); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
+		err = fault.New(fault.Invalid, "the request's body did not arrive whole")
+	}
+	if err != nil {
+		file.Close()
+		return nil, err
+	}
+	return file, nil
+}
+
+func (c *Control) operatorsServers(only []string) ([]mcpconfig.Server, error) {
+	if c.policy.MCP.Config == "" {
+		return nil, fault.New(fault.NotFound, "no MCP servers are configured: an operator names a file of them in mcp.config of the policy")
+	}
+	file, err := mcpconfig.Load(c.policy.MCP.Config)
+	if err != nil {
+		c.log.Error("mcp.config cannot be read", "error", err)
+		return nil, fault.New(fault.Unavailable, "the file that the policy names in mcp.config cannot be read; the server's log says why")
+	}
+	servers, err := file.Only(only)
+	if err != nil {
+		return nil, fault.New(fault.Invalid, "%v", err)
+	}
+	return servers, nil
+}
+
+// CheckMCP says which of the names is not that of a server which the operator has configured.
+func (c *Control) CheckMCP(names []string) error {
+	_, err := c.operatorsServers(names)
+	return err
+}
+
+// operatorsLock returns the lock file that a request must use, or "". Only that of mcp.lock must exist.
+func (c *Control) operatorsLock(request MCPRequest) string {
+	if settings := c.policy.MCP; settings.Lock != "" || request.Plans != nil {
+		return settings.Lock
+	}
+	return mcplock.PathFor(c.policy.MCP.Config)
+}
+
+// hostsFor takes every decision on a request, and completes it.
+func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost, _ error) {
+	if err := c.require(by, Agent, "using MCP servers"); err != nil {
+		return nil, err
+	}
+	switch {
+	case c.node == nil:
+		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
+	case len(request.AllowPrivate) > 0 && by.Role != Admin:
+		return nil, fault.New(fault.Forbidden, "private hosts take an admin key, or a rule with private: true in mcp.servers.NAME.egress of the policy")
+	case len(request.Plans) > mcpconfig.MaxServers || len(request.Client) > 512:
+		return nil, fault.New(fault.TooLarge, "a request has at most %d servers, and a client's name 512 bytes", mcpconfig.MaxServers)
+	}
+	if request.Tell == nil {
+		request.Tell = func(line string) { c.log.Debug("mcp", "line", line) }
+	}
+	lock, configured := c.operatorsLock(*request), request.Plans == nil
+	if configured {
+		servers, err := c.operatorsServers(request.Only)
+		if err != nil {
+			return nil, err
+		}
+		request.Plans = mcplaunch.All(servers, mcplaunch.Options{
+			Spool: c.mcpCache(), Withheld: []string{c.mcp.dirs.Data, c.mcp.dirs.Cache, c.policy.MCP.Config, lock},
+		})
+	}
+	if len(request.Plans) == 0 {
+		return nil, fault.New(fault.Invalid, "the file has no MCP server that is enabled")
+	}
+	if lock != "" {
+		var err error
+		if request.Lock, err = mcplock.Load(lock); errors.Is(err, fs.ErrNotExist) && c.policy.MCP.Lock != "" {
+			request.Lock = new(mcplock.Lock)
+		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
+			c.log.Error("the MCP lock file cannot be read", "error", err)
+			return nil, fault.New(fault.Unavailable, "the operator's MCP lock file cannot be read; the server's log says why")
+		}
+	}
+	for i := range request.Plans {
+		h := &mcpHost{control: c, by: by, plan: &request.Plans[i], request: request, trusted: configured || by.Role == Admin}
+		if configured && by.Role != Admin && h.plan.Error != "" {
+			c.log.Error("an MCP server of mcp.config cannot be started", "server", h.plan.Name, "error", h.plan.Error)
+			h.plan.Error = "its entry in mcp.config cannot be used; the server's log says why"
+		}
+		if configured && by.Role != Admin {
+			h.plan.Notices = nil
+		}
+		if slices.ContainsFunc(hosts, func(other *mcpHost) bool { return other.plan.Name == h.plan.Name }) || len(h.plan.Name) > 200 || h.plan.Name == "" {
+			return nil, fault.New(fault.Invalid, "a server's name has 1 to 200 bytes, and stands once")
+		}
+		if err := h.admit(); err != nil {
+			return nil, err
+		}
+		hosts = append(hosts, h)
+	}
+	return hosts, nil
+}
+
+// OpenMCP starts a session of the gateway, which lasts until it is closed.
+func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (_ *mcpgateway.Session, err error) {
+	watched := c.operatorsLock(request)
+	defer func() {
+		if err != nil {
+			request.Plans.Close()
+		}
+	}()
+	request.Scan, request.Update = false, false
+	hosts, err := c.hostsFor(by, &request)
+	if err != nil {
+		return nil, err
+	}
+	options := mcpgateway.Options{Lock: request.Lock, Wait: c.policy.MCP.Wait, Version: request.Version, Tell: request.Tell}
+	var names, problems []string
+	for _, h := range hosts {
+		options.Servers, names = append(options.Servers, h.server()), append(names, h.plan.Name)
+		if h.plan.Error != "" {
+			problems = append(problems, h.plan.Name+": "+h.plan.Error)
+		}
+	}
+	if len(problems) == len(hosts) {
+		c.note(by.event("mcp.refused", audit.Details{"servers": names, "reason": audit.Text(strings.Join(problems, "\n"))}))
+		return nil, fault.New(fault.Invalid, "%s", strings.Join(problems, "\n"))
+	}
+	if err := c.record(by.event("mcp.open", audit.Details{"servers": names, "pinned": request.Lock != nil, "client": request.Client})); err != nil {
+		return nil, err
+	}
+	options.Stray = func(name, arguments string) {
+		c.note(by.event("mcp.denied", audit.Details{"method": "tools/call", "name": audit.Text(name), "arguments": audit.Text(arguments), "reason": "there is no such tool"}))
+		c.alert(by, hosts[0].profile.Name, "", alert.Alert{Kind: alert.UnexpectedTool, Summary: "a client called an MCP tool that does not exist", Subject: name})
+	}
+	return c.keepSession(by, request, options, watched)
+}
+
+func (c *Control) keepSession(by Principal, request MCPRequest, options mcpgateway.Options, lock string) (session *mcpgateway.Session, _ error) {
+	c.mcp.mu.Lock()
+	defer c.mcp.mu.Unlock()
+	count := 0
+	for _, other := range c.mcp.sessions {
+		if other.Team == by.Team && other.Name == by.Name {
+			count++
+		}
+	}
+	if c.mcp.closed || count >= maxMCPSessions {
+		return nil, fault.New(fault.Busy, "this key has %d sessions of the MCP gateway, which is the limit, or Caisson is stopping", maxMCPSessions)
+	}
+	watching, stopWatching := context.WithCancel(context.Background())
+	options.Closed = func() {
+		stopWatching()
+		request.Plans.Close()
+		c.note(by.event("mcp.close", audit.Details{"client": request.Client}))
+		c.mcp.mu.Lock()
+		defer c.mcp.mu.Unlock()
+		delete(c.mcp.sessions, session)
+	}
+	options.OwnLock = lock == ""
+	session = mcpgateway.Open(options)
+	if c.mcp.sessions == nil {
+		c.mcp.sessions = map[*mcpgateway.Session]Principal{}
+	}
+	if c.mcp.sessions[session] = by; lock != "" {
+		go mcplock.Watch(watching, lock, func(changed *mcplock.Lock, err error) {
+			if err == nil {
+				session.SetLock(changed)
+			} else {
+				c.log.Error("the MCP lock file cannot be read, so the last one holds", "error", err)
+			}
+		})
+	}
+	return session, nil
+}
+
+// closeMCP comes before the node's close, so that no server is started again.
+func (c *Control) closeMCP() {
+	c.mcp.mu.Lock()
+	c.mcp.closed = true
+	var closing sync.WaitGroup
+	for session := range c.mcp.sessions {
+		closing.Go(func() { session.Close() })
+	}
+	c.mcp.mu.Unlock()
+	closing.Wait()
+}
+
+// MCPInspections is what servers showed when each was started by itself.
+type MCPInspections struct {
+	Servers []MCPInspection `json:"servers"`
+	// LockFile is the operator's, if the request had to use that. Only an admin is told.
+	LockFile string `json:"lockFile,omitempty"`
+}
+
+// MCPInspection is one server's.
+type MCPInspection struct {
+	mcpgateway.Inspection
+	// Sandbox is the one that it ran in, and Installer the one that fetched its packages, unless they were cached.
+	Sandbox   string `json:"sandbox,omitempty"`
+	Installer string `json:"installer,omitempty"`
+	// The rest is for a scan. Anonymous is set if a remote server listed its tools with no credential.
+	Anonymous bool `json:"anonymous,omitempty"`
+	mcpActivity
+}
+
+// InspectMCP starts servers, and returns their packages and what they offer.
+func (c *Control) InspectMCP(ctx context.Context, by Principal, request MCPRequest) (all MCPInspections, _ error) {
+	defer func() { request.Plans.Close() }()
+	if by.Role == Admin {
+		all.LockFile = c.operatorsLock(request)
+	}
+	hosts, err := c.hostsFor(by, &request)
+	if err == nil {
+		err = c.record(by.event("mcp.inspect", audit.Details{"servers": len(hosts), "scan": request.Scan}))
+	}
+	if err != nil {
+		return all, err
+	}
+	all.Servers = make([]MCPInspection, len(hosts))
+	var inspecting sync.WaitGroup
+	turns := make(chan struct{}, 4)
+	for i, h := range hosts {
+		turns <- struct{}{}
+		inspecting.Go(func() {
+			defer func() { <-turns }()
+			all.Servers[i] = h.inspect(ctx)
+		})
+	}
+	inspecting.Wait()
+	return all, nil
+}
+
+func (h *mcpHost) inspect(ctx context.Context) (found MCPInspection) {
+	var pin *mcplock.Server
+	if lock := h.request.Lock; lock != nil && !h.request.Update {
+		if pinned, has := lock.Servers[h.plan.Name]; has {
+			pin = &pinned
+		}
+	}
+	look := func() mcpgateway.Inspection {
+		return mcpgateway.Inspect(ctx, h.server(), pin, h.request.Version, h.request.Scan, func() { found.Listening = h.listening(ctx) })
+	}
+	if h.request.Scan && h.plan.URL != "" {
+		h.anonymous = true
+		found.Inspection = look()
+		found.Anonymous, h.anonymous = found.Error == "", false
+	}
+	if !found.Anonymous || len(h.plan.Credentials) > 0 {
+		found.Inspection = look()
+	}
+	found.Config, found.Sandbox, found.Installer = h.plan.Config, h.ranIn, h.installedIn
+	if h.request.Scan {
+		if err := h.readActivity(&found.mcpActivity); err != nil {
+			found.Error = "what it did cannot be read back: " + err.Error()
+		}
+	}
+	return found
+}
+
+// admit decides on one server. Its error is for what no server of the request can do without.
+func (h *mcpHost) admit() (err error) {
+	c, plan := h.control, h.plan
+	settings := c.policy.MCP
+	h.rules, err = settings.Server(plan.Name)
+	switch {
+	case h.request.Scan && h.by.Role == Admin && err != nil: // a server is scanned before it is listed
+		h.rules, _ = policy.MCP{}.Server(plan.Name)
+	case err != nil:
+		plan.Error = outcomeOf(err)
+	case !h.trusted && settings.Lists(plan.Name):
+		// Or an agent could put its own program under a name that has a secret.
+		plan.Error = "its rules in mcp.servers are for the operator's server of that name, and this is an agent key: name no file, to get those of mcp.config"
+	case plan.Error == "" && plan.URL == "" && len(plan.Argv) == 0:
+		plan.Error = "it has no command and no URL"
+	}
+	if h.profile, err = c.policy.Resolve(policy.Request{Profile: h.rules.Profile}); err != nil {
+		return err
+	}
+	if h.trusted {
+		h.profile.Egress = h.rules.Egress(h.profile.Egress)
+	}
+	if h.request.Scan && plan.URL == "" {
+		h.profile.Egress, h.rules.Volumes = policy.Egress{Caps: h.profile.Egress.Caps, Place: h.rules.Key("egress")}, nil
+	}
+	h.prepare()
+	if plan.URL != "" && plan.Error == "" {
+		if _, err := h.networkFor(plan.URL); err != nil {
+			plan.Error = outcomeOf(err)
+		}
+	}
+	return nil
+}
+
+func (h *mcpHost) server() mcpgateway.Server {
+	s := mcpgateway.Server{
+		Name: h.plan.Name, Rules: h.rules, Code: mcplock.Code{Config: h.plan.Config, Program: h.plan.Program},
+		DisabledTools: h.plan.DisabledTools, Problem: h.plan.Error, Host: h,
+	}
+	copies := slices.DeleteFunc(slices.Clone(h.plan.Copies), func(path string) bool { return h.rules.Volumes[path] != "" })
+	if len(copies) > 0 {
+		s.Note = fmt.Sprintf("It works on a copy of %s. What it changes there does not reach the user's own files, and is lost when the session ends.", strings.Join(copies, ", "))
+	}
+	return s
+}

@@ -1,0 +1,187 @@
+package control
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/alert"
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/guard"
+	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
+	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/screen"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+const (
+	mcpChannel channel = "mcp"
+	// mcpKind is that of the gateway's approvals.
+	mcpKind policy.Protocol = "mcp"
+	// endless is the lifetime of what ends with its session. Each call has a timeout of its own.
+	endless = 20 * 365 * 24 * time.Hour
+)
+
+// mcpHost is control, as one server of one session sees it.
+type mcpHost struct {
+	control *Control
+	by      Principal
+	request *MCPRequest
+	plan    *mcplaunch.Plan
+	// trusted is set if the operator chose the server. An agent's own gets what that agent's sandboxes get.
+	trusted bool
+	// anonymous leaves out every credential.
+	anonymous bool
+	rules     policy.MCPServer
+	// profile has the server's own egress.
+	profile policy.Profile
+	// own masks the credentials of its configuration, if it has any.
+	own *guard.Guard
+
+	// standIn takes the place of a sandbox in records and approvals, while the server has none.
+	standIn *supervisor
+	current atomic.Pointer[Guest]
+
+	// These belong to the goroutine that starts the server.
+	packages           *cachedPackages
+	ranIn, installedIn string
+	introduced         sync.Once
+}
+
+func (h *mcpHost) prepare() {
+	e := &entry{record: store.Sandbox{
+		ID: "m" + randomHex(10)[1:], Team: h.by.Team, Principal: h.by.Name, Profile: h.profile, EndAt: time.Now().Add(endless),
+	}}
+	if h.profile.Private {
+		e.marked.Store(&policy.Marks{Private: "the profile " + h.profile.Name})
+	}
+	h.standIn = &supervisor{h.control, e, e.record}
+	var known []guard.Known
+	for _, value := range h.plan.Credentials {
+		known = append(known, guard.Known{Name: "of its configuration", Value: value})
+	}
+	if known != nil {
+		h.own = guard.New(guard.Actions{guard.Secret: guard.Action(h.profile.Guard.Output.Secret)}, known)
+	}
+}
+
+func (h *mcpHost) supervisor() *supervisor {
+	if g := h.current.Load(); g != nil {
+		return &supervisor{h.control, g.entry, g.record}
+	}
+	return h.standIn
+}
+
+func (h *mcpHost) tell(line string) { h.request.Tell(h.plan.Name + ": " + line) }
+
+// public returns an error that the client may see. A sandbox that an alert has ended is not made again.
+func (h *mcpHost) public(err error) error {
+	if ended, ok := errors.AsType[*node.EndedError](err); ok && ended.Cause.Class() == node.Alerted {
+		return fault.New(fault.Forbidden, "its sandbox has ended: %s", ended.Reason)
+	} else if ok {
+		return fault.New(fault.Gone, "its sandbox has ended: %s", ended.Reason)
+	}
+	known, ok := fault.As(err)
+	switch {
+	case err == nil || errors.Is(err, context.Canceled):
+		return err
+	case ok && known.FromGuest:
+		return fault.New(fault.Guest, "%s", known.Message)
+	case ok:
+		return known
+	}
+	h.control.log.Error("an MCP server could not be started", "server", h.plan.Name, "error", err)
+	return fault.New(fault.Unavailable, "Caisson failed, through no fault of the server; its log says why")
+}
+
+// Connect implements mcpgateway.Host.
+func (h *mcpHost) Connect(ctx context.Context) (conn mcpgateway.Conn, err error) {
+	if h.plan.URL != "" {
+		conn, err = h.dial(ctx)
+	} else {
+		conn, err = h.start(ctx)
+	}
+	return conn, h.public(err)
+}
+
+// Close implements mcpgateway.Host.
+func (h *mcpHost) Close() {
+	if g := h.current.Swap(nil); g != nil {
+		_ = h.control.node.Kill(g.record.ID) // it may have ended by itself
+	}
+	h.packages.close()
+	h.packages = nil
+}
+
+// Record implements mcpgateway.Host.
+func (h *mcpHost) Record(action string, details map[string]any) error {
+	for name, value := range details {
+		if text, ok := value.(string); ok && text != "" {
+			details[name] = audit.Text(h.withoutOwn(text))
+		}
+	}
+	if details["server"] = h.plan.Name; h.request.Client != "" {
+		details["client"] = h.request.Client
+	}
+	return h.public(h.control.record(eventOf(h.supervisor().record, action, details)))
+}
+
+func (h *mcpHost) withoutOwn(text string) string {
+	for _, value := range h.plan.Credentials {
+		text = strings.ReplaceAll(text, value, "[masked: secret of its configuration]")
+	}
+	return text
+}
+
+// Ask implements mcpgateway.Host.
+func (h *mcpHost) Ask(ctx context.Context, q mcpgateway.Question) error {
+	return h.supervisor().Ask(ctx, egress.Action{
+		Kind: mcpKind, Rule: q.Rule, Summary: q.Summary, Scope: q.Scope, Head: q.Head, Body: io.NewSectionReader(bytes.NewReader(q.Body), 0, int64(len(q.Body))),
+	})
+}
+
+// Alert implements mcpgateway.Host.
+func (h *mcpHost) Alert(a alert.Alert) bool {
+	return h.control.alert(h.by, h.profile.Name, h.supervisor().record.ID, a).Stops()
+}
+
+// Denials implements mcpgateway.Host.
+func (h *mcpHost) Denials(since time.Time) (lines []string) {
+	for _, denial := range h.supervisor().entry.denialsSince(since) {
+		lines = append(lines, denial.Error())
+	}
+	return lines
+}
+
+// Screen implements mcpgateway.Host.
+func (h *mcpHost) Screen(ctx context.Context, value []byte, method string) (_ []byte, err error) {
+	of, where := h.supervisor().record, audit.Details{"server": h.plan.Name, "method": audit.Text(method)}
+	if h.own != nil {
+		own := screen.Rules{Guard: h.own, Hides: true, Setting: "profiles." + h.profile.Name + ".guard"}.New(ctx, screen.About{}, func(found guard.Finding, count int) {
+			h.control.note(eventOf(of, "guard.finding", findingDetails(found, count, mcpChannel, where)))
+		})
+		defer own.Close()
+		if value, err = own.JSON(value); err != nil {
+			return nil, err
+		}
+	}
+	return h.screenOn(ctx, mcpChannel, value, where)
+}
+
+func (h *mcpHost) screenOn(ctx context.Context, through channel, value []byte, where audit.Details) ([]byte, error) {
+	s, err := h.control.newScreen(ctx, h.supervisor().record, through, where)
+	if err != nil {
+		return nil, err
+	}
+	defer s.Close()
+	return s.JSON(value)
+}

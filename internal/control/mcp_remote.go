@@ -1,0 +1,176 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"net/http"
+	"net/url"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/egress"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/guard"
+	"github.com/caisson-sandbox/caisson/internal/mcp/oauth"
+	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
+	"github.com/caisson-sandbox/caisson/internal/mcphttp"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/screen"
+	"github.com/caisson-sandbox/caisson/internal/secret"
+)
+
+// maxRemoteHosts is how many one remote server can have Caisson reach, for its login.
+const maxRemoteHosts = 8
+
+func (c *Control) variablesOf(ctx context.Context, team, name string) []string {
+	found, _ := c.openSecret(ctx, team, name) // its first use says what is wrong
+	return cmp.Or(found.Binding, new(secret.Binding)).Variables(name)
+}
+
+func endpointOfURL(address string) (netaddr.Endpoint, error) {
+	at, err := url.Parse(address)
+	if err != nil || at.Scheme != "http" && at.Scheme != "https" {
+		return netaddr.Endpoint{}, fault.New(fault.Invalid, "its URL must start with https:// or http://")
+	}
+	to, err := netaddr.ParseEndpoint(at.Host, map[string]uint16{"http": 80, "https": 443}[at.Scheme])
+	if err != nil {
+		return to, fault.New(fault.Invalid, "its URL: %v", err)
+	}
+	return to, nil
+}
+
+// networkFor asks for a URL's host as a caller's allowOut would, unless a rule has it already.
+func (h *mcpHost) networkFor(address string) (*policy.Network, error) {
+	to, err := endpointOfURL(address)
+	if err != nil {
+		return nil, err
+	}
+	profile := h.profile
+	profile.Egress.Packages, profile.Egress.AskWrites = false, false // every message is a POST, and its tools have rules of their own
+	if h.anonymous {
+		profile.Egress.Allow = slices.Clone(profile.Egress.Allow)
+		for i := range profile.Egress.Allow {
+			profile.Egress.Allow[i].Secret = ""
+		}
+	}
+	request := policy.NetworkRequest{Operator: policy.OperatorGrants{AllowPrivate: h.request.AllowPrivate}}
+	network, err := profile.Network(request, nil)
+	if err != nil {
+		return nil, err
+	}
+	_, denial := network.Connect(to)
+	if denial == nil {
+		return network, nil
+	}
+	request.AllowOut = []string{to.String()}
+	if network, err = profile.Network(request, nil); err == nil && !oauth.IsLoopback(strings.Trim(to.Host.String(), "[]")) {
+		if _, again := network.Connect(to); again == nil {
+			return network, nil
+		}
+	}
+	if addr, literal := to.Host.Addr(); literal && netaddr.Classify(addr) == netaddr.Private || oauth.IsLoopback(to.Host.String()) {
+		return nil, fault.New(fault.Forbidden, "%s is a private or loopback address: pass --allow-private %[1]s, or add {host: %q, private: true} to %s in the policy",
+			to, to.String(), denial.Rule)
+	}
+	return nil, fault.New(fault.Forbidden, "%v", denial)
+}
+
+// remoteClients has one for each host: the server's, and those of its login.
+type remoteClients struct {
+	host *mcpHost
+
+	mu     sync.Mutex // guards byHost
+	byHost map[string]*egress.Client
+}
+
+// ownRequests leaves out the guard on requests, which would take the server's own credential for a leak. Each message is guarded before.
+type ownRequests struct{ *supervisor }
+
+func (ownRequests) Screen(ctx context.Context, _ string) (*screen.Screen, error) {
+	return screen.Rules{Guard: guard.New(nil, nil)}.New(ctx, screen.About{}, nil), nil
+}
+
+// Record has no share of the log to run out of, since a session may be long, and each request is a client's.
+func (r ownRequests) Record(action string, details map[string]any) error {
+	return r.control.record(eventOf(r.record, action, details))
+}
+
+func (r *remoteClients) RoundTrip(request *http.Request) (*http.Response, error) {
+	c, origin := r.host.control, request.URL.Scheme+"://"+request.URL.Host
+	r.mu.Lock()
+	client := r.byHost[origin]
+	if client == nil {
+		network, err := r.host.networkFor(origin)
+		if err == nil && len(r.byHost) >= maxRemoteHosts {
+			err = fault.New(fault.Invalid, "its login names more than %d hosts", maxRemoteHosts)
+		}
+		if err != nil {
+			r.mu.Unlock()
+			return nil, err
+		}
+		world := &egress.World{Dialer: c.dialer, Authority: c.authority, SpoolDir: c.mcpCache(), Log: c.log}
+		client = world.Client(egress.Spec{Network: network, Supervisor: ownRequests{r.host.standIn}})
+		r.byHost[origin] = client
+	}
+	r.mu.Unlock()
+	return client.RoundTrip(request)
+}
+
+type remoteServer struct {
+	mcpgateway.Conn
+	clients *remoteClients
+}
+
+func (r remoteServer) Close() error {
+	if r.Conn != nil {
+		r.Conn.Close()
+	}
+	r.clients.mu.Lock()
+	defer r.clients.mu.Unlock()
+	for _, client := range r.clients.byHost {
+		client.Close()
+	}
+	return nil
+}
+
+// dial sends the server its own credential and no other: that of its entry, of the broker, or of the operator's login.
+func (h *mcpHost) dial(ctx context.Context) (mcpgateway.Conn, error) {
+	clients := &remoteClients{host: h, byHost: map[string]*egress.Client{}}
+	remote := mcphttp.Remote{URL: h.plan.URL, SSE: h.plan.SSE, Headers: h.plan.Headers, Transport: clients}
+	remote.Screen = func(ctx context.Context, value []byte) ([]byte, error) {
+		return h.screenOn(ctx, requestChannel, value, audit.Details{"server": h.plan.Name})
+	}
+	at, err := url.Parse(remote.URL)
+	if err != nil {
+		return nil, err
+	}
+	hasOwn := at.User != nil || slices.ContainsFunc(h.profile.Egress.Allow, func(rule policy.Rule) bool { return rule.Secret != "" })
+	for name := range remote.Headers {
+		hasOwn = hasOwn || strings.EqualFold(name, "Authorization")
+	}
+	switch {
+	case h.anonymous:
+		for _, value := range h.plan.Credentials {
+			at.RawQuery, at.Path = strings.ReplaceAll(at.RawQuery, value, ""), strings.ReplaceAll(at.Path, value, "")
+		}
+		at.User = nil
+		remote.URL, remote.Headers = at.String(), nil
+	case h.trusted && !hasOwn:
+		// A URL that OAuth refuses, as one in the clear, is reached without it.
+		if login, err := oauth.NewClient(oauth.Config{URL: remote.URL, HTTP: &http.Client{Transport: clients}, Store: oauth.NewStore(h.control.mcp.dirs)}); err == nil {
+			remote.Transport = login
+		}
+	}
+	if err := h.Record("mcp.start", audit.Details{"url": h.plan.Config.URL}); err != nil {
+		return nil, err
+	}
+	server := remoteServer{clients: clients}
+	if server.Conn, err = remote.Dial(ctx); err != nil {
+		server.Close()
+		return nil, fault.New(fault.Gone, "%v", err)
+	}
+	return server, nil
+}
