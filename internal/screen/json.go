@@ -106,7 +106,7 @@ func maskScalars(value []byte, findings []guard.Finding) (out []byte) {
 		for len(findings) > 0 && findings[0].Start < end {
 			f := findings[0]
 			if f.End > kept && kept < end {
-				masked = append(append(masked, at.text[kept-start:max(f.Start, kept)-start]...), "[masked: "+string(f.Kind)+" "+f.Rule+"]"...)
+				masked = append(append(masked, at.text[kept-start:max(f.Start, kept)-start]...), f.Mask()...)
 				kept = min(f.End, end)
 			}
 			if f.End > end {
