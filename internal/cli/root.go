@@ -63,8 +63,8 @@ func Main() int {
 		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	scan := a.scanCommand()
 	root.AddCommand(scan)
-	root.AddCommand(a.reportCommand())
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
+	root.AddCommand(a.reportCommand(), a.auditCommand())
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()

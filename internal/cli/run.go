@@ -134,7 +134,7 @@ func (f runFlags) createRequest(p program) e2b.CreateRequest {
 	}
 }
 
-func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr io.Writer, result *runResult) (o outcome) {
+func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr io.Writer, result *runResult) (ended outcome) {
 	p, err := f.program(cmd, args)
 	if err != nil {
 		return failure(err)
@@ -175,8 +175,11 @@ func (a *app) run(cmd *cobra.Command, args []string, f runFlags, stdout, stderr 
 		defer t.addReport(result, f.json)
 	}
 	defer func() {
-		if t.kill() {
-			o = t.blameAlert(o)
+		switch wasGone, err := t.killOrWithhold(); {
+		case err != nil:
+			ended.Status, ended.Error = statusRefused, err.Error()
+		case wasGone:
+			ended = t.blameAlert(ended)
 		}
 	}()
 	if err = in.copyTo(t.ctx, sandbox); err == nil && out != nil && !in.has("out") {
@@ -254,14 +257,25 @@ func (t *task) create(request e2b.CreateRequest) (*apiclient.Sandbox, error) {
 	}
 }
 
-func (t *task) kill() (wasGone bool) {
+func (t *task) kill() {
+	if _, err := t.killOrWithhold(); err != nil {
+		warn("%v", err)
+	}
+}
+
+// killOrWithhold fails if the server will not say that the sandbox is gone, as while a sink lacks its record.
+func (t *task) killOrWithhold() (wasGone bool, _ error) {
 	ctx, cancel := cleanupContext()
 	defer cancel()
-	err := t.client.Kill(ctx, t.sandbox.SandboxID)
-	if wasGone = apiclient.IsStatus(err, http.StatusNotFound); err != nil && !wasGone {
+	switch err := t.client.Kill(ctx, t.sandbox.SandboxID); {
+	case apiclient.IsStatus(err, http.StatusServiceUnavailable):
+		return false, err
+	case apiclient.IsStatus(err, http.StatusNotFound):
+		return true, nil
+	case err != nil:
 		warn("sandbox %s is left to its timeout: %v", t.sandbox.SandboxID, err)
 	}
-	return wasGone
+	return false, nil
 }
 
 func (t *task) collect(in *inputs, out *os.Root, result *runResult) error {

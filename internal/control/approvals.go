@@ -153,7 +153,8 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	if !c.approvals.add(p) {
 		return fmt.Errorf("%d actions of this sandbox are waiting already", maxPending)
 	}
-	err := s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": p.BodySHA256})
+	digest := c.digestUnlessSecret(p.team, p.BodySHA256, action.Body)
+	err := s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": digest})
 	if err != nil {
 		c.approvals.take(p)
 		return errors.New("the audit log cannot be written")

@@ -39,8 +39,7 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 		return emit(message)
 	})
 	transcript.End(resultOf(ctx, cassette.Result{Status: statusOfCell(end)}, err))
-	g.noteEnd("cell.end", audit.Details{"call": call, "raised": raised, "kernelDied": end.Died != nil, "limit": end.Limit}, err)
-	return end, err
+	return end, g.noteEnd(ctx, "cell.end", audit.Details{"call": call, "raised": raised, "kernelDied": end.Died != nil, "limit": end.Limit}, err)
 }
 
 // CreateContext starts an interpreter with variables of its own.

@@ -16,18 +16,13 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	if err := checkEnv(command.Env); err != nil {
 		return wire.Exit{}, err
 	}
-	// An argument cannot hold a NUL, so the record keeps their borders.
 	joined := strings.Join(command.Argv, "\x00")
 	if strings.Count(joined, "\x00") >= len(command.Argv) || command.Argv[0] == "" {
 		return wire.Exit{}, fault.New(fault.Invalid, "the command is empty, or holds a NUL")
 	}
-	var argv any = command.Argv
-	if short, ok := audit.Text(joined).(audit.Details); ok {
-		argv = short
-	}
 	call := randomHex(4)
 	details := audit.Details{
-		"call": call, "argv": argv, "cwd": audit.Text(command.Dir), "user": audit.Text(command.User), "env": envNames(command.Env),
+		"call": call, "argv": audit.Argv(command.Argv), "cwd": audit.Text(command.Dir), "user": audit.Text(command.User), "env": envNames(command.Env),
 	}
 	if command.Terminal != nil {
 		details["terminal"] = true
@@ -79,8 +74,7 @@ func (g *Guest) watch(ctx context.Context, call string, request wire.Request, wa
 	if err == nil {
 		details["exit"] = exit
 	}
-	g.noteEnd("command.end", details, err)
-	return exit, err
+	return exit, g.noteEnd(ctx, "command.end", details, err)
 }
 
 func selectorDetails(selector wire.Selector) audit.Details {

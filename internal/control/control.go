@@ -49,6 +49,8 @@ type Config struct {
 	OwnPorts func() []uint16
 	// OnAsk, if set, is called whenever an action starts to wait for approval.
 	OnAsk func()
+	// HasServer, if set, reports whether a server is running on the data directory.
+	HasServer func() bool
 
 	// Node describes the node to start. Its ID is taken from the store. With
 	// none, only what needs no sandbox may be called.
@@ -93,6 +95,7 @@ type Control struct {
 	workspaces workspaces
 	guards     guards
 	mcp        mcpState
+	evidence   evidence
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -120,10 +123,13 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	if err := errors.Join(c.openAlerts(), c.openTemplates(ctx, config), c.openVolumes(ctx, config), c.openGuards(config)); err != nil {
 		return nil, err
 	}
-	if config.Node == nil {
-		return c, nil
+	if err = c.openAudit(ctx, config); err == nil && config.Node != nil {
+		err = c.openNode(ctx, *config.Node)
 	}
-	return c, c.openNode(ctx, *config.Node)
+	if err != nil {
+		c.CloseAudit()
+	}
+	return c, err
 }
 
 func (c *Control) openNode(ctx context.Context, config node.Config) (err error) {
@@ -197,9 +203,11 @@ func (c *Control) Abilities(tier string) isolation.Abilities { return c.node.Abi
 func (c *Control) Stats() node.Stats { return c.node.Stats() }
 
 // record appends to the audit log. Its error refuses the action.
-func (c *Control) record(event audit.Event) error {
+func (c *Control) record(event audit.Event) error { return c.write(event, c.audit.Record) }
+
+func (c *Control) write(event audit.Event, to func(audit.Event) error) error {
 	defer c.observe(event)
-	err := c.audit.Record(event)
+	err := to(c.complete(event))
 	if err == nil {
 		return nil
 	}
@@ -208,10 +216,13 @@ func (c *Control) record(event audit.Event) error {
 }
 
 // note records what has already happened, or must go ahead regardless.
-func (c *Control) note(event audit.Event) { _ = c.record(event) }
+func (c *Control) note(event audit.Event) { _ = c.write(event, c.audit.Note) }
 
 func eventOf(record store.Sandbox, action string, details audit.Details) audit.Event {
-	return audit.Event{Action: action, Team: record.Team, Principal: record.Principal, Sandbox: record.ID, Details: details}
+	return audit.Event{
+		Action: action, Team: record.Team, Principal: record.Principal, Key: record.Provenance.KeyID,
+		Sandbox: record.ID, Image: record.Provenance.Image, Details: details,
+	}
 }
 
 // outcomeOf says how an action failed, without the host's details.

@@ -99,7 +99,7 @@ func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *en
 	return &entry{record: store.Sandbox{
 		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
 		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
-		Marks: from.marks,
+		Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID},
 	}}
 }
 
@@ -121,9 +121,13 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	// The lock keeps the sandbox's end from being recorded before its start.
 	e.mu.Lock()
 	c.watchSandbox(e, request.forBuild)
+	e.setImage(from.template.Image.Digest)
 	c.live.Store(e.record.ID, e)
 	started, err := c.start(ctx, e, request, from)
 	record := e.record
+	if started {
+		c.watchEnd(record)
+	}
 	e.mu.Unlock()
 	if err == nil && ctx.Err() != nil {
 		err = ctx.Err() // none would ever learn its ID
@@ -208,6 +212,7 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	}
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
 	record.Notice = handedOut.Notice
+	e.setImage(handedOut.Image)
 	if can := c.node.Abilities(record.Profile.Tier); can.Unsafe {
 		record.Notice = strings.TrimPrefix(record.Notice+"; it runs behind "+can.Boundary, "; ")
 	}

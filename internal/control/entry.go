@@ -38,6 +38,8 @@ type entry struct {
 
 	// image is the digest of the one that it started from.
 	image string
+	// provenance is the record's, for those who cannot take the lock.
+	provenance atomic.Pointer[store.Provenance]
 	// At most one of these is set, before the sandbox starts.
 	recorder *cassette.Recorder
 	player   *cassette.Player

@@ -52,7 +52,7 @@ func (g *Guest) ReadRange(ctx context.Context, part wire.ReadRange, open func(wi
 func (g *Guest) read(ctx context.Context, request wire.Request, part wire.ReadRange, details audit.Details, open func(wire.Entry) io.Writer) error {
 	var to io.Writer
 	var entry wire.Entry
-	var left int64
+	var left, moved int64
 	err := g.onPath(ctx, "file.read", part.Path, details, wire.Call{
 		Request: request,
 		OnMessage: func(message wire.Message) (err error) {
@@ -61,7 +61,7 @@ func (g *Guest) read(ctx context.Context, request wire.Request, part wire.ReadRa
 				_, left = part.Within(entry.Size)
 				to = open(entry)
 			case message.Kind == wire.KindData && to != nil && size > 0 && (size <= left || !entry.Sized):
-				left -= size
+				left, moved = left-size, moved+size
 				_, err = to.Write(message.Payload)
 			default:
 				err = message.Unexpected()
@@ -70,8 +70,9 @@ func (g *Guest) read(ctx context.Context, request wire.Request, part wire.ReadRa
 		},
 	})
 	if err == nil && (to == nil || entry.Sized && left > 0) {
-		return fault.New(fault.Guest, "the sandbox's guest agent sent only a part of the file")
+		err = fault.New(fault.Guest, "the sandbox's guest agent sent only a part of the file")
 	}
+	g.noteTransfer("out", part.Path, moved, err)
 	return err
 }
 
@@ -85,7 +86,10 @@ func (g *Guest) WriteFile(ctx context.Context, file wire.WriteFile, content io.R
 		details["metadata"] = slices.Sorted(maps.Keys(file.Metadata))
 	}
 	err = g.entry.recorder.Upload(file, content, func(content io.Reader) error {
-		return g.onPath(ctx, "file.write", file.Path, details, wire.Call{Request: wire.Request{WriteFile: &file}, Upload: content, Reply: &entry})
+		counted := &countedReader{Reader: content}
+		err := g.onPath(ctx, "file.write", file.Path, details, wire.Call{Request: wire.Request{WriteFile: &file}, Upload: counted, Reply: &entry})
+		g.noteTransfer("in", file.Path, counted.bytes.Load(), err)
+		return err
 	})
 	if err == nil && len(file.Metadata) > 0 && len(entry.Metadata) == 0 {
 		return entry, fault.New(fault.Unsupported, "the file was written without its metadata: this sandbox may have been started by an older Caisson")

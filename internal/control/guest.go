@@ -30,7 +30,7 @@ type Guest struct {
 func (c *Control) IsRunning(id string) error {
 	found, ok := c.live.Load(id)
 	if !ok {
-		return errGone
+		return c.unlessUnconfirmed(context.Background(), id, errGone)
 	}
 	if e := found.(*entry); e.pausing.Load() || e.read().State == store.Paused {
 		return node.ErrPaused
@@ -48,7 +48,10 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 	case live:
 		return nil, fault.New(fault.Unauthenticated, "the sandbox's %s token is missing or wrong", kind)
 	case !valid:
-		return nil, errGone
+		return nil, c.unlessUnconfirmed(ctx, id, errGone)
+	}
+	if err := c.confirmGone(ctx, id); err != nil {
+		return nil, err
 	}
 	record, err := c.store.Sandbox(ctx, id)
 	if errors.Is(err, store.ErrNotFound) {
@@ -90,10 +93,11 @@ func (g *Guest) audit(action string, details audit.Details) error {
 }
 
 // do records an action and runs it.
-func (g *Guest) do(ctx context.Context, action string, details audit.Details, call wire.Call) error {
+func (g *Guest) do(ctx context.Context, action string, details audit.Details, call wire.Call) (err error) {
 	if err := g.audit(action, details); err != nil {
 		return err
 	}
+	defer func() { err = g.control.unlessUnconfirmed(ctx, g.record.ID, err) }()
 	if !changesSandbox(call.Request) {
 		return g.control.node.Do(ctx, g.record.ID, call)
 	}
@@ -117,10 +121,13 @@ func changesSandbox(r wire.Request) bool {
 		r.CreateContext != nil || r.RestartContext != nil || r.RemoveContext != nil
 }
 
-// noteEnd records how an action that was started has ended.
-func (g *Guest) noteEnd(action string, details audit.Details, err error) {
+// noteEnd records how an action that was started has ended, which is the guest's word. It returns the error for the caller.
+func (g *Guest) noteEnd(ctx context.Context, action string, details audit.Details, err error) error {
 	if err != nil {
 		details["error"] = outcomeOf(err)
 	}
-	g.control.note(eventOf(g.record, action, details))
+	event := eventOf(g.record, action, details)
+	event.Source = audit.Guest
+	g.control.note(event)
+	return g.control.unlessUnconfirmed(ctx, g.record.ID, err)
 }

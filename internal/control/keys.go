@@ -37,10 +37,12 @@ type Principal struct {
 	Team string `json:"team"`
 	Name string `json:"name"`
 	Role Role   `json:"role"`
+	// KeyID tells apart the keys of one name.
+	KeyID string `json:"-"`
 }
 
 func (p Principal) event(action string, details audit.Details) audit.Event {
-	return audit.Event{Action: action, Team: p.Team, Principal: p.Name, Details: details}
+	return audit.Event{Action: action, Team: p.Team, Principal: p.Name, Key: p.KeyID, Details: details}
 }
 
 // require lets in the role, and an admin.
@@ -67,7 +69,7 @@ func (c *Control) Authenticate(ctx context.Context, secret string) (Principal, e
 	if errors.Is(err, store.ErrNotFound) {
 		return Principal{}, fault.New(fault.Unauthenticated, "the API key is not one of this server's; \"caisson env\" prints one")
 	}
-	return Principal{key.Team, key.Principal, Role(key.Role)}, err
+	return Principal{key.Team, key.Principal, Role(key.Role), key.ID}, err
 }
 
 // Key describes an API key.
@@ -89,14 +91,15 @@ const (
 
 // BuiltIn is whose each built-in key is.
 var BuiltIn = map[string]Principal{
-	AdminKey:    {DefaultTeam, AdminKey, Admin},
-	AgentKey:    {DefaultTeam, AgentKey, Agent},
-	OperatorKey: {DefaultTeam, OperatorKey, Admin},
+	AdminKey:    {DefaultTeam, AdminKey, Admin, AdminKey},
+	AgentKey:    {DefaultTeam, AgentKey, Agent, AgentKey},
+	OperatorKey: {DefaultTeam, OperatorKey, Admin, OperatorKey},
 }
 
 // InstallKey gives a built-in key its secret, which replaces any earlier one.
 // It is for the process's own operator; no door offers it.
 func (c *Control) InstallKey(ctx context.Context, name, secret string) error {
+	c.evidence.customKey.keep(secret)
 	existing, err := c.store.KeyByHash(ctx, hashOf(secret))
 	switch {
 	case err == nil && existing.ID == name:
@@ -120,7 +123,7 @@ func (c *Control) CreateKey(ctx context.Context, by Principal, name string, role
 	if !principalName.MatchString(name) {
 		return Key{}, fault.New(fault.Invalid, "a key's name is up to 63 letters, digits and any of . _ @ -")
 	}
-	key := Key{"key" + randomHex(6), Principal{by.Team, name, role}, time.Now(), NewSecret()}
+	key := Key{"key" + randomHex(6), Principal{Team: by.Team, Name: name, Role: role}, time.Now(), NewSecret()}
 	return key, c.putKey(ctx, by, key)
 }
 
@@ -141,7 +144,7 @@ func (c *Control) Keys(ctx context.Context, by Principal) ([]Key, error) {
 	stored, err := c.store.Keys(ctx, by.Team)
 	keys := make([]Key, len(stored))
 	for i, key := range stored {
-		keys[i] = Key{ID: key.ID, Principal: Principal{key.Team, key.Principal, Role(key.Role)}, CreatedAt: key.CreatedAt}
+		keys[i] = Key{ID: key.ID, Principal: Principal{key.Team, key.Principal, Role(key.Role), key.ID}, CreatedAt: key.CreatedAt}
 	}
 	return keys, err
 }

@@ -23,7 +23,7 @@ const (
 	maxAttempts = 100_000
 	// maxLogged is about how much of the audit log one sandbox's traffic may take.
 	maxLogged      = 256 * policy.MiB
-	recordOverhead = 200
+	recordOverhead = 400
 )
 
 // asked is what must be known again to give a resumed sandbox its network.
@@ -218,23 +218,24 @@ type supervisor struct {
 }
 
 func (s *supervisor) Record(action string, details map[string]any) error {
-	if sql, ok := details["sql"].(string); ok {
-		details["sql"] = audit.Text(sql)
-	}
 	// The disk is everyone's: past its share, a sandbox loses its network and not the others their log.
 	size := int64(recordOverhead)
 	for _, value := range details {
 		if text, ok := value.(string); ok {
-			size += int64(len(text))
-		} else if _, ok := value.(audit.Details); ok {
-			size += audit.MaxText
+			size += int64(min(len(text), audit.MaxText))
 		}
+	}
+	if sql, ok := details["sql"].(string); ok {
+		details["sql"] = audit.Text(sql)
 	}
 	if spent := s.entry.logged.Add(size); spent > int64(maxLogged) && action != "egress.close" {
 		if spent-size <= int64(maxLogged) {
 			s.control.note(eventOf(s.record, "egress.exhausted", nil))
 		}
 		return errors.New("the sandbox has used its share of the audit log")
+	}
+	if action == "egress.close" || action == "egress.denied" || action == "egress.flood" {
+		return s.control.write(eventOf(s.record, action, details), s.control.audit.Note) // it has happened
 	}
 	return s.control.record(eventOf(s.record, action, details))
 }

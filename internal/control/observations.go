@@ -25,7 +25,6 @@ const (
 type Observer struct {
 	control *Control
 	meter   *node.Meter
-	index   *audit.Index
 }
 
 // Observe starts measuring the sandboxes, until control closes.
@@ -34,7 +33,7 @@ func (c *Control) Observe() *Observer {
 		_, live := c.live.Load(id)
 		return live
 	}
-	return &Observer{c, c.node.StartMeter(exists), audit.NewIndex(c.audit)}
+	return &Observer{c, c.node.StartMeter(exists)}
 }
 
 // Metrics is one sandbox's samples, oldest first, and what they are measured against.
@@ -112,7 +111,11 @@ func (o *Observer) Logs(ctx context.Context, by Principal, id string, query LogQ
 	if query.Limit == 0 {
 		return nil, nil
 	}
-	err = o.index.Read(id, query.From, query.Backward, func(event audit.Stored) bool {
+	events := audit.Query{Sandbox: id, Since: query.From}
+	if query.Backward {
+		events = audit.Query{Sandbox: id, Until: query.From, Backward: true}
+	}
+	_, err = o.control.audit.Read(ctx, events, func(event audit.Stored) bool {
 		if strings.HasPrefix(event.Action, "trace.") {
 			return true // they would bury the rest, and the report has them
 		}
@@ -163,7 +166,7 @@ func levelOf(action string, fields map[string]string) LogLevel {
 		return "error"
 	case verb == "denied" || verb == "notice" || verb == "flood" || verb == "exhausted" || fields["error"] != "" || fields["limit"] != "":
 		return "warn"
-	case verb == "list" || verb == "stat" || verb == "input" || verb == "close":
+	case verb == "list" || verb == "stat" || verb == "input" || verb == "close" || verb == "transfer":
 		return "debug"
 	}
 	return "info"

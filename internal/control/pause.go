@@ -37,12 +37,12 @@ func (c *Control) withTurn(ctx context.Context, by Principal, id string, operati
 	defer e.turn.Unlock()
 	record := e.read()
 	if record.State == store.Ended {
-		return errNoSandbox(id)
+		return cmp.Or(c.confirmGone(ctx, id), errNoSandbox(id))
 	}
 	if err = operation(e, record); fault.Is(err, fault.Damaged) && e.read().State == store.Ended {
 		return errNoSandbox(id) // its snapshot went with it
 	}
-	return goneAsNotFound(err, id)
+	return goneAsNotFound(c.unlessUnconfirmed(ctx, id, err), id)
 }
 
 // Pause puts a sandbox on disk, where it has no deadline. After a failure it runs on.

@@ -69,7 +69,7 @@ func (p *Ports) Connect(ctx context.Context, request PortRequest) (*PortConnecti
 	c := p.control
 	found, live := c.live.Load(request.Sandbox)
 	if !live {
-		return nil, errGone
+		return nil, c.unlessUnconfirmed(ctx, request.Sandbox, errGone)
 	}
 	e := found.(*entry)
 	e.mu.Lock()
@@ -132,7 +132,12 @@ func (p *Ports) admit(record store.Sandbox, request PortRequest, refusal error) 
 	counted := t.tally
 	p.mu.Unlock()
 
-	clip := func(text string) string { return text[:min(len(text), maxLoggedText)] }
+	clip := func(text string) string {
+		if len(text) > maxLoggedText {
+			text = p.control.auditMask(record.Team)(text) // first, since the start of a secret is not found
+		}
+		return text[:min(len(text), maxLoggedText)]
+	}
 	details := audit.Details{"port": request.Port, "method": clip(request.Method), "path": clip(request.Path), "from": request.From}
 	if refusal != nil {
 		if details["reason"] = outcomeOf(refusal); counted.refused <= maxLoggedRefusals {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -63,6 +64,11 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 	if errors.Is(err, store.ErrNotFound) || err == nil && record.Team != by.Team {
 		return Sandbox{}, errNoSandbox(id)
 	}
+	if err == nil && record.State == store.Ended {
+		if err := c.confirmGone(ctx, id); err != nil {
+			return Sandbox{}, err
+		}
+	}
 	return c.describe(record), err
 }
 
@@ -75,6 +81,9 @@ func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, er
 		sandbox.Sandbox, sandbox.Asked = e.record, e.asked.Network
 		e.mu.Unlock()
 		sandbox.Marks = e.marks()
+		if sandbox.State == store.Ended {
+			err = c.confirmGone(ctx, id)
+		}
 	}
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))
@@ -92,7 +101,7 @@ func (c *Control) liveEntry(ctx context.Context, by Principal, id string) (*entr
 	if e, ok := c.live.Load(id); ok {
 		return e.(*entry), nil
 	}
-	return nil, errNoSandbox(id)
+	return nil, cmp.Or(c.confirmGone(ctx, id), errNoSandbox(id))
 }
 
 // List returns the running and paused sandboxes of the caller's team, oldest first.
@@ -100,7 +109,8 @@ func (c *Control) List(ctx context.Context, by Principal) ([]store.Sandbox, erro
 	if err := c.require(by, Agent, "listing sandboxes"); err != nil {
 		return nil, err
 	}
-	return c.store.LiveSandboxes(ctx, by.Team)
+	live, err := c.store.LiveSandboxes(ctx, by.Team)
+	return c.withUnconfirmed(by.Team, live), err
 }
 
 // Usage measures a sandbox from outside. One that is paused or hibernates uses nothing.
@@ -119,6 +129,14 @@ func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
 		return err
 	}
 	c.note(by.eventOn(id, "sandbox.kill", nil)) // stopping code is always safe
+	err := c.kill(ctx, by, id)
+	if err == nil || fault.Is(err, fault.NotFound) {
+		return cmp.Or(c.confirmGone(ctx, id), err)
+	}
+	return err
+}
+
+func (c *Control) kill(ctx context.Context, by Principal, id string) error {
 	// First without the turn, which a long pause or fork may hold.
 	if err := c.node.Kill(id); !fault.Is(err, fault.Gone) {
 		return err
@@ -203,6 +221,7 @@ func (c *Control) forget(e *entry, cause node.Cause) {
 	e.record.State, e.record.Cause = store.Ended, string(cause)
 	c.armExpiry(e)
 	c.closeTape(e)
+	c.sendEnd(e.record)
 	if c.endings.Add(1)%forgetEvery == 0 {
 		if err := c.store.ForgetSandboxes(context.Background(), time.Now().Add(-remembered)); err != nil {
 			c.log.Warn("could not remove old records", "error", err)

@@ -68,6 +68,8 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	e := &entry{record: record}
 	c.watchSandbox(e, false)
 	e.marked.Store(&record.Marks)
+	e.setImage("")
+	c.watchEnd(record)
 	c.live.Store(record.ID, e)
 	if at, paused := c.node.WasPaused(record.ID); paused && record.State == store.Running {
 		_ = c.notePaused(e, at, "") // the next start finds the same

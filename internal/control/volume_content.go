@@ -26,7 +26,7 @@ const (
 )
 
 // VolumeToken returns what opens the content of a volume that the caller has been shown. It dies with the volume.
-func (c *Control) VolumeToken(v Volume) string { return c.token(volumeToken, v.ID) }
+func (c *Control) VolumeToken(v Volume) string { return c.issued(volumeToken, v.ID) }
 
 // VolumeContent is the files of a volume, for a caller who has shown its token.
 type VolumeContent struct {
@@ -40,6 +40,7 @@ func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeCon
 	if subtle.ConstantTimeCompare([]byte(token), []byte(c.token(volumeToken, id))) != 1 {
 		return nil, fault.New(fault.Unauthenticated, "this takes the volume's token, as \"Authorization: Bearer TOKEN\"")
 	}
+	c.issued(volumeToken, id) // perhaps by an earlier server
 	records, err := c.secrets()
 	if err != nil {
 		return nil, err
@@ -170,7 +171,10 @@ func (v *VolumeContent) Write(path string, content io.Reader, size int64, change
 		if size > int64(v.record.Quota.Size) && !v.record.ReadOnly {
 			return volume.Entry{}, unix.ENOSPC
 		}
-		return v.volume.Put(path, content, change, force)
+		counted := &countedReader{Reader: content}
+		entry, err := v.volume.Put(path, counted, change, force)
+		v.noteTransfer("in", path, counted.bytes.Load(), err)
+		return entry, err
 	})
 }
 
@@ -189,7 +193,11 @@ func (v *VolumeContent) Read(ctx context.Context, path string, open func(size in
 		if err != nil {
 			return err
 		}
-		return v.copyGuarded(ctx, path, io.NewSectionReader(file, 0, info.Size), open)
+		content := io.NewSectionReader(file, 0, info.Size)
+		err = v.copyGuarded(ctx, path, content, open)
+		read, _ := content.Seek(0, io.SeekCurrent) // it cannot fail
+		v.noteTransfer("out", path, read, err)
+		return err
 	})
 }
 

@@ -314,6 +314,7 @@ func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Pri
 	}
 	if err == nil {
 		err = c.record(by.event("volume.delete", volumeDetails(record)))
+		c.retire(record.ID, volumeToken)
 	}
 	if err != nil {
 		return "", err

@@ -45,6 +45,11 @@ func Load(path string) (*Policy, error) {
 		}
 	}
 	policy.MCP.locate(filepath.Dir(path))
+	policy.Digest = digestOf(source)
+	if policy.File, err = filepath.Abs(path); err != nil {
+		return nil, fmt.Errorf("reading the policy: %w", err)
+	}
+	policy.Audit.locate(filepath.Dir(policy.File))
 	return policy, nil
 }
 
@@ -63,6 +68,7 @@ func Parse(source []byte) (*Policy, error) {
 		"network":    p.Outside.reader(),
 		"approvals":  p.Approvals.reader(),
 		"alerts":     p.Alerts.reader(),
+		"audit":      p.Audit.reader(),
 		"images":     p.Images.reader(),
 		"workspaces": p.Workspaces.reader(),
 		"volumes":    p.Volumes.reader(),
@@ -87,7 +93,7 @@ func Parse(source []byte) (*Policy, error) {
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
 	}
-	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root)); err != nil {
+	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root), p.checkSinks()); err != nil {
 		return nil, err
 	}
 	return p, nil
@@ -191,6 +197,7 @@ func (p *Profile) reader(disabled *bool) reader {
 		"hibernate_after": scalar(&p.HibernateAfter, parseHibernation),
 		"alerts":          p.readAlerts,
 		"trace":           scalar(&p.Trace, parseTrace),
+		"await_sink":      scalar(&p.AwaitSink, boolean),
 		"egress":          p.Egress.reader(),
 		"guard":           p.Guard.reader(),
 		"private":         scalar(&p.Private, boolean),

@@ -55,6 +55,9 @@ type Profile struct {
 
 	Trace Trace `json:"trace,omitempty"`
 
+	// AwaitSink keeps the news of a sandbox's end until the audit sinks have its record.
+	AwaitSink bool `json:"awaitSink,omitempty"`
+
 	// ByOperator marks a sandbox that may have more than a caller could ask for.
 	ByOperator bool `json:"byOperator,omitempty"`
 	// Egress is not stored: a sandbox that resumes gets that of the policy of the day.
@@ -94,6 +97,10 @@ type Policy struct {
 
 	Classifier Classifier
 
+	Audit Audit
+	// File is where it was read from, and Digest that of its text. The built-in one has an empty text.
+	File, Digest string
+
 	// defaultProfile is empty unless the file names one.
 	defaultProfile string
 	profiles       map[string]Profile
@@ -115,6 +122,7 @@ func Default() *Policy {
 			Guard:  builtInGuard(GuardMask),
 		},
 	}}
+	p.Digest = digestOf(nil)
 	hostile := p.profiles[Strict]
 	hostile.Name, hostile.Tier, hostile.otherTiers = Hostile, MicroVM, nil
 	p.profiles[Hostile] = hostile
@@ -283,6 +291,7 @@ func (p *Policy) Current(stored Profile) Profile {
 	stored.Alerts = now.Alerts
 	stored.Guard, stored.Private = now.Guard, now.Private
 	stored.Trace = now.Trace
+	stored.AwaitSink = stored.AwaitSink || now.AwaitSink
 	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))

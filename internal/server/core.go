@@ -50,12 +50,19 @@ type core struct {
 // its records in memory, and opens the data directory's only for secrets.
 func openCore(ctx context.Context, options Options, database string, config control.Config) (_ *core, err error) {
 	c := &core{options: options}
-	if c.audit, err = audit.Open(options.Dirs.Audit()); err != nil {
+	c.audit, err = audit.Open(options.Dirs.Audit(), audit.Options{
+		Key: func(generate func() ([]byte, error)) ([]byte, error) {
+			return options.Dirs.EnsureKey(control.AuditKey, generate)
+		},
+		SegmentSize: control.RetentionOf(options.Policy).SegmentSize(),
+	})
+	if err != nil {
 		return nil, err
 	}
 	config.Policy, config.Audit, config.Log = options.Policy, c.audit, options.Log
 	config.Keys, config.HasKey, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.HasKey, options.Dirs.Cassettes()
 	config.DataDir, config.CacheDir, config.Progress = options.Dirs.Data, options.Dirs.Cache, options.Progress
+	config.HasServer = func() bool { return options.Dirs.ServerURL(0) != "" }
 	if n := config.Node; n != nil {
 		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress
 	}
@@ -97,6 +104,7 @@ func (c *core) close(doors ...*http.Server) error {
 	if c.ports != nil {
 		c.ports.Close()
 	}
+	c.control.CloseAudit()
 	return c.closeFiles()
 }
 

@@ -40,6 +40,8 @@ type Sandbox struct {
 	Request   Request
 	Marks     policy.Marks
 
+	Provenance Provenance
+
 	State     State
 	StartedAt time.Time
 	// EndAt is the deadline, and once it is paused or has ended the time that it stopped.
@@ -73,6 +75,20 @@ type Lifecycle struct {
 	HeldBy string `json:"heldBy,omitempty"`
 }
 
+// Provenance is what its audit events are tied to: the key that created it, and its image's digest.
+type Provenance struct {
+	KeyID string `json:"keyID,omitempty"`
+	Image string `json:"image,omitempty"`
+}
+
+// lifecycleColumn holds both, since every migration slows the start of a one-shot run.
+func (b *Sandbox) lifecycleColumn() any {
+	return &struct {
+		*Lifecycle
+		*Provenance
+	}{&b.Lifecycle, &b.Provenance}
+}
+
 // Request identifies the call that made a sandbox, if its caller may repeat it.
 type Request struct{ Key, Hash string }
 
@@ -102,7 +118,7 @@ func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 		b.PausedAt = time.UnixMilli(pausedAt)
 	}
 	return b, errors.Join(json.Unmarshal(profile, &b.Profile), json.Unmarshal(metadata, &b.Metadata),
-		json.Unmarshal(lifecycle, &b.Lifecycle), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks))
+		json.Unmarshal(lifecycle, b.lifecycleColumn()), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks))
 }
 
 func jsonText(value any) string {
@@ -116,7 +132,7 @@ func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
 		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19)`,
 		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, jsonText(b.Profile), jsonText(b.Metadata),
 		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network,
-		jsonText(b.Lifecycle), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks))
+		jsonText(b.lifecycleColumn()), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks))
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -156,7 +172,7 @@ func (s *Store) SetState(ctx context.Context, b Sandbox) error {
 	}
 	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7
 		WHERE id = $8 AND epoch = $9 AND state <> $10`,
-		b.State, b.EndAt.UnixMilli(), pausedAt, b.PausedFor.Milliseconds(), b.Notice, jsonText(b.Lifecycle), jsonText(b.Profile), b.ID, b.Epoch, Ended)
+		b.State, b.EndAt.UnixMilli(), pausedAt, b.PausedFor.Milliseconds(), b.Notice, jsonText(b.lifecycleColumn()), jsonText(b.Profile), b.ID, b.Epoch, Ended)
 }
 
 // Sync puts every change so far on disk.

@@ -49,6 +49,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
 	mux.Handle("POST "+Prefix+"/guard", d.Keyed(http.StatusOK, d.guardText))
 	d.registerAlerts(mux)
+	d.registerAudit(mux)
 	d.registerEgress(mux)
 	d.registerImages(mux)
 	d.registerVolumes(mux)

@@ -108,6 +108,65 @@ paths:
           description: Each different attempt.
           content: {application/json: {schema: {$ref: "#/components/schemas/Attempts"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/audit:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: Export a sandbox's record with proofs, which "caisson audit verify" checks offline (admin)
+      responses:
+        "200":
+          description: JSON lines, to be kept byte for byte.
+          content: {application/octet-stream: {schema: {type: string}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/audit/events:
+    get:
+      summary: Read the team's events from the audit log, in its order (admin)
+      parameters:
+        - {name: sandbox, in: query, schema: {type: string}}
+        - {name: action, in: query, description: One action or a family such as egress., schema: {type: string}}
+        - {name: principal, in: query, schema: {type: string}}
+        - {name: source, in: query, schema: {enum: [host, guest, kernel]}}
+        - {name: since, in: query, schema: {type: string, format: date-time}}
+        - {name: until, in: query, schema: {type: string, format: date-time}}
+        - {name: from, in: query, description: The least index., schema: {type: integer, minimum: 0}}
+        - {name: limit, in: query, schema: {type: integer, minimum: 0, maximum: 10000, default: 1000}}
+        - {name: last, in: query, description: The last that match in place of the first., schema: {type: boolean}}
+      responses:
+        "200":
+          description: A page of up to about 8 MiB.
+          content: {application/json: {schema: {$ref: "#/components/schemas/AuditPage"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/audit/checkpoint:
+    get:
+      summary: A signed checkpoint of every record so far, and the public key (any key)
+      responses:
+        "200":
+          description: The checkpoint.
+          content: {application/json: {schema: {$ref: "#/components/schemas/AuditCheckpoint"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/audit/sinks:
+    get:
+      summary: How far each sink has got (admin)
+      responses:
+        "200":
+          description: The sinks, in the policy's order.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/AuditSink"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/audit/verify:
+    post:
+      summary: Check the whole audit log (admin)
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                key: {type: string, description: The public key that must have signed it.}
+                checkpoint: {type: string, description: An earlier checkpoint that it must extend.}
+      responses:
+        "200":
+          description: What was found. A good log has no problems.
+          content: {application/json: {schema: {$ref: "#/components/schemas/AuditVerdict"}}}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/secrets/{name}:
     parameters: [{$ref: "#/components/parameters/name"}]
     put:
@@ -523,6 +582,47 @@ components:
               code: {type: integer, description: The HTTP status.}
               message: {type: string}
   schemas:
+    AuditPage:
+      type: object
+      required: [records, next, more]
+      properties:
+        records:
+          type: array
+          items:
+            type: object
+            required: [index]
+            properties:
+              index: {type: integer}
+              event: {type: object}
+              flaw: {enum: [torn, damaged], description: In place of the event.}
+        next: {type: integer, description: The from of the page that follows.}
+        more: {type: boolean}
+    AuditCheckpoint:
+      type: object
+      required: [size, checkpoint, key]
+      properties:
+        size: {type: integer}
+        checkpoint: {type: string}
+        key: {type: string}
+    AuditSink:
+      type: object
+      required: [kind, delivered]
+      properties:
+        kind: {enum: [file, syslog, otlp]}
+        delivered: {type: integer, description: The index of the first record that it lacks.}
+        error: {type: string}
+    AuditVerdict:
+      type: object
+      required: [problems, size, checkpoint, key, prunedBefore, unsealed]
+      properties:
+        problems: {type: array, items: {type: string}}
+        size: {type: integer}
+        checkpoint: {type: string}
+        key: {type: string}
+        prunedBefore: {type: integer}
+        adoptedBefore: {type: integer}
+        unsealed: {type: integer}
+        outsideSize: {type: integer}
     Role: {type: string, enum: [agent, approver, admin], default: agent}
     Principal:
       type: object

@@ -1,0 +1,95 @@
+package admin
+
+import (
+	"cmp"
+	"net/http"
+	"strconv"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+func (d door) registerAudit(mux *http.ServeMux) {
+	mux.Handle("GET "+Prefix+"/audit/events", d.Keyed(http.StatusOK, d.auditEvents))
+	mux.Handle("GET "+Prefix+"/audit/checkpoint", d.Keyed(http.StatusOK, d.auditCheckpoint))
+	mux.Handle("GET "+Prefix+"/audit/sinks", d.Keyed(http.StatusOK, d.auditSinks))
+	mux.Handle("POST "+Prefix+"/audit/verify", d.Keyed(http.StatusOK, d.verifyAudit))
+	mux.Handle("GET "+Prefix+"/sandboxes/{id}/audit", d.Keyed(http.StatusOK, d.exportAudit))
+}
+
+func (d door) auditEvents(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+	query := control.AuditQuery{Limit: 1000}
+	for name, values := range r.URL.Query() {
+		var err error
+		switch value := values[0]; name {
+		case "sandbox":
+			query.Sandbox = value
+		case "action":
+			query.Action = value
+		case "principal":
+			query.Principal = value
+		case "source":
+			query.Source = audit.Source(value)
+		case "since":
+			query.Since, err = time.Parse(time.RFC3339, value)
+		case "until":
+			query.Until, err = time.Parse(time.RFC3339, value)
+		case "from":
+			query.From, err = strconv.ParseInt(value, 10, 64)
+		case "limit":
+			query.Limit, err = strconv.Atoi(value)
+		case "last":
+			query.Backward, err = strconv.ParseBool(cmp.Or(value, "true"))
+		default:
+			return nil, fault.New(fault.Invalid, "there is no parameter %.64q: they are sandbox, action, principal, source, since, until, from, limit and last", name)
+		}
+		if err != nil || len(values) > 1 {
+			return nil, fault.New(fault.Invalid, "%s cannot be %.64q: give each parameter once, times as in 2026-01-31T12:00:00Z, and whole numbers", name, values[0])
+		}
+	}
+	return d.Control.AuditEvents(r.Context(), by, query)
+}
+
+func (d door) auditCheckpoint(_ http.ResponseWriter, r *http.Request, _ control.Principal) (any, error) {
+	return d.Control.AuditCheckpoint(r.Context())
+}
+
+func (d door) auditSinks(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
+	return d.Control.AuditSinks(by)
+}
+
+func (d door) verifyAudit(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+	var trust audit.Trust
+	if err := httpio.ReadJSON(w, r, 64*policy.KiB, &trust); err != nil {
+		return nil, err
+	}
+	return d.Control.VerifyAudit(r.Context(), by, trust)
+}
+
+func (d door) exportAudit(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+	out := &download{to: w}
+	err := d.Control.ExportAudit(r.Context(), by, r.PathValue("id"), out)
+	if err != nil && out.begun {
+		d.Public(r, err)
+		panic(http.ErrAbortHandler) // a part must not pass for the whole
+	}
+	return http.NoBody, err
+}
+
+// download is an answer that can be an error until its first byte.
+type download struct {
+	to    http.ResponseWriter
+	begun bool
+}
+
+func (d *download) Write(content []byte) (int, error) {
+	if !d.begun {
+		d.begun = true
+		httpio.MarkAsDownload(d.to)
+	}
+	return d.to.Write(content)
+}

@@ -1,0 +1,251 @@
+package audit
+
+import (
+	"bufio"
+	"bytes"
+	"context"
+	"crypto/sha256"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"hash"
+	"io"
+	"os"
+	"sort"
+	"strings"
+	"time"
+
+	"golang.org/x/mod/sumdb/tlog"
+)
+
+// An export is JSON lines: a header, the records, and a trailer. A proof shows
+// that a record is in the log, but not that none was left out. For that the
+// trailer signs every byte before it.
+const exportFormat = "caisson-audit-export"
+
+// ExportHeader is an export's first line.
+type ExportHeader struct {
+	Format  string    `json:"format"`
+	Version int       `json:"v"`
+	Sandbox string    `json:"sandbox"`
+	Time    time.Time `json:"time"`
+	// PrunedBefore is the index of the oldest record that the log still had.
+	PrunedBefore int64 `json:"prunedBefore"`
+	Checkpoint
+}
+
+type exportRecord struct {
+	Index int64            `json:"index"`
+	Event json.RawMessage  `json:"event"`
+	Proof tlog.RecordProof `json:"proof"`
+}
+
+const trailerStart = `{"signature":`
+
+func trailerOf(signed string) []byte {
+	quoted, _ := json.Marshal(signed) // it is a string
+	return fmt.Appendf(nil, "%s%s}", trailerStart, quoted)
+}
+
+func statementOf(records int, content hash.Hash) string {
+	return fmt.Sprintf("%s v%d\n%d records\nsha256 %s\n", exportFormat, formatVersion, records, base64.StdEncoding.EncodeToString(content.Sum(nil)))
+}
+
+// Export writes a sandbox's records with their proofs. It writes nothing of a log that it finds damaged.
+func (r *Recorder) Export(ctx context.Context, sandbox string, to io.Writer) error {
+	if _, err := r.Seal(ctx); err != nil {
+		return err
+	}
+	key, err := r.loadSigner()
+	if err != nil {
+		return err
+	}
+	v, err := r.dir.view()
+	if err != nil {
+		return err
+	}
+	defer v.close()
+	spans, err := v.spans(0)
+	if err != nil {
+		return err
+	}
+	tree, signed := openCheckpoint(v.head.Checkpoint, key.public)
+	if !signed || len(spans) == 0 {
+		return damage("the audit log's checkpoint is not signed with its key")
+	}
+	p := &prover{dir: r.dir, spans: spans, files: map[int64]hashes{}, recent: map[int64]tlog.Hash{}}
+	defer p.close()
+	each := func(visit func(Stored) error) (failure error) {
+		_, err := v.read(ctx, Query{Sandbox: sandbox, Sealed: true, Flawed: true}.filter(), func(event Stored) bool {
+			if failure = damage("record %d is not as it was signed", event.Index); event.Flaw == "" {
+				failure = visit(event)
+			}
+			return failure == nil
+		})
+		return errors.Join(err, failure)
+	}
+	if err := each(func(Stored) error { return nil }); err != nil {
+		return err
+	}
+
+	content, buffered := sha256.New(), bufio.NewWriter(to)
+	out, records := io.MultiWriter(content, buffered), 0
+	if err := json.NewEncoder(out).Encode(ExportHeader{exportFormat, formatVersion, sandbox, time.Now().UTC(), spans[0].first, v.head.checkpoint()}); err != nil {
+		return err
+	}
+	err = each(func(event Stored) error {
+		proof, err := tlog.ProveRecord(tree.N, event.Index, p)
+		if err != nil {
+			return err
+		}
+		if tlog.CheckRecord(proof, tree.N, tree.Hash, event.Index, tlog.RecordHash(event.Line)) != nil {
+			return damage("record %d is not in the tree that was signed", event.Index)
+		}
+		records++
+		encoded, _ := json.Marshal(proof) // it is plain data
+		// By hand, since an encoder may spell the event otherwise.
+		_, err = fmt.Fprintf(out, "{\"index\":%d,\"event\":%s,\"proof\":%s}\n", event.Index, event.Line, encoded)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	if !exists(r.dir.segment(spans[0].first, hashesFile)) {
+		return errors.New("the audit log was pruned during the export")
+	}
+	_, err = buffered.Write(append(trailerOf(key.sign(statementOf(records, content))), '\n'))
+	return errors.Join(err, buffered.Flush())
+}
+
+// prover reads the hashes of any kept segment.
+type prover struct {
+	dir   folder
+	spans []span
+	files map[int64]hashes
+	// recent has what neighbours' proofs share.
+	recent map[int64]tlog.Hash
+}
+
+// ReadHashes implements tlog.HashReader.
+func (p *prover) ReadHashes(indexes []int64) ([]tlog.Hash, error) {
+	if len(p.recent) > 4096 || len(p.files) > 64 {
+		p.close()
+	}
+	found := make([]tlog.Hash, len(indexes))
+	for i, index := range indexes {
+		if _, known := p.recent[index]; !known {
+			level, n := tlog.SplitStoredHashIndex(index)
+			// What was completed before the oldest segment is in that one's edge.
+			first := p.spans[sort.Search(len(p.spans)-1, func(i int) bool { return p.spans[i].end >= (n+1)<<level })].first
+			var err error
+			if p.files[first].File == nil {
+				p.files[first], err = p.dir.openHashes(first, os.O_RDONLY)
+			}
+			if err == nil {
+				p.recent[index], err = p.files[first].read(level, n)
+			}
+			if err != nil {
+				return nil, err
+			}
+		}
+		found[i] = p.recent[index]
+	}
+	return found, nil
+}
+
+func (p *prover) close() {
+	for _, file := range p.files {
+		file.Close()
+	}
+	clear(p.files)
+	clear(p.recent)
+}
+
+// Exported is what a good export holds.
+type Exported struct {
+	ExportHeader
+	Records int `json:"records"`
+	// Created and Ended say whether it has the sandbox's first record and its end.
+	Created bool `json:"created"`
+	Ended   bool `json:"ended"`
+}
+
+// VerifyExport checks every byte of an export. With no key, it takes the export's word for whose it is.
+func VerifyExport(from io.Reader, key string) (all Exported, err error) {
+	counted := &countingReader{Reader: from}
+	lines, content := wholeLines(counted), sha256.New()
+	if !lines.Scan() || json.Unmarshal(lines.Bytes(), &all.ExportHeader) != nil || all.Format != exportFormat {
+		return all, errors.Join(lines.Err(), damage("line 1 is not the header of an export"))
+	}
+	if all.Version != formatVersion {
+		return all, damage("it has version %d, and this Caisson reads version %d", all.Version, formatVersion)
+	}
+	if key != "" && key != all.Key {
+		return all, damage("it is signed with the key %.200q, not the one given", all.Key)
+	}
+	tree, signed := openCheckpoint(all.Note, all.Key)
+	if !signed || tree.N != all.Size {
+		return all, damage("line 1: the checkpoint is not signed with the export's key")
+	}
+	consumed, last := 0, int64(-1)
+	for number := 2; ; number++ {
+		fmt.Fprintf(content, "%s\n", lines.Bytes())
+		if consumed += len(lines.Bytes()) + 1; !lines.Scan() {
+			return all, errors.Join(lines.Err(), damage("it ends at line %d without its signature: it has been cut short", number))
+		}
+		if bytes.HasPrefix(lines.Bytes(), []byte(trailerStart)) {
+			break
+		}
+		var record exportRecord
+		if json.Unmarshal(lines.Bytes(), &record) != nil {
+			return all, damage("line %d is not a record", number)
+		}
+		event := parseLine(record.Index, record.Event)
+		switch {
+		case tlog.CheckRecord(record.Proof, tree.N, tree.Hash, record.Index, tlog.RecordHash(record.Event)) != nil:
+			return all, damage("line %d: record %d or its proof has been changed", number, record.Index)
+		case record.Index <= last:
+			return all, damage("line %d: record %d is repeated or out of order", number, record.Index)
+		case event.Sandbox != all.Sandbox:
+			return all, damage("line %d: record %d is not of the sandbox that the header names", number, record.Index)
+		}
+		last, all.Records = record.Index, all.Records+1
+		all.Created, all.Ended = all.Created || event.Action == "sandbox.create", all.Ended || event.Action == "sandbox.end" || event.Action == "sandbox.failed"
+	}
+	if err := checkTrailer(lines.Bytes(), all.Key, statementOf(all.Records, content)); err != nil {
+		return all, err
+	}
+	if consumed += len(lines.Bytes()) + 1; lines.Scan() || counted.bytes != consumed {
+		return all, damage("something follows its signature")
+	}
+	return all, lines.Err()
+}
+
+func checkTrailer(line []byte, key, want string) error {
+	var trailer struct{ Signature string }
+	_ = json.Unmarshal(line, &trailer) // then nothing is signed
+	statement, signed := openNote(trailer.Signature, key)
+	// One signature, spelled one way.
+	if !signed || !bytes.Equal(line, trailerOf(trailer.Signature)) || strings.Count(trailer.Signature, "\n") != strings.Count(statement, "\n")+2 {
+		return damage("its signature, in the last line, is not valid")
+	}
+	if got, wanted := strings.Split(statement, "\n"), strings.Split(want, "\n"); len(got) == len(wanted) && got[1] != wanted[1] {
+		return damage("it was signed with %.40s, and has %s", got[1], wanted[1])
+	}
+	if statement != want {
+		return damage("it has been changed since it was signed")
+	}
+	return nil
+}
+
+type countingReader struct {
+	io.Reader
+	bytes int
+}
+
+func (c *countingReader) Read(into []byte) (int, error) {
+	n, err := c.Reader.Read(into)
+	c.bytes += n
+	return n, err
+}
