@@ -1,0 +1,63 @@
+"""MCP's own conformance suite. It listens on every address, so it runs in a network namespace."""
+
+import contextlib
+import json
+import re
+import subprocess
+import sys
+
+import pytest
+from harness import CAISSON, REPOSITORY
+from harness.mcp_clients import JS, listening, node_environment
+from harness.namespace import Namespace
+
+# The rest call the suite's own tools, prompts and resources by name, or need completions.
+FOR_ANY_SERVER = {
+    "server-initialize",
+    "ping",
+    "logging-set-level",
+    "tools-list",
+    "prompts-list",
+    "resources-list",
+    "server-sse-multiple-streams",
+    "dns-rebinding-protection",
+}
+ENTERPRISE_EXTENSION = "cross-app-access-complete-flow"
+
+
+@pytest.fixture
+def offline():
+    with contextlib.closing(Namespace()) as namespace, namespace.entered():
+        yield
+
+
+def conformance(folder, *args):
+    suite = [JS / "node_modules" / ".bin" / "conformance", *args, "--output-dir", folder]
+    subprocess.run(suite, env=node_environment(), capture_output=True, timeout=250)
+
+
+def read_problems(folder):
+    """Returns what is wrong in each scenario, by name."""
+    problems = {}
+    for path in folder.glob("*/checks.json"):
+        checks = json.loads(path.read_text())
+        wrong = [check for check in checks if check["status"] in ("FAILURE", "WARNING")]
+        name = re.sub(r"-\d{4}-\d\d-\d\dT.*", "", path.parent.name)
+        problems[name] = wrong if any(check["status"] == "SUCCESS" for check in checks) else [checks]
+    return problems
+
+
+def test_the_server(offline, caisson, tmp_path):
+    with listening(caisson, tmp_path / "log", "--no-auth") as url:
+        conformance(tmp_path, "server", "--url", url)
+    problems = read_problems(tmp_path)
+    for name in FOR_ANY_SERVER:
+        assert problems[f"server-{name}"] == []
+
+
+def test_the_oauth_client(offline, tmp_path):
+    client = f"{sys.executable} -IS {REPOSITORY / 'test' / 'harness' / 'conformance_client.py'} {CAISSON}"
+    conformance(tmp_path, "client", "--command", client, "--suite", "all", "--timeout", "200000")
+    problems = read_problems(tmp_path / "auth")
+    del problems[ENTERPRISE_EXTENSION]
+    assert len(problems) >= 21 and not any(problems.values()), {k: v for k, v in problems.items() if v}
