@@ -28,6 +28,9 @@ func (g *Guest) Execute(ctx context.Context, cell wire.Cell, emit func(wire.Mess
 	if err != nil {
 		return wire.CellEnd{}, err
 	}
+	if err := g.checkCell(ctx, call, cell); err != nil {
+		return wire.CellEnd{}, err
+	}
 	transcript, err := g.step(ctx, wire.Request{Execute: &cell}, cell.Env)
 	if err != nil {
 		return wire.CellEnd{}, err

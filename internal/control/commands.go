@@ -30,6 +30,9 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	if err := g.audit("command.start", details); err != nil {
 		return wire.Exit{}, err
 	}
+	if err := g.checkCommand(ctx, call, command); err != nil {
+		return wire.Exit{}, err
+	}
 	request := wire.Request{Start: &command}
 	transcript, err := g.step(ctx, request, command.Env)
 	if err != nil {

@@ -13,6 +13,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // keptDenials is how many different refusals a result can show.
@@ -47,6 +48,9 @@ type entry struct {
 	// marking orders changes to marked, and comes after mu.
 	marking sync.Mutex
 	marked  atomic.Pointer[policy.Marks]
+
+	// contexts are the interpreters as the guest last listed them.
+	contexts atomic.Pointer[[]wire.Context]
 
 	// logged is about how much its traffic has added to the audit log.
 	logged atomic.Int64

@@ -198,6 +198,7 @@ func (p *Profile) reader(disabled *bool) reader {
 		"alerts":          p.readAlerts,
 		"trace":           scalar(&p.Trace, parseTrace),
 		"await_sink":      scalar(&p.AwaitSink, boolean),
+		"precheck":        scalar(&p.Precheck, parsePrecheck),
 		"egress":          p.Egress.reader(),
 		"guard":           p.Guard.reader(),
 		"private":         scalar(&p.Private, boolean),

@@ -74,6 +74,9 @@ type Profile struct {
 	Alerts     alert.Settings `json:"-"`
 	alertsLine int
 
+	// Precheck is not stored.
+	Precheck Precheck `json:"-"`
+
 	// What a caller may ask for.
 	maxCPUs   float64
 	maxMemory Size
@@ -292,6 +295,7 @@ func (p *Policy) Current(stored Profile) Profile {
 	stored.Guard, stored.Private = now.Guard, now.Private
 	stored.Trace = now.Trace
 	stored.AwaitSink = stored.AwaitSink || now.AwaitSink
+	stored.Precheck = now.Precheck
 	if stored.Egress, stored.HibernateAfter = now.Egress, now.HibernateAfter; now.inFile {
 		limits := &stored.Limits
 		limits.CPUs, limits.Memory = min(limits.CPUs, max(now.maxCPUs, now.Limits.CPUs)), min(limits.Memory, max(now.maxMemory, now.Limits.Memory))

@@ -899,7 +899,7 @@ components:
         id: {type: string}
         sandbox: {type: string}
         requester: {type: string}
-        kind: {type: string, enum: [http, postgres, tcp, workspace]}
+        kind: {type: string, enum: [http, postgres, tcp, code, workspace]}
         rule: {type: string}
         summary: {type: string, description: One line. It holds the guest's words.}
         head: {type: string, contentEncoding: base64, description: "The request's line and headers, or the statement."}

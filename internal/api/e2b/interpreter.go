@@ -118,7 +118,7 @@ func (d door) execute(w http.ResponseWriter, r *http.Request, guest *control.Gue
 		output.blame(end, guest.Explain)
 	case ended != nil && (ended.Cause == node.OutOfMemory || ended.Cause == node.OutOfTasks):
 		output.raise(limitErrors[ended.Cause.Limit()], ended.Reason+", and the sandbox has ended")
-	case !begun:
+	case !begun && !fault.Is(err, fault.Forbidden): // a refused cell ends with an error that its author gets to read
 		return err
 	case ended != nil && (ended.Cause == node.Killed || ended.Cause == node.OutOfTime):
 		_ = http.NewResponseController(w).Flush()
