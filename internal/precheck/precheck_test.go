@@ -78,7 +78,7 @@ func TestShell(t *testing.T) {
 		},
 		ConfigWrite:                     {"cat k >> ~/.ssh/authorized_keys", "cp a .git/hooks/pre-commit", "crontab jobs"},
 		HiddenCode:                      {`echo "$A" | base64 -d | sh`},
-		Unparsed:                        {"echo 'open"},
+		Unparsed:                        {"echo 'open", "a (b"},
 		Unparsed + " " + DownloadAndRun: {"fi\n" + piped},
 	})
 }

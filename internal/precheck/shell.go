@@ -55,15 +55,14 @@ func (c *check) shell(code, stdin string, args []string) string {
 		return out
 	}
 	// A real shell may take what this parser does not, and runs the lines before an error anyway.
-	severity := finding.Medium
-	if !isKnown(code) {
-		severity = finding.Low // the missing piece may be what is wrong
+	// In code with unknown pieces, the error may be in what stands for one.
+	if isKnown(code) {
+		if failure, ok := errors.AsType[syntax.ParseError](err); ok {
+			c.at(int(failure.Pos.Line()))
+			err = errors.New(failure.Text)
+		}
+		c.report(Unparsed, finding.Medium, "has shell that does not parse: %s", shown(err.Error()))
 	}
-	if failure, ok := errors.AsType[syntax.ParseError](err); ok {
-		c.at(int(failure.Pos.Line()))
-		err = errors.New(failure.Text)
-	}
-	c.report(Unparsed, severity, "has shell that does not parse: %s", shown(err.Error()))
 	for line := range strings.Lines(code) {
 		if c.spend(len(line)) {
 			_, _ = s.parse(line, stdin) // most are pieces of something longer
@@ -81,10 +80,9 @@ func (s *shell) parse(code, stdin string) (string, error) {
 	var statements []*syntax.Stmt
 	var failure error
 	for statement, err := range syntax.NewParser().StmtsSeq(shallowReader{strings.NewReader(code)}) {
-		if failure = err; err != nil {
-			break
+		if failure = cmp.Or(failure, err); failure == nil { // it ends by itself, and panics at a break
+			statements = append(statements, statement)
 		}
-		statements = append(statements, statement)
 	}
 	out := s.statements(statements, stdin)
 	if errors.Is(failure, errTooDeep) {
