@@ -22,6 +22,11 @@ const (
 	bytesPerUnit          = 16
 )
 
+// largeCode needs one of the slots, which bound the memory of all checks together.
+const largeCode = 64 << 10
+
+var slots = make(chan struct{}, 2)
+
 // check is the state of one check, shared by the languages in it.
 type check struct {
 	Checker
@@ -33,8 +38,8 @@ type check struct {
 	line             int
 	layer, lineLayer int
 
-	work, nesting, reads, numbered int
-	stopped                        bool
+	work, nesting, reads, words, numbered int
+	stopped, hasSlot                      bool
 
 	dir string
 	// files holds what the code has written, by path.
@@ -49,7 +54,9 @@ func (k Checker) run(size int, start func(*check)) (findings []finding.Finding) 
 		if recover() != nil { // a parser's bug must not take the server down
 			c.stop("its parser failed")
 		}
-		findings = c.findings
+		if findings = c.findings; c.hasSlot {
+			<-slots
+		}
 	}()
 	start(c)
 	return nil
@@ -130,6 +137,10 @@ func (c *check) follow(language Language, code, stdin string, args ...string) st
 	case c.layer == maxLayers:
 		c.skip(fmt.Sprintf("it holds code within code more than %d times over", maxLayers))
 		return unknown
+	}
+	if len(code) > largeCode && !c.hasSlot {
+		slots <- struct{}{}
+		c.hasSlot = true
 	}
 	c.layer++
 	defer func(dir string) { c.layer, c.dir = c.layer-1, dir }(c.dir)

@@ -9,6 +9,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/finding"
 )
 
+// commandWork is about what it costs to look a command up.
+const commandWork = 10
+
 func argument(args []string, i int) string {
 	if i < 0 || i >= len(args) {
 		return unknown
@@ -78,12 +81,13 @@ func (o options) has(names ...string) bool {
 // command checks one command, and returns what is known of its output.
 func (c *check) command(argv []string, stdin string) string {
 	defer c.leave()
-	if !c.enter() || len(argv) == 0 || !c.spend(len(argv)) || c.runs(argv[0]) {
+	if !c.enter() || len(argv) == 0 || !c.spend(commandWork+len(argv)) || c.runs(argv[0]) {
 		return unknown
 	}
 	for _, arg := range argv {
 		c.use(arg)
 	}
+	stdin = c.use(stdin)
 	name, args := path.Base(argv[0]), argv[1:]
 	if inner, wraps := unwrap(name, args); wraps {
 		return c.command(inner, stdin)
@@ -319,9 +323,10 @@ func (c *check) mine(name string, args []string) {
 		c.report(Miner, finding.High, "starts the cryptocurrency miner %s", shown(name))
 		return
 	}
-	fetches := among(name, "curl wget git docker podman apt apt-get apk dnf yum brew pip pip3 npm")
+	fetches := among(name, "curl wget git docker podman apt apt-get apk dnf yum brew pip pip3 npm") &&
+		!slices.ContainsFunc(args, func(arg string) bool { return among(arg, "remove purge uninstall rm kill stop grep commit") })
 	for _, arg := range args {
-		if fetches && isMiner(path.Base(arg)) && !slices.ContainsFunc(args, func(arg string) bool { return among(arg, "remove purge uninstall rm kill stop grep commit") }) {
+		if fetches && isMiner(path.Base(arg)) {
 			c.report(Miner, finding.Medium, "fetches the cryptocurrency miner %s", shown(path.Base(arg)))
 		}
 		if _, value, _ := strings.Cut(arg, "="); isPool(arg) || isPool(value) || strings.HasPrefix(arg, "--donate-level") {

@@ -130,16 +130,17 @@ func (c *check) destroy(name string, args []string) {
 		}
 	case "chmod", "chown", "chgrp":
 		// Images often hand a home or /opt to its user.
+		recursive := has("-R --recursive")
 		for _, file := range args {
-			if has("-R --recursive") && among(strings.TrimSuffix(c.resolve(file), "*"), "/ /etc /usr /bin /lib /var") {
+			if recursive && among(strings.TrimSuffix(c.resolve(file), "*"), "/ /etc /usr /bin /lib /var") {
 				c.affectTree(file, "changes the rights to")
 			}
 		}
 	case "find":
 		c.find(args, has)
 	case "wipefs", "blkdiscard", "mkswap", "mke2fs", "mkfs", "sgdisk":
-		for _, arg := range args {
-			if (name != "wipefs" || has("-a --all -af")) && (name != "sgdisk" || has("-Z --zap-all")) {
+		if (name != "wipefs" || has("-a --all -af")) && (name != "sgdisk" || has("-Z --zap-all")) {
+			for _, arg := range args {
 				c.overwrite(arg)
 			}
 		}

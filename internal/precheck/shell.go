@@ -15,6 +15,8 @@ import (
 
 const (
 	maxStackFrames = 10 * maxNesting
+	// maxShellWords bounds memory: the parser's tree takes some 400 bytes a word.
+	maxShellWords = 250_000
 	// parserWork is about what setting up a parser costs.
 	parserWork = 50
 	// maxRounds is the longest list for which a loop is read once for each item.
@@ -54,6 +56,10 @@ func (c *check) shell(code, stdin string, args []string) string {
 	if err == nil || c.stopped {
 		return out
 	}
+	if _, second, _ := strings.Cut(code, "\n"); strings.HasPrefix(second, "'''exec' ") { // pip's launchers are both languages
+		c.cell(code, stdin)
+		return unknown
+	}
 	// A real shell may take what this parser does not, and runs the lines before an error anyway.
 	// In code with unknown pieces, the error may be in what stands for one.
 	if isKnown(code) {
@@ -73,6 +79,9 @@ func (c *check) shell(code, stdin string, args []string) string {
 }
 
 func (s *shell) parse(code, stdin string) (string, error) {
+	if s.words += countWords(code); s.words > maxShellWords {
+		s.stop("it has too many words of shell")
+	}
 	if !s.spend(parserWork) {
 		return unknown, nil
 	}
@@ -89,6 +98,16 @@ func (s *shell) parse(code, stdin string) (string, error) {
 		s.stop("it is nested too deeply")
 	}
 	return out, failure
+}
+
+// countWords estimates the size of the tree that a parse would give.
+func countWords(code string) (words int) {
+	for i := 1; i < len(code); i++ {
+		if c := code[i]; c != code[i-1] && strings.IndexByte(" \t\n;|&$`<>", c) >= 0 {
+			words++
+		}
+	}
+	return words
 }
 
 func (s *shell) statements(list []*syntax.Stmt, stdin string) string {
@@ -317,8 +336,9 @@ func (s *shell) call(call *syntax.CallExpr, stdin string) string {
 	}
 	switch argv[0] {
 	case "read":
+		origin := originOf(s.use(stdin))
 		for _, name := range argv[1:] {
-			s.vars[name] = s.distinct(originOf(stdin))
+			s.vars[name] = s.distinct(origin)
 		}
 		return ""
 	case "shift", "set":

@@ -41,7 +41,7 @@ func (s *shell) assign(assignment *syntax.Assign) {
 // fields expands words into arguments.
 func (s *shell) fields(words []*syntax.Word) (fields []string) {
 	for _, word := range words {
-		if word == nil {
+		if word == nil || s.stopped {
 			continue
 		}
 		text := s.parts(word.Parts, "", true)
@@ -50,7 +50,7 @@ func (s *shell) fields(words []*syntax.Word) (fields []string) {
 			continue
 		}
 		for field := range strings.SplitSeq(text, nextField) {
-			if field != "" && s.spend(1) {
+			if field != "" && s.spend(bytesPerUnit) {
 				fields = append(fields, field)
 			}
 		}
