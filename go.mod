@@ -5,6 +5,7 @@ go 1.27.3
 tool gvisor.dev/gvisor/runsc
 
 require (
+	github.com/CycloneDX/cyclonedx-go v0.12.0
 	github.com/aws/aws-sdk-go-v2 v1.51.1
 	github.com/aymanbagabas/go-udiff v0.4.2
 	github.com/dustin/go-humanize v1.1.0

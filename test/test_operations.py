@@ -47,6 +47,7 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     call("get", "/caisson/v1/sandboxes/{id}/usage", 200, base.sandbox_id)
     call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
     base.commands.run("getent hosts denied.test || true")
+    assert call("get", "/caisson/v1/bom", 200, params={"only": "endpoints"})["services"]
     assert call("get", "/caisson/v1/sandboxes/{id}/report", 200, base.sandbox_id)["refused"]["items"]
     assert call("get", "/caisson/v1/sandboxes/{id}/attempts", 200, base.sandbox_id)["attempts"]
     call("put", "/caisson/v1/secrets/{name}", 200, "described", json={"value": "a-described-value"})

@@ -64,7 +64,7 @@ func Main() int {
 	scan := a.scanCommand()
 	root.AddCommand(scan)
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
-	root.AddCommand(a.reportCommand(), a.auditCommand())
+	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()

@@ -43,6 +43,7 @@ type Config struct {
 	CassetteDir string
 	// DataDir and CacheDir are where templates, images and volumes have their folders.
 	DataDir, CacheDir string
+	BinDir            string
 	// Progress receives a line for each step of fetching an image. It may be nil.
 	Progress io.Writer
 	// OwnPorts returns those of Caisson's listeners on this host.
@@ -68,7 +69,8 @@ type Control struct {
 	keys   func(name string, generate func() ([]byte, error)) ([]byte, error)
 	onAsk  func()
 
-	cassetteDir string
+	cassetteDir  string
+	installation installation
 	// These are made when first needed, since most one-shot runs need none.
 	secrets   func() (*store.Store, error)
 	vault     func() (*secret.Vault, error)
@@ -107,6 +109,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
 	c.workspaces = workspacesOf(config)
+	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
 	c.mcp.dirs.Data, c.mcp.dirs.Cache = config.DataDir, config.CacheDir
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)

@@ -65,8 +65,8 @@ func (c *Control) traceLog(e *entry, record store.Sandbox) sieve.Log {
 		if event.Source = audit.Kernel; action == "trace.dropped" {
 			event.Source = audit.Host
 		}
-		if !e.traced.spend(share, details) {
-			c.observe(event) // using up a share must not silence alerts
+		if share == sieve.Counted || !e.traced.spend(share, details) {
+			c.observe(event) // a flood must not silence alerts
 			return false
 		}
 		return c.record(event) == nil

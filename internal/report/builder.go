@@ -229,7 +229,7 @@ func (b *Builder) addJudgement(e event) {
 	case "mcp.call":
 		r.Ran.add(e.item("tool", join("/", e.text("server"), e.text("tool"))))
 	case "mcp.denied":
-		r.Refused.add(e.item("tool", join("/", e.text("server"), e.text("tool")), e.text("reason")))
+		r.Refused.add(e.item("tool", join("/", e.text("server"), cmp.Or(e.text("tool"), e.text("name"), e.text("method"))), e.text("reason")))
 	}
 }
 

@@ -63,6 +63,7 @@ func openCore(ctx context.Context, options Options, database string, config cont
 	config.Keys, config.HasKey, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.HasKey, options.Dirs.Cassettes()
 	config.DataDir, config.CacheDir, config.Progress = options.Dirs.Data, options.Dirs.Cache, options.Progress
 	config.HasServer = func() bool { return options.Dirs.ServerURL(0) != "" }
+	config.BinDir = options.Dirs.Bin
 	if n := config.Node; n != nil {
 		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress
 	}

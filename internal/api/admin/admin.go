@@ -44,6 +44,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("GET "+Prefix+"/sandboxes/{id}", d.Keyed(http.StatusOK, d.sandbox))
 	mux.Handle("GET "+Prefix+"/sandboxes/{id}/usage", d.Keyed(http.StatusOK, d.usage))
 	mux.Handle("GET "+Prefix+"/sandboxes/{id}/report", d.Keyed(http.StatusOK, d.report))
+	mux.Handle("GET "+Prefix+"/bom", d.Keyed(http.StatusOK, d.bom))
 	mux.Handle("GET "+Prefix+"/keys", d.Keyed(http.StatusOK, d.listKeys))
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))

@@ -90,6 +90,17 @@ paths:
       responses:
         "204": {description: It no longer works.}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/bom:
+    get:
+      summary: The server's bill of materials (admin)
+      parameters:
+        - {name: only, in: query, schema: {type: array, items: {type: string, enum: [templates, runtimes, mcp, skills, endpoints]}}}
+        - {name: template, in: query, description: Templates or images to list in place of all templates., schema: {type: array, items: {type: string}}}
+      responses:
+        "200":
+          description: CycloneDX 1.6. A server has no skills of its own.
+          content: {application/vnd.cyclonedx+json: {schema: {type: object, required: [bomFormat, specVersion]}}}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/sandboxes/{id}/report:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:

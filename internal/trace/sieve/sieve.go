@@ -29,6 +29,10 @@ const (
 	droppedShare = "dropped"
 )
 
+// Counted is the share of an event that is not to be recorded, since a summary has it. It is
+// passed on so that no flood can keep a write, a mount or a watched call from raising an alert.
+const Counted = ""
+
 // Log records an action under one of a sandbox's shares, and reports whether it has.
 type Log func(share, action string, details map[string]any) bool
 
@@ -97,28 +101,34 @@ func (s *Sieve) Take(event trace.Event) {
 		return
 	}
 	g := groupOf(event)
-	if !s.admits(event, g) {
+	key, mayRepeat := repeatOf(event)
+	if mayRepeat && s.recent[key] {
 		s.count(event, g.name)
 		return
+	}
+	share := event.Kind.String()
+	if !s.admits(g) {
+		if s.count(event, g.name); event.Kind == trace.Exec || event.Kind == trace.Connect || event.Kind == trace.Syscall {
+			return
+		}
+		share = Counted
+	} else if mayRepeat {
+		s.recent[key] = true
 	}
 	action, details := describe(event)
 	if s.phase == Booting || s.phase == BootingWithFiles && event.Kind == trace.Exec && event.Parent == trace.AgentPID {
 		details["startup"] = true
 	}
-	if !s.log(event.Kind.String(), action, details) {
+	if !s.log(share, action, details) && share != Counted {
 		s.refused[event.Kind]++
 		s.summariseSoon()
 	}
 }
 
-func (s *Sieve) admits(event trace.Event, g group) bool {
-	key, mayRepeat := repeatOf(event)
-	if mayRepeat && s.recent[key] {
-		return false
-	}
+func (s *Sieve) admits(g group) bool {
 	b := s.budgets[g.lane]
 	if b == nil {
-		b = newBudget(event.Kind)
+		b = newBudget(g.kind)
 		s.budgets[g.lane] = b
 	}
 	if len(s.groups) >= maxRemembered {
@@ -129,13 +139,9 @@ func (s *Sieve) admits(event trace.Event, g group) bool {
 	}
 	if s.groups[g] < firstOfGroup && b.first.Allow() {
 		s.groups[g]++
-	} else if !b.any.Allow() {
-		return false
+		return true
 	}
-	if mayRepeat {
-		s.recent[key] = true
-	}
-	return true
+	return b.any.Allow()
 }
 
 func newBudget(kind trace.Kind) *budget {

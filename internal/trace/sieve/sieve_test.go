@@ -20,7 +20,7 @@ type record struct {
 func running(room int) (*Sieve, *[]record) {
 	s, records, spent := new(Sieve), new([]record), map[string]int{}
 	s.Enter(Running, func(share, action string, details map[string]any) bool {
-		if spent[share]++; spent[share] > room && action != "trace.dropped" {
+		if spent[share]++; share == Counted || spent[share] > room && action != "trace.dropped" {
 			return false
 		}
 		*records = append(*records, record{action, details})

@@ -1,0 +1,3 @@
+package bom
+
+func (b *Bill) AddSkills(string) error { return nil }
