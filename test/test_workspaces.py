@@ -4,6 +4,7 @@ import concurrent.futures
 import hashlib
 import json
 import os
+import re
 import secrets
 import subprocess
 import types
@@ -12,6 +13,7 @@ import pytest
 from e2b_code_interpreter import Sandbox
 from harness import Server, cell, eventually, shell
 from harness.approvals import APPROVALS, answer, held
+from harness.mcp_clients import over_stdio
 from harness.openapi import Described
 
 WORKSPACES = "/caisson/v1/workspaces"
@@ -243,6 +245,25 @@ def test_run_needs_no_server_and_its_review_is_safe_and_answered_on_a_terminal(c
     assert caisson("workspace", "rm", workspace["id"]).returncode == 0
     assert not list((caisson.data / "workspaces").iterdir())
     assert "not a git repository" in caisson("workspace", "run", caisson.data, "--", "true").stderr
+
+
+def test_a_model_works_in_a_copy_and_what_it_leaves_can_be_applied_later(caisson, tmp_path):
+    repository = new_repository(tmp_path / "app")
+    with over_stdio(caisson.data, "--workspace", repository, "--template", "base") as model:
+        model.text("run_command", command="cd workspace; echo model >>a.txt; echo x >.mcp.json")
+        diff = model.text("workspace_diff")
+        assert "+model" in diff
+        arguments = {"review": re.search(r'"review": "(\w+)"', diff)[1], "branch": "model"}
+        approval = re.search(r"approvals show (\w+)", model.text("workspace_apply", **arguments))[1]
+        caisson("approvals", "approve", approval, check=True)
+        assert "caisson/model" in model.text("workspace_apply", **arguments)
+        model.text("run_command", command="cd workspace; rm .mcp.json; echo later >>a.txt")
+        workspace = model.sandbox_id()
+        model.text("reset")
+    assert "diff" in caisson("workspace", "apply", workspace).stderr
+    assert "+later" in caisson("workspace", "diff", workspace).stdout
+    caisson("workspace", "apply", workspace, "-b", "later", check=True)
+    assert sh(tmp_path, "cat app.worktrees/{model,later}/a.txt") == "one\nmodel\none\nmodel\nlater\n"
 
 
 def test_the_routes_of_workspaces_match_the_openapi_file(server):

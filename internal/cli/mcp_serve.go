@@ -31,6 +31,7 @@ type mcpServeFlags struct {
 	create                      e2b.CreateRequest
 	profile, tier, cpus, memory string
 	private, sessionless        bool
+	workspace                   string
 	idle                        durationFlag
 }
 
@@ -62,6 +63,7 @@ has an agent key's powers, and its sandboxes end when the client leaves.`,
 	flags.StringSliceVar(&f.create.Grants.Allow, "allow", nil, "let the code reach `HOST`, *.DOMAIN or a range of addresses, if the profile lets callers")
 	flags.BoolVar(&f.create.Grants.Packages, "allow-packages", false, "let the code read this host's pip, npm, apt and Go mirrors, unless a policy forbids it")
 	flags.BoolVar(&f.private, "private", false, privateHelp)
+	flags.StringVar(&f.workspace, "workspace", "", "give the model a copy of the git repository in this `folder`, or of one that the policy names")
 	f.host.add(flags)
 	f.door.add(flags)
 	f.door.httpOnly.Var(&f.idle, "idle", "end an HTTP session that has had no request for this long")
@@ -98,7 +100,7 @@ func (a *app) mcpServe(ctx context.Context, f *mcpServeFlags) (err error) {
 	if err = errors.Join(err, f.check()); err != nil {
 		return err
 	}
-	reached, err := a.agentCore(ctx, f.host, builtIn)
+	reached, repository, err := a.workspaceCore(ctx, f.host, builtIn, f.workspace)
 	if err != nil {
 		return err
 	}
@@ -109,7 +111,7 @@ func (a *app) mcpServe(ctx context.Context, f *mcpServeFlags) (err error) {
 	f.create.Metadata = f.choices()
 	log, overHTTP := newLog(slog.LevelInfo), f.door.Listen != ""
 	open := func(ctx context.Context, caller endpoint.Caller) (*mcp.Server, func(), error) {
-		options := sandboxtools.Options{API: reached.as(caller), Create: f.create, Subject: caller.Subject, Version: version, Log: log}
+		options := sandboxtools.Options{API: reached.as(caller), Create: f.create, Workspace: repository, Subject: caller.Subject, Version: version, Log: log}
 		if reached.embedded == nil {
 			options.Lease = mcpLease
 		} else {

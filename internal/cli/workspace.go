@@ -84,13 +84,18 @@ func (f *workspaceFlags) add(flags *pflag.FlagSet) {
 	flags.BoolVar(&f.request.Packages, "allow-packages", false, "let it reach this host's package mirrors")
 }
 
+func namesFolder(repository string) bool {
+	_, err := os.Stat(repository)
+	return err == nil || strings.Contains(repository, "/")
+}
+
 // create takes a folder, or else the name of a repository in the policy.
 func (f workspaceFlags) create(ctx context.Context, client *apiclient.Client, args []string) (created control.Workspace, err error) {
 	request := f.request
 	if request.Repository, request.Seconds = ".", time.Duration(f.timeout).Seconds(); len(args) > 0 {
 		request.Repository = args[0]
 	}
-	if _, missing := os.Stat(request.Repository); missing == nil || strings.Contains(request.Repository, "/") {
+	if namesFolder(request.Repository) {
 		if request.Repository, err = filepath.Abs(request.Repository); err != nil {
 			return created, err
 		}

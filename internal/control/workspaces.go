@@ -194,8 +194,7 @@ func (c *Control) sandboxForWorkspace(ctx context.Context, by Principal, request
 	if request.Seconds < 0 || request.Seconds > 1e9 {
 		return "", fault.New(fault.Invalid, "timeoutSeconds must be from 0 to a billion")
 	}
-	// Cells run as root, and git would refuse them the user's repository.
-	env := map[string]string{"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+	env := workspace.GuestEnv()
 	asked := CreateRequest{
 		Template: request.Template, Timeout: time.Duration(request.Seconds * float64(time.Second)), Metadata: map[string]string{}, Env: env,
 		Network: policy.NetworkRequest{AllowOut: request.Allow, Operator: policy.OperatorGrants{Packages: request.Packages}},

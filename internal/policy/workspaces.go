@@ -31,6 +31,18 @@ func (w Workspaces) NamesFor(principal string) []string {
 	})
 }
 
+// WithRepository returns the policy with just one repository. What the file says of that path still holds.
+func (p *Policy) WithRepository(name, path string) *Policy {
+	changed, repository := *p, Repository{Path: path}
+	for _, named := range p.Workspaces.Repositories {
+		if named.Path == path {
+			repository = named
+		}
+	}
+	changed.Workspaces.Repositories = map[string]Repository{name: repository}
+	return &changed
+}
+
 func (w *Workspaces) reader() reader {
 	return fields(map[string]reader{"repositories": func(v value) error {
 		entries, err := v.entries()

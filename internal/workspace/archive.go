@@ -29,6 +29,11 @@ const (
 	TransferFile = ".caisson-transfer"
 )
 
+// GuestEnv returns the variables that a workspace's sandbox should have. Cells run as root, whom git would refuse the user's repository.
+func GuestEnv() map[string]string {
+	return map[string]string{"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
+}
+
 // UnpackCommand returns what has a guest turn the archive into working trees.
 func (w *Workspace) UnpackCommand() []string {
 	argv := []string{"sh", "-c", unpackScript, "caisson-workspace", path.Join(path.Dir(w.Folder), TransferFile), w.Folder}

@@ -82,6 +82,7 @@ func (s *session) keep(ctx context.Context, b *box) {
 			}
 		}
 	}
+	s.keepWork(b)
 	ctx, cancel := context.WithTimeout(context.Background(), killTimeout)
 	defer cancel()
 	if err := s.API.Kill(ctx, b.api.SandboxID); err != nil && !apiclient.IsStatus(err, http.StatusNotFound) {
@@ -120,7 +121,7 @@ func (s *session) named(name string) (*box, error) {
 		return found, nil
 	} else if name == mainBox {
 		s.busy.Store(nil)
-		return s.add(name, s.create)
+		return s.add(name, s.createMain)
 	}
 	names := slices.Compact(slices.Sorted(slices.Values(append(slices.Collect(maps.Keys(s.boxes)), mainBox))))
 	return nil, fmt.Errorf("there is no sandbox %.64q; you have %s", name, strings.Join(names, ", "))

@@ -39,6 +39,8 @@ type Options struct {
 	Lease time.Duration
 	// Eager starts the first sandbox before it is needed.
 	Eager bool
+	// Workspace names a repository that each main sandbox gets a copy of.
+	Workspace string
 
 	Subject, Version string
 	Log              *slog.Logger
@@ -47,10 +49,11 @@ type Options struct {
 // session is one client's sandboxes and outputs.
 type session struct {
 	Options
-	sdk     *client.Client
-	ctx     context.Context
-	outputs outputs
-	keeping sync.WaitGroup
+	sdk      *client.Client
+	ctx      context.Context
+	outputs  outputs
+	applying applying
+	keeping  sync.WaitGroup
 	// busy is why the server has not yet given the main sandbox.
 	busy atomic.Pointer[string]
 
@@ -67,11 +70,12 @@ func Open(ctx context.Context, options Options) (_ *mcp.Server, release func(), 
 	}
 	s.Create.Timeout, s.Create.Metadata = new(s.Lease.Seconds()), map[string]string{ClientLabel: s.Subject}
 	maps.Copy(s.Create.Metadata, options.Create.Metadata)
+	told := instructions + s.prepareWorkspace()
 	if s.Eager {
 		_, _ = s.named(mainBox) // that name is always good
 	}
 	server := mcp.NewServer(&mcp.Implementation{Name: "caisson", Title: "Caisson sandbox", Version: s.Version}, &mcp.ServerOptions{
-		Instructions: instructions,
+		Instructions: told,
 		// The SDK answers for prompts and resources with empty lists, so they must be declared.
 		Capabilities: &mcp.ServerCapabilities{Tools: &mcp.ToolCapabilities{}, Prompts: &mcp.PromptCapabilities{}, Resources: &mcp.ResourceCapabilities{}},
 	})
@@ -79,6 +83,7 @@ func Open(ctx context.Context, options Options) (_ *mcp.Server, release func(), 
 	s.addFileTools(server)
 	s.addOutputTool(server)
 	s.addLifecycleTools(server)
+	s.addWorkspaceTools(server)
 	return server, s.wait, nil
 }
 
