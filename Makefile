@@ -1,6 +1,8 @@
 # Every target sets up what it needs. `make help` lists them.
 
 export GOTOOLCHAIN = go1.27.3
+# The runtime then has one digest, whichever folder it was built in.
+export GOFLAGS += -trimpath
 
 MAKEFLAGS += --no-builtin-rules
 .DEFAULT_GOAL := build

@@ -50,7 +50,7 @@ func (g *Guest) checkCell(ctx context.Context, call string, cell wire.Cell) erro
 	if cell.Context != "" {
 		found, err := g.findContext(ctx, cell.Context)
 		if err != nil {
-			g.noteEnd("cell.end", audit.Details{"call": call}, err)
+			g.noteEnd(ctx, "cell.end", audit.Details{"call": call}, err)
 			return err
 		}
 		name, s.dir = found.Language, found.Dir
@@ -136,7 +136,7 @@ func (g *Guest) check(ctx context.Context, s *submission, run func(precheck.Chec
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
 	err := g.actOn(ctx, s, findings[:min(len(findings), toldFindings)], len(findings))
 	if err != nil {
-		g.noteEnd(s.event+".end", audit.Details{"call": s.call}, err)
+		g.noteEnd(ctx, s.event+".end", audit.Details{"call": s.call}, err)
 	}
 	return err
 }
