@@ -52,10 +52,10 @@ func (c *Control) admit(by Principal, request CreateRequest, from origin) (polic
 		}
 	}
 	if from.capture != nil {
-		return c.policy.ResolveCopy(asked, from.profile)
+		return c.policy().ResolveCopy(asked, from.profile)
 	}
 	asked.UsualCPUs, asked.UsualMemory = from.template.CPUs, policy.Size(from.template.Memory)
-	return c.policy.Resolve(asked)
+	return c.policy().Resolve(asked)
 }
 
 func applyChoice(asked *policy.Request, name, value string) (err error) {

@@ -94,7 +94,7 @@ func (w *watch) event(action string, details audit.Details) audit.Event {
 func (c *Control) openAlerts() error {
 	c.alerts.closing = make(chan struct{})
 	c.alerts.deliverIn, c.alerts.giveUp = context.WithCancel(context.Background())
-	if c.policy.Alerts.Webhook == "" {
+	if c.policy().Alerts.Webhook == "" {
 		return nil
 	}
 	_, err := c.webhookKey() // now, so that the receiver can be given it before the first call
@@ -140,7 +140,7 @@ func (c *Control) watchFor(team, principal, profile, sandbox string) *watch {
 	if w := c.watchOf(sandbox); w != nil && w.team == team {
 		return w
 	}
-	profile, settings := c.policy.AlertsOf(profile)
+	profile, settings := c.policy().AlertsOf(profile)
 	scope := keyScope{team, principal, profile}
 	found, _ := c.alerts.watches.LoadOrStore(scope, &watch{keyScope: scope, settings: settings})
 	return found.(*watch)
@@ -217,7 +217,7 @@ func (c *Control) raise(w *watch, a alert.Alert) alert.Action {
 			"alert": told.ID, "kind": string(a.Kind), "action": string(action), "message": a.Summary, "subject": audit.Text(a.Subject),
 			"profile": w.profile, "repeats": folded,
 		}))
-		if action.Notifies() && c.policy.Alerts.Webhook != "" {
+		if action.Notifies() && c.policy().Alerts.Webhook != "" {
 			c.deliverAlert(w, told)
 		}
 	}
@@ -241,7 +241,7 @@ func (c *Control) deliverAlert(w *watch, told Alert) {
 		ctx, cancel := context.WithTimeout(c.alerts.deliverIn, webhookPatience)
 		defer cancel()
 		body, _ := json.Marshal(map[string]any{"type": alertRaised, "timestamp": told.Time, "data": told})
-		if err := c.deliver(ctx, ctx, "alerts", c.policy.Alerts.Webhook, told.ID, body); err != nil {
+		if err := c.deliver(ctx, ctx, "alerts", c.policy().Alerts.Webhook, told.ID, body); err != nil {
 			undelivered(err.Error())
 			return
 		}

@@ -127,7 +127,7 @@ func (e *entry) approveUntil(scope string, until time.Time) {
 
 // Ask implements egress.Supervisor.
 func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
-	c, timeout := s.control, s.control.policy.Approvals.Timeout
+	c, timeout := s.control, s.control.policy().Approvals.Timeout
 	scope := fmt.Sprintf("%x", sha256.Sum256(fmt.Appendf(nil, "%s %s %s", action.Kind, action.Rule, action.Scope)))
 	if s.entry.isApproved(scope) {
 		return nil

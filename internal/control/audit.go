@@ -48,13 +48,13 @@ type evidence struct {
 func (c *Control) openAudit(ctx context.Context, config Config) (err error) {
 	v := &c.evidence
 	network := sink.Network{HTTP: sync.OnceValue(c.dialer.OperatorClient), TLS: c.dialer.TLSConfig}
-	if v.sinks, err = sink.Start(c.audit, c.policy.Audit.Sinks, network, c.log); err != nil {
+	if v.sinks, err = sink.Start(c.audit, c.policy().Audit.Sinks, network, c.log); err != nil {
 		return err
 	}
 	v.closing, v.close = context.WithCancel(context.Background())
 	isServer := config.Node != nil && config.Node.SnapshotDir != ""
 	v.mayPrune = func() bool { return isServer || config.HasServer == nil || !config.HasServer() }
-	if isServer || c.policy.File != "" {
+	if isServer || c.policy().File != "" {
 		c.notePolicy(isServer)
 	}
 	if isServer {
@@ -67,11 +67,11 @@ func (c *Control) openAudit(ctx context.Context, config Config) (err error) {
 // notePolicy records a change against the last server's policy. A one-shot run's is only its own.
 func (c *Control) notePolicy(isServer bool) {
 	var profiles []string
-	for _, profile := range c.policy.Profiles() {
+	for _, profile := range c.policy().Profiles() {
 		profiles = append(profiles, profile.Name)
 	}
 	c.note(audit.Event{Action: "policy.load", Details: audit.Details{
-		"file": c.policy.File, "server": isServer, "profiles": profiles, "sinks": len(c.policy.Audit.Sinks),
+		"file": c.policy().File, "server": isServer, "profiles": profiles, "sinks": len(c.policy().Audit.Sinks),
 	}})
 	if !isServer {
 		return
@@ -79,18 +79,18 @@ func (c *Control) notePolicy(isServer bool) {
 	lastFile := filepath.Join(c.audit.Dir(), "last-policy")
 	last, _ := os.ReadFile(lastFile) // the first server has none
 	previous := strings.TrimSpace(string(last))
-	if previous == c.policy.Digest {
+	if previous == c.policy().Digest {
 		return
 	}
 	if previous != "" && c.record(audit.Event{Action: "policy.change", Details: audit.Details{"previous": previous}}) != nil {
 		return // the next start records it
 	}
-	_ = renameio.WriteFile(lastFile, []byte(c.policy.Digest+"\n"), 0o600, renameio.WithTempDir(c.audit.Dir())) // at worst it is recorded twice
+	_ = renameio.WriteFile(lastFile, []byte(c.policy().Digest+"\n"), 0o600, renameio.WithTempDir(c.audit.Dir())) // at worst it is recorded twice
 }
 
 // tendAudit seals what killed processes and an older Caisson have left, and prunes.
 func (c *Control) tendAudit() {
-	keep, ctx := RetentionOf(c.policy), c.evidence.closing
+	keep, ctx := RetentionOf(c.policy()), c.evidence.closing
 	pruneEvery := time.Minute
 	if keep.Age != 0 {
 		pruneEvery = min(pruneEvery, keep.Age/4)
@@ -119,7 +119,7 @@ func (c *Control) tendAudit() {
 }
 
 func (c *Control) prune(ctx context.Context) error {
-	keep := RetentionOf(c.policy)
+	keep := RetentionOf(c.policy())
 	if keep == (audit.Retention{}) || !c.evidence.mayPrune() {
 		return nil
 	}
@@ -146,7 +146,7 @@ func (c *Control) CloseAudit() {
 
 // complete ties an event to the policy and to its sandbox's image, and takes the secrets out of it.
 func (c *Control) complete(event audit.Event) audit.Event {
-	event.Policy = c.policy.Digest
+	event.Policy = c.policy().Digest
 	if found, live := c.live.Load(event.Sandbox); live {
 		// Without the entry's lock, which the event's source may hold.
 		e := found.(*entry)

@@ -78,7 +78,7 @@ func (c *Control) release(id string, d *delivery, end int64) {
 
 // findUndelivered withholds the ends that the last server could not send.
 func (c *Control) findUndelivered(ctx context.Context) {
-	if !slices.ContainsFunc(c.policy.Profiles(), func(p policy.Profile) bool { return p.AwaitSink }) {
+	if !slices.ContainsFunc(c.policy().Profiles(), func(p policy.Profile) bool { return p.AwaitSink }) {
 		return
 	}
 	unsent := audit.Query{Action: "sandbox.end", From: c.evidence.sinks.Confirmed(), Since: time.Now().Add(-remembered)}

@@ -53,13 +53,13 @@ func (c *Control) BOM(ctx context.Context, by Principal, request BOMRequest) (*b
 			return nil, err
 		}
 	}
-	if mcp := &c.policy.MCP; slices.Contains(parts, bom.MCP) && mcp.Config != "" {
+	if mcp := &c.policy().MCP; slices.Contains(parts, bom.MCP) && mcp.Config != "" {
 		if err := bill.AddMCP(mcp.Config, mcp.Lock, mcp); err != nil {
 			return nil, errors.Join(fault.New(fault.Unavailable, "the files that mcp.config and mcp.lock name in the policy cannot be read; the server's log says why"), err)
 		}
 	}
 	if slices.Contains(parts, bom.Endpoints) {
-		bill.AddEndpoints(c.policy)
+		bill.AddEndpoints(c.policy())
 	}
 	return bill, nil
 }
@@ -110,7 +110,7 @@ func (c *Control) billTemplate(ctx context.Context, by Principal, bill *bom.Bill
 		return err
 	}
 	defer image.Close()
-	files := rootfs.New(2 * c.policy.Images.Limits().Files) // the built-in ones are not held to that limit
+	files := rootfs.New(2 * c.policy().Images.Limits().Files) // the built-in ones are not held to that limit
 	if err := files.Load(image); err != nil {
 		return err
 	}
@@ -142,7 +142,7 @@ func (c *Control) billRuntimes(bill *bom.Bill, version string) error {
 	if _, known := installed[policy.MicroVM]; !known && own.Programs["caisson-vm"] != "" {
 		bill.Gap("tier microvm: its monitor and kernel are listed only by a server that has started a microVM")
 	}
-	for name, interpreter := range c.policy.Tiers.Wasm.Interpreters {
+	for name, interpreter := range c.policy().Tiers.Wasm.Interpreters {
 		module := bom.Runtime{Tier: policy.Wasm, Name: "wasm-" + name, Programs: map[string]string{}}
 		if err := hashInto(module.Programs, filepath.Base(interpreter.Module), interpreter.Module); err != nil {
 			return err

@@ -25,13 +25,13 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 	if c.node == nil {
 		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
 	}
-	if profile, err := c.policy.Resolve(policy.Request{Profile: c.policy.BuildProfile(), OneShot: true}); err == nil && profile.Tier == policy.MicroVM {
+	if profile, err := c.policy().Resolve(policy.Request{Profile: c.policy().BuildProfile(), OneShot: true}); err == nil && profile.Tier == policy.MicroVM {
 		return nil, fault.New(fault.Unsupported, "the tier %s cannot build templates: name a profile of another tier in images.build_profile", profile.Tier)
 	}
 	for {
 		sandbox, err := c.create(ctx, r.by, CreateRequest{
 			Template: r.name, CPUs: r.record.CPUs, Memory: policy.Size(r.record.Memory), Network: policy.NetworkRequest{Operator: grants},
-			Metadata: map[string]string{ChoiceOneShot: "true", ChoiceProfile: c.policy.BuildProfile(), buildLabel: r.record.ID},
+			Metadata: map[string]string{ChoiceOneShot: "true", ChoiceProfile: c.policy().BuildProfile(), buildLabel: r.record.ID},
 			forBuild: true,
 		}, t)
 		if err == nil {
@@ -51,7 +51,7 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 
 func (r *buildRun) runJob(ctx context.Context, job build.Job) error {
 	c := r.control
-	if profile, err := c.policy.Resolve(policy.Request{Profile: c.policy.BuildProfile()}); err == nil && (profile.ReadOnlyRoot || !profile.Sudo) {
+	if profile, err := c.policy().Resolve(policy.Request{Profile: c.policy().BuildProfile()}); err == nil && (profile.ReadOnlyRoot || !profile.Sudo) {
 		return fault.New(fault.Invalid, "a build's commands need sudo and a writable root, which profile %q lacks: set images.build_profile in the policy", profile.Name)
 	}
 	t := templateOf(r.name, job.Image, image.Config{User: "root"})

@@ -96,7 +96,7 @@ func (c *Control) admitBuild(by Principal, request BuildRequest) (name string, t
 		tags = append([]string{cmp.Or(full.tag, DefaultTag)}, tags...)
 	}
 	if tags, err = checkTags(tags); err == nil {
-		_, err = c.policy.Resolve(policy.Request{Profile: c.policy.BuildProfile(), CPUs: request.CPUs, Memory: request.Memory, Operator: by.Role == Admin})
+		_, err = c.policy().Resolve(policy.Request{Profile: c.policy().BuildProfile(), CPUs: request.CPUs, Memory: request.Memory, Operator: by.Role == Admin})
 	}
 	return full.name, tags, err
 }

@@ -61,7 +61,9 @@ type Config struct {
 
 // Control is the core that the doors share.
 type Control struct {
-	policy *policy.Policy
+	// inForce is read through policy, since a reload replaces it.
+	inForce atomic.Pointer[policy.Policy]
+
 	store  *store.Store
 	audit  *audit.Recorder
 	log    *slog.Logger
@@ -105,19 +107,20 @@ type Control struct {
 // Open starts the node, and takes over the sandboxes of its last run.
 func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	c := &Control{
-		policy: config.Policy, store: config.Store, secrets: config.Secrets, audit: config.Audit, log: config.Log,
+		store: config.Store, secrets: config.Secrets, audit: config.Audit, log: config.Log,
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
+	c.inForce.Store(config.Policy)
 	c.workspaces = workspacesOf(config)
 	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
 	c.mcp.dirs.Data, c.mcp.dirs.Cache = config.DataDir, config.CacheDir
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
-	if c.dialer, err = dial.New(c.policy.Outside); err != nil {
+	if c.dialer, err = dial.New(c.policy().Outside); err != nil {
 		return nil, err
 	}
 	c.dialer.OwnPorts = config.OwnPorts
-	if c.policy.Approvals.Webhook != "" {
+	if c.policy().Approvals.Webhook != "" {
 		// Now, so that the receiver can be given it before the first call.
 		if _, err := c.webhookKey(); err != nil {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
@@ -134,6 +137,9 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	}
 	return c, err
 }
+
+// policy returns the one in force. Two calls may return different ones.
+func (c *Control) policy() *policy.Policy { return c.inForce.Load() }
 
 func (c *Control) openNode(ctx context.Context, config node.Config) (err error) {
 	if c.nodeID, err = c.store.Setting(ctx, "node", randomHex(6)); err != nil {
@@ -152,7 +158,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 		return err
 	}
 
-	config.ID, config.Log, config.Runtimes, config.Tiers = c.nodeID, c.log, c.policy.Runtimes, c.policy.Tiers
+	config.ID, config.Log, config.Runtimes, config.Tiers = c.nodeID, c.log, c.policy().Runtimes, c.policy().Tiers
 	config.World, config.Trust = egress.World{Dialer: c.dialer, Authority: c.authority}, Once(c.trust)
 	if c.node, err = node.Open(config, node.Hooks{Ended: c.ended, Expired: c.expired, Hibernated: c.hibernated}); err != nil {
 		return err
@@ -186,11 +192,11 @@ func (c *Control) Close() {
 
 // Prewarm keeps a pool of each built-in template under the default profile.
 func (c *Control) Prewarm() error {
-	profile, err := c.policy.Resolve(policy.Request{})
+	profile, err := c.policy().Resolve(policy.Request{})
 	if err != nil {
 		return err
 	}
-	if slices.ContainsFunc(c.policy.Profiles(), func(p policy.Profile) bool { return p.Egress.Packages }) {
+	if slices.ContainsFunc(c.policy().Profiles(), func(p policy.Profile) bool { return p.Egress.Packages }) {
 		go c.mirrors() // it takes a second, which the first caller should not wait for
 	}
 	for _, name := range template.Names() {

@@ -53,7 +53,7 @@ func (c *Control) trust() (string, error) {
 }
 
 func (c *Control) findMirrors() mirror.Set {
-	set := mirror.Find(context.Background(), c.policy.Outside.Mirrors)
+	set := mirror.Find(context.Background(), c.policy().Outside.Mirrors)
 	for _, tool := range set.Missing {
 		c.log.Info("this host names no package mirror for a tool; network.mirrors in the policy can", "tool", tool)
 	}

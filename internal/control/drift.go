@@ -71,7 +71,7 @@ func (c *Control) learn(key baselineKey) {
 		found := map[*watch][]alert.Alert{}
 		err := c.changeBaseline(context.Background(), key, func(b *alert.Baseline) {
 			for w, use := range uses {
-				found[w] = b.Apply(c.policy.Alerts.Drift, &w.settings, time.Now().UTC(), *use)
+				found[w] = b.Apply(c.policy().Alerts.Drift, &w.settings, time.Now().UTC(), *use)
 			}
 		})
 		if err != nil {
@@ -172,6 +172,6 @@ func (c *Control) Relearn(ctx context.Context, by Principal, principal string) e
 	}
 	return c.changeBaseline(ctx, baselineKey{by.Team, principal}, func(b *alert.Baseline) {
 		*b = *alert.NewBaseline(time.Now().UTC())
-		b.Apply(c.policy.Alerts.Drift, new(alert.Settings), b.Since, alert.Use{})
+		b.Apply(c.policy().Alerts.Drift, new(alert.Settings), b.Since, alert.Use{})
 	})
 }

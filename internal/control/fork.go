@@ -57,7 +57,7 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 	var parent store.Sandbox
 	var network asked
 	err := c.withTurn(ctx, by, request.Sandbox, func(e *entry, record store.Sandbox) (err error) {
-		if err := cmp.Or(c.checkNotHeld(record), checkCopyable(e, record), c.policy.Permits(record.Profile), record.Profile.CheckTimeout(request.Timeout)); err != nil {
+		if err := cmp.Or(c.checkNotHeld(record), checkCopyable(e, record), c.policy().Permits(record.Profile), record.Profile.CheckTimeout(request.Timeout)); err != nil {
 			return err
 		}
 		if err := c.record(by.eventOn(record.ID, "sandbox.fork", audit.Details{"count": request.Count})); err != nil {

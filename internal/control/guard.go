@@ -49,7 +49,7 @@ type teamGuards struct {
 
 func (c *Control) openGuards(config Config) error {
 	c.guards.mayHaveSecrets = func() bool { return config.HasKey(vaultKey) }
-	settings := c.policy.Classifier
+	settings := c.policy().Classifier
 	if settings.URL == "" {
 		return nil
 	}
@@ -179,6 +179,6 @@ func findingDetails(finding guard.Finding, count int, through channel, where aud
 
 // outsideSandbox stands for a caller whose text or file is in none.
 func (c *Control) outsideSandbox(by Principal, profileName string) (store.Sandbox, error) {
-	profile, err := c.policy.Resolve(policy.Request{Profile: profileName})
+	profile, err := c.policy().Resolve(policy.Request{Profile: profileName})
 	return store.Sandbox{Team: by.Team, Principal: by.Name, Profile: profile}, err
 }

@@ -10,7 +10,7 @@ import (
 
 // wrapsInterpreter reports whether a template's name is that of an interpreter of the wasm tier.
 func (c *Control) wrapsInterpreter(name string) bool {
-	_, named := c.policy.Tiers.Wasm.Interpreters[name]
+	_, named := c.policy().Tiers.Wasm.Interpreters[name]
 	return named || name == "javascript"
 }
 

@@ -78,10 +78,10 @@ func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, 
 }
 
 func (c *Control) operatorsServers(only []string) ([]mcpconfig.Server, error) {
-	if c.policy.MCP.Config == "" {
+	if c.policy().MCP.Config == "" {
 		return nil, fault.New(fault.NotFound, "no MCP servers are configured: an operator names a file of them in mcp.config of the policy")
 	}
-	file, err := mcpconfig.Load(c.policy.MCP.Config)
+	file, err := mcpconfig.Load(c.policy().MCP.Config)
 	if err != nil {
 		c.log.Error("mcp.config cannot be read", "error", err)
 		return nil, fault.New(fault.Unavailable, "the file that the policy names in mcp.config cannot be read; the server's log says why")
@@ -101,10 +101,10 @@ func (c *Control) CheckMCP(names []string) error {
 
 // operatorsLock returns the lock file that a request must use, or "". Only that of mcp.lock must exist.
 func (c *Control) operatorsLock(request MCPRequest) string {
-	if settings := c.policy.MCP; settings.Lock != "" || request.Plans != nil {
+	if settings := c.policy().MCP; settings.Lock != "" || request.Plans != nil {
 		return settings.Lock
 	}
-	return mcplock.PathFor(c.policy.MCP.Config)
+	return mcplock.PathFor(c.policy().MCP.Config)
 }
 
 // hostsFor takes every decision on a request, and completes it.
@@ -130,7 +130,7 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 			return nil, err
 		}
 		request.Plans = mcplaunch.All(servers, mcplaunch.Options{
-			Spool: c.mcpCache(), Withheld: []string{c.mcp.dirs.Data, c.mcp.dirs.Cache, c.policy.MCP.Config, lock},
+			Spool: c.mcpCache(), Withheld: []string{c.mcp.dirs.Data, c.mcp.dirs.Cache, c.policy().MCP.Config, lock},
 		})
 	}
 	if len(request.Plans) == 0 {
@@ -138,7 +138,7 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 	}
 	if lock != "" {
 		var err error
-		if request.Lock, err = mcplock.Load(lock); errors.Is(err, fs.ErrNotExist) && c.policy.MCP.Lock != "" {
+		if request.Lock, err = mcplock.Load(lock); errors.Is(err, fs.ErrNotExist) && c.policy().MCP.Lock != "" {
 			request.Lock = new(mcplock.Lock)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.log.Error("the MCP lock file cannot be read", "error", err)
@@ -178,7 +178,7 @@ func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (
 	if err != nil {
 		return nil, err
 	}
-	options := mcpgateway.Options{Lock: request.Lock, Wait: c.policy.MCP.Wait, Version: request.Version, Tell: request.Tell}
+	options := mcpgateway.Options{Lock: request.Lock, Wait: c.policy().MCP.Wait, Version: request.Version, Tell: request.Tell}
 	var names, problems []string
 	for _, h := range hosts {
 		options.Servers, names = append(options.Servers, h.server()), append(names, h.plan.Name)
@@ -325,7 +325,7 @@ func (h *mcpHost) inspect(ctx context.Context) (found MCPInspection) {
 // admit decides on one server. Its error is for what no server of the request can do without.
 func (h *mcpHost) admit() (err error) {
 	c, plan := h.control, h.plan
-	settings := c.policy.MCP
+	settings := c.policy().MCP
 	h.rules, err = settings.Server(plan.Name)
 	switch {
 	case h.request.Scan && h.by.Role == Admin && err != nil: // a server is scanned before it is listed
@@ -338,7 +338,7 @@ func (h *mcpHost) admit() (err error) {
 	case plan.Error == "" && plan.URL == "" && len(plan.Argv) == 0:
 		plan.Error = "it has no command and no URL"
 	}
-	if h.profile, err = c.policy.Resolve(policy.Request{Profile: h.rules.Profile}); err != nil {
+	if h.profile, err = c.policy().Resolve(policy.Request{Profile: h.rules.Profile}); err != nil {
 		return err
 	}
 	if h.trusted {

@@ -37,7 +37,7 @@ func (c *Control) resolveMounts(ctx context.Context, team string, profile policy
 	if len(asked) > maxMounts {
 		return nil, fault.New(fault.Invalid, "a sandbox may mount at most %d volumes", maxMounts)
 	}
-	if err := c.policy.Volumes.CheckMount(profile); err != nil {
+	if err := c.policy().Volumes.CheckMount(profile); err != nil {
 		return nil, err
 	}
 	records, err := c.secrets()

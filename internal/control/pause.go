@@ -244,7 +244,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 // resumable returns a paused sandbox as it would resume, or says why it cannot.
 func (c *Control) resumable(record store.Sandbox, request ConnectRequest) (store.Sandbox, error) {
 	profile := &record.Profile
-	if err := cmp.Or(c.checkNotHeld(record), c.policy.Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
+	if err := cmp.Or(c.checkNotHeld(record), c.policy().Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
 		return record, err
 	}
 	if !record.PausedAt.Before(record.LastMoment()) {
@@ -252,7 +252,7 @@ func (c *Control) resumable(record store.Sandbox, request ConnectRequest) (store
 			record.ID, policy.FormatDuration(profile.Limits.Lifetime), profile.Name)
 	}
 	if request.CPUs != 0 || request.Memory != 0 {
-		if _, err := c.policy.Resolve(policy.Request{Profile: profile.Name, CPUs: request.CPUs, Memory: request.Memory}); err != nil {
+		if _, err := c.policy().Resolve(policy.Request{Profile: profile.Name, CPUs: request.CPUs, Memory: request.Memory}); err != nil {
 			return record, err
 		}
 		profile.Limits.CPUs, profile.Limits.Memory = cmp.Or(request.CPUs, profile.Limits.CPUs), cmp.Or(request.Memory, profile.Limits.Memory)

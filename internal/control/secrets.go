@@ -152,7 +152,7 @@ func (c *Control) CreateSecret(ctx context.Context, by Principal, name, value st
 
 func (c *Control) policyNames(name string) bool {
 	names := func(rule policy.Rule) bool { return rule.Secret == name }
-	return slices.ContainsFunc(c.policy.MCP.Rules(), names) || slices.ContainsFunc(c.policy.Profiles(), func(profile policy.Profile) bool {
+	return slices.ContainsFunc(c.policy().MCP.Rules(), names) || slices.ContainsFunc(c.policy().Profiles(), func(profile policy.Profile) bool {
 		return slices.ContainsFunc(profile.Egress.Allow, names)
 	})
 }

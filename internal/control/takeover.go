@@ -61,7 +61,7 @@ func (c *Control) takeOver(ctx context.Context, inherited []store.Sandbox) error
 
 // inherit returns a sandbox under today's policy, and ends one that is not to go on.
 func (c *Control) inherit(record store.Sandbox) *entry {
-	record.Profile = c.policy.Current(record.Profile)
+	record.Profile = c.policy().Current(record.Profile)
 	if last := record.LastMoment(); record.State == store.Running && record.EndAt.After(last) {
 		record.EndAt = last
 	}
@@ -75,7 +75,7 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 		_ = c.notePaused(e, at, "") // the next start finds the same
 		return e
 	}
-	switch forbidden := c.policy.Permits(record.Profile); {
+	switch forbidden := c.policy().Permits(record.Profile); {
 	case record.State == store.Paused || record.Lifecycle.PauseAtDeadline: // the policy may yet allow it again
 	case !time.Now().Before(record.EndAt):
 		c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
@@ -146,7 +146,7 @@ func (c *Control) carryOn(e *entry, left node.Recovered) {
 
 func (c *Control) resumeInherited(e *entry) error {
 	ctx, record := context.Background(), e.read()
-	if err := cmp.Or(c.checkNotHeld(record), c.policy.Permits(record.Profile)); err != nil {
+	if err := cmp.Or(c.checkNotHeld(record), c.policy().Permits(record.Profile)); err != nil {
 		return err
 	}
 	if err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch})); err != nil {

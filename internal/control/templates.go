@@ -56,11 +56,11 @@ type templates struct {
 
 func (c *Control) openTemplates(_ context.Context, config Config) error {
 	t, dir := &c.templates, filepath.Join(config.DataDir, "templates")
-	t.images = &image.Store{Cache: config.CacheDir, Kept: filepath.Join(dir, "layers"), Limits: c.policy.Images.Limits()}
+	t.images = &image.Store{Cache: config.CacheDir, Kept: filepath.Join(dir, "layers"), Limits: c.policy().Images.Limits()}
 	t.logDir, t.progress, t.records = filepath.Join(dir, "logs"), cmp.Or(config.Progress, io.Discard), config.Secrets
 	t.closing, t.close = context.WithCancel(context.Background())
 	t.building, t.running, t.uploads = make(chan struct{}, parallelBuilds), map[string]context.CancelCauseFunc{}, map[string]upload{}
-	return c.policy.CheckImages()
+	return c.policy().CheckImages()
 }
 
 func (c *Control) closeTemplates() {

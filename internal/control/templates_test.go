@@ -20,7 +20,8 @@ var must = testmain.Must
 
 // withTemplates returns a control that has nothing else.
 func withTemplates(t *testing.T) *Control {
-	c := &Control{policy: policy.Default()}
+	c := new(Control)
+	c.inForce.Store(policy.Default())
 	must(t, c.openTemplates(t.Context(), Config{DataDir: t.TempDir(), CacheDir: t.TempDir()}))
 	t.Cleanup(c.closeTemplates)
 	return c

@@ -183,11 +183,11 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 	if !volumeName.MatchString(name) || volumeID.MatchString(name) {
 		return Volume{}, fault.New(fault.Invalid, "a volume's name is 1 to 128 letters, digits, dashes and underscores, and not in the form of an ID")
 	}
-	if err := c.policy.Volumes.Check(settings.Quota); err != nil {
+	if err := c.policy().Volumes.Check(settings.Quota); err != nil {
 		return Volume{}, err
 	}
 	record := settings.over(store.Volume{
-		ID: "vol_" + randomHex(10), Team: by.Team, Principal: by.Name, Name: name, Quota: c.policy.Volumes.Default(), CreatedAt: time.Now(),
+		ID: "vol_" + randomHex(10), Team: by.Team, Principal: by.Name, Name: name, Quota: c.policy().Volumes.Default(), CreatedAt: time.Now(),
 	})
 
 	defer c.volumes.lock(by.Team)()
@@ -200,7 +200,7 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 			return Volume{}, fault.New(fault.Conflict, "there is already a volume %q", name)
 		}
 	}
-	if most := c.policy.Volumes.PerTeam(); len(others) >= most {
+	if most := c.policy().Volumes.PerTeam(); len(others) >= most {
 		return Volume{}, fault.New(fault.Forbidden, "a team may have %d volumes: delete one, or have an operator raise volumes.per_team in the policy", most)
 	}
 	if err := c.record(by.event("volume.create", volumeDetails(record))); err != nil {
@@ -263,7 +263,7 @@ func (c *Control) changeVolume(ctx context.Context, by Principal, idOrName strin
 	if err != nil {
 		return Volume{}, err
 	}
-	if err := c.policy.Volumes.Check(settings.Quota); err != nil {
+	if err := c.policy().Volumes.Check(settings.Quota); err != nil {
 		return Volume{}, err
 	}
 	defer c.volumes.lock(by.Team)()

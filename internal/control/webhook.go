@@ -38,7 +38,7 @@ func (c *Control) announce(waiting context.Context, approval Approval) {
 	if c.onAsk != nil {
 		c.onAsk()
 	}
-	url := c.policy.Approvals.Webhook
+	url := c.policy().Approvals.Webhook
 	if url == "" {
 		return
 	}

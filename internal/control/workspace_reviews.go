@@ -141,7 +141,7 @@ func (c *Control) destinationOf(by Principal, w *workspace.Workspace, request Ap
 	}
 	switch {
 	case to.Worktree == "":
-		folder := cmp.Or(c.policy.Workspaces.Repositories[w.Name].Worktrees, w.Repositories[0].Dir+".worktrees")
+		folder := cmp.Or(c.policy().Workspaces.Repositories[w.Name].Worktrees, w.Repositories[0].Dir+".worktrees")
 		to.Worktree = filepath.Join(folder, strings.ReplaceAll(strings.TrimPrefix(to.Branch, branchPrefix), "/", "-"))
 	case by.Role != Admin:
 		return to, fault.New(fault.Forbidden, "only an admin key can name the worktree's folder")
@@ -154,7 +154,7 @@ func (c *Control) destinationOf(by Principal, w *workspace.Workspace, request Ap
 // approveApply asks in the caller's name, and for this once only. The sandbox may be long gone.
 func (c *Control) approveApply(ctx context.Context, by Principal, w *workspace.Workspace, review workspace.Review, to workspace.Destination) error {
 	held, rule := review.Held(), "the rule for configuration and links"
-	if len(held) == 0 && !c.policy.Workspaces.Repositories[w.Name].Ask {
+	if len(held) == 0 && !c.policy().Workspaces.Repositories[w.Name].Ask {
 		return nil
 	} else if len(held) == 0 {
 		rule = "workspaces.repositories." + w.Name + ".ask"
@@ -169,7 +169,7 @@ func (c *Control) approveApply(ctx context.Context, by Principal, w *workspace.W
 		fmt.Fprintf(&head, "held: %q is %s, and is %s\n", change.Path, change.Status, change.Held)
 	}
 	fmt.Fprintf(&head, "review: %s\nmessage: %q\n", review.ID, cmp.Or(workspace.CleanMessage(to.Message), review.Message))
-	asker := store.Sandbox{ID: w.ID, Team: by.Team, Principal: by.Name, EndAt: time.Now().Add(2 * c.policy.Approvals.Timeout)}
+	asker := store.Sandbox{ID: w.ID, Team: by.Team, Principal: by.Name, EndAt: time.Now().Add(2 * c.policy().Approvals.Timeout)}
 	err = (&supervisor{c, &entry{record: asker}, asker}).Ask(ctx, egress.Action{
 		Kind: workspaceAction, Rule: rule, Scope: review.ID, Head: head.String(), Body: io.NewSectionReader(patch, 0, review.PatchSize),
 		Summary: fmt.Sprintf("the branch %s in %s (files changed: %d, held: %d)", to.Branch, cmp.Or(w.Name, filepath.Base(w.Repositories[0].Dir)), len(review.Changes), len(held)),

@@ -125,9 +125,9 @@ func (c *Control) findRepository(ctx context.Context, by Principal, asked string
 	if !c.mayCopy(by, asked) {
 		c.note(by.event("access.denied", audit.Details{"wanted": "copying a repository", "repository": audit.Text(asked)}))
 		return "", "", fault.New(fault.Forbidden, "%.200q is no repository that the policy's workspaces.repositories gives this key, which has %s; only an admin key can name a path",
-			asked, cmp.Or(strings.Join(c.policy.Workspaces.NamesFor(by.Name), ", "), "none"))
+			asked, cmp.Or(strings.Join(c.policy().Workspaces.NamesFor(by.Name), ", "), "none"))
 	}
-	named := c.policy.Workspaces.Repositories[asked].Path
+	named := c.policy().Workspaces.Repositories[asked].Path
 	if top, err = workspace.Top(ctx, named); err != nil {
 		c.log.Error("a repository of the policy cannot be read", "name", asked, "error", err)
 		return "", "", errors.Join(fault.New(fault.Unavailable, "git cannot read workspaces.repositories.%s of the policy; the server's log says why", asked), err)
@@ -139,8 +139,8 @@ func (c *Control) findRepository(ctx context.Context, by Principal, asked string
 }
 
 func (c *Control) mayCopy(by Principal, name string) bool {
-	_, named := c.policy.Workspaces.Repositories[name]
-	return named && (by.Role == Admin || slices.Contains(c.policy.Workspaces.NamesFor(by.Name), name))
+	_, named := c.policy().Workspaces.Repositories[name]
+	return named && (by.Role == Admin || slices.Contains(c.policy().Workspaces.NamesFor(by.Name), name))
 }
 
 // CreateWorkspace copies a repository into a sandbox.
@@ -287,7 +287,7 @@ func (c *Control) mayUseWorkspace(by Principal, w *workspace.Workspace) bool {
 		return w.Team == by.Team
 	}
 	// Under another policy on the same data directory, the name may have meant another.
-	named, _ := filepath.EvalSymlinks(c.policy.Workspaces.Repositories[w.Name].Path)
+	named, _ := filepath.EvalSymlinks(c.policy().Workspaces.Repositories[w.Name].Path)
 	return w.Principal == by.Name && c.mayCopy(by, w.Name) && named == w.Repositories[0].Dir
 }
 
@@ -344,7 +344,7 @@ func (c *Control) Repositories(by Principal) ([]string, error) {
 	if err := c.require(by, Agent, "listing repositories"); err != nil {
 		return nil, err
 	}
-	names := slices.AppendSeq([]string{}, maps.Keys(c.policy.Workspaces.Repositories))
+	names := slices.AppendSeq([]string{}, maps.Keys(c.policy().Workspaces.Repositories))
 	slices.Sort(names)
 	return slices.DeleteFunc(names, func(name string) bool { return !c.mayCopy(by, name) }), nil
 }
