@@ -15,8 +15,8 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 )
 
 // sessionEnd is how long a session's sandboxes are waited for.
@@ -47,7 +47,7 @@ func (c *Client) InspectMCP(ctx context.Context, request control.MCPRequest) (fo
 	return found, json.NewDecoder(response.Body).Decode(&found)
 }
 
-// MCPSession is one of the gateway's. It is an mcpgateway.Conn, and must be read until it ends.
+// MCPSession is one of the gateway's. It is an gateway.Conn, and must be read until it ends.
 type MCPSession struct {
 	conn  io.ReadWriteCloser
 	lines *bufio.Reader
@@ -91,7 +91,7 @@ func (c *Client) OpenMCP(ctx context.Context, request control.MCPRequest) (*MCPS
 func (s *MCPSession) Read() ([]byte, error) {
 	for {
 		// Merged lists, and masks, can make a message larger than any server's.
-		line, err := mcpgateway.ReadLine(s.lines, 64*mcpgateway.MaxMessage)
+		line, err := gateway.ReadLine(s.lines, 64*gateway.MaxMessage)
 		if err != nil {
 			s.failing.Do(func() { close(s.ended) })
 			return nil, errors.Join(err, s.conn.Close())
@@ -121,7 +121,7 @@ func (s *MCPSession) Write(message []byte) error {
 }
 
 // SetLock has the session check its servers again.
-func (s *MCPSession) SetLock(lock *mcplock.Lock) error {
+func (s *MCPSession) SetLock(lock *lockfile.Lock) error {
 	encoded, err := json.Marshal(lock)
 	if err != nil {
 		return err

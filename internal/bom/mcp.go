@@ -14,26 +14,26 @@ import (
 
 	cdx "github.com/CycloneDX/cyclonedx-go"
 
-	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // AddMCP lists the servers of a configuration file, with what their lock file knows of them. An empty
 // name of a lock stands for the one beside the file. The rules may be nil.
 func (b *Bill) AddMCP(configFile, lockFile string, rules *policy.MCP) error {
-	config, err := mcpconfig.Load(configFile)
+	file, err := config.Load(configFile)
 	if err != nil {
 		return err
 	}
-	lock, err := mcplock.Load(cmp.Or(lockFile, mcplock.PathFor(configFile)))
+	lock, err := lockfile.Load(cmp.Or(lockFile, lockfile.PathFor(configFile)))
 	if errors.Is(err, fs.ErrNotExist) {
-		lock, err = new(mcplock.Lock), nil
+		lock, err = new(lockfile.Lock), nil
 	}
 	if err != nil {
 		return err
 	}
-	for _, server := range config.Servers {
+	for _, server := range file.Servers {
 		pinned, isPinned := lock.Servers[server.Name]
 		switch {
 		case server.Err != nil && server.Written.Command+server.Written.URL == "":
@@ -41,9 +41,9 @@ func (b *Bill) AddMCP(configFile, lockFile string, rules *policy.MCP) error {
 			continue
 		case !isPinned:
 			b.Gap("MCP server %s: its packages and tools are not known until \"caisson mcp pin\" has pinned it", server.Name)
-		case !mcplock.Same(pinned.Config, server.Written):
+		case !lockfile.Same(pinned.Config, server.Written):
 			b.Gap("MCP server %s: its entry has changed, so its packages and tools are not known until it is pinned again", server.Name)
-			pinned, isPinned = mcplock.Server{}, false
+			pinned, isPinned = lockfile.Server{}, false
 		}
 		ref := b.addServer(server, pinned, isPinned)
 		for _, p := range pinned.Packages {
@@ -56,7 +56,7 @@ func (b *Bill) AddMCP(configFile, lockFile string, rules *policy.MCP) error {
 	return nil
 }
 
-func (b *Bill) addServer(server mcpconfig.Server, pinned mcplock.Server, isPinned bool) (ref string) {
+func (b *Bill) addServer(server config.Server, pinned lockfile.Server, isPinned bool) (ref string) {
 	ref, written := b.unusedRef("mcp:"+server.Name), server.Written
 	about := properties("pinned", fmt.Sprint(isPinned), "calls-itself", clip(pinned.Info.Name))
 	if written.URL == "" {
@@ -84,7 +84,7 @@ func endpointOf(address string) *[]string {
 	return &[]string{(&url.URL{Scheme: parsed.Scheme, Host: parsed.Host, Path: parsed.Path}).String()}
 }
 
-func verdictOn(rules *policy.MCP, server mcpconfig.Server, tool string) policy.MCPVerdict {
+func verdictOn(rules *policy.MCP, server config.Server, tool string) policy.MCPVerdict {
 	if slices.Contains(server.DisabledTools, tool) {
 		return policy.MCPDeny
 	}

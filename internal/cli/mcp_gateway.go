@@ -22,12 +22,12 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
 	"github.com/caisson-sandbox/caisson/internal/mcp/endpoint"
-	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcphttp"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
+	"github.com/caisson-sandbox/caisson/internal/mcp/remote"
 )
 
 // serverFlags say which MCP servers a command is about.
@@ -58,15 +58,15 @@ func (f *serverFlags) lockPath() string {
 	if f.file == "" {
 		return f.lockFile
 	}
-	return cmp.Or(f.lockFile, mcplock.PathFor(f.file))
+	return cmp.Or(f.lockFile, lockfile.PathFor(f.file))
 }
 
 // servers returns nil for the operator's.
-func (f *serverFlags) servers() ([]mcpconfig.Server, error) {
+func (f *serverFlags) servers() ([]config.Server, error) {
 	if f.file == "" {
 		return nil, nil
 	}
-	file, err := mcpconfig.Load(f.file)
+	file, err := config.Load(f.file)
 	if err != nil {
 		return nil, err
 	}
@@ -78,10 +78,10 @@ func (f *serverFlags) servers() ([]mcpconfig.Server, error) {
 }
 
 // mcpRequest returns one whose plans the caller closes. Only a lock file that was named must exist, and then not for pin.
-func (a *app) mcpRequest(f *serverFlags, servers []mcpconfig.Server, needsLock bool) (request control.MCPRequest, err error) {
+func (a *app) mcpRequest(f *serverFlags, servers []config.Server, needsLock bool) (request control.MCPRequest, err error) {
 	request.AllowPrivate = f.allowPrivate
 	if path := f.lockPath(); path != "" {
-		if request.Lock, err = mcplock.Load(path); err != nil && (!errors.Is(err, fs.ErrNotExist) || needsLock && f.lockFile != "") {
+		if request.Lock, err = lockfile.Load(path); err != nil && (!errors.Is(err, fs.ErrNotExist) || needsLock && f.lockFile != "") {
 			return request, err
 		}
 	}
@@ -89,7 +89,7 @@ func (a *app) mcpRequest(f *serverFlags, servers []mcpconfig.Server, needsLock b
 		request.Only = f.only
 		return request, nil
 	}
-	request.Plans = mcplaunch.All(servers, mcplaunch.Options{
+	request.Plans = launch.All(servers, launch.Options{
 		Spool: filepath.Join(a.dirs.Cache, "mcp"), Withheld: []string{a.dirs.Data, a.dirs.Cache, f.file, f.lockPath(), f.host.policyFile},
 	})
 	return request, nil
@@ -129,15 +129,15 @@ with --listen over streamable HTTP. It needs no server, and uses the data direct
 	return cmd
 }
 
-// gateway opens the sessions of one command.
-type gateway struct {
+// gatewayDoor opens the sessions of one command.
+type gatewayDoor struct {
 	client  *apiclient.Client
 	request control.MCPRequest
 	// ownKeys has a client that presents a key use that.
 	ownKeys  bool
-	lock     atomic.Pointer[mcplock.Lock]
+	lock     atomic.Pointer[lockfile.Lock]
 	sessions sync.Map
-	*mcphttp.Handler
+	*remote.Handler
 }
 
 func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) error {
@@ -154,17 +154,17 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 	defer reached.release()
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
-	g := &gateway{client: reached.client, ownKeys: reached.embedded == nil && servers == nil}
+	g := &gatewayDoor{client: reached.client, ownKeys: reached.embedded == nil && servers == nil}
 	if g.request, err = a.mcpRequest(f, servers, true); err != nil {
 		return err
 	}
 	defer g.request.Plans.Close()
 	g.request.Tell = func(line string) { warn("%s", line) }
 	if g.lock.Store(g.request.Lock); f.file != "" {
-		go mcplock.Watch(ctx, f.lockPath(), g.lockChanged)
+		go lockfile.Watch(ctx, f.lockPath(), g.lockChanged)
 	}
 	if door.Listen != "" {
-		g.Handler = mcphttp.New()
+		g.Handler = remote.New()
 		return a.serveMCP(ctx, door, mcpCore{reached.client, reached.embedded}, g)
 	}
 	session, err := g.open(ctx, endpoint.Caller{})
@@ -177,7 +177,7 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 	return carryStdio(ctx, session.MCPSession)
 }
 
-func (g *gateway) lockChanged(lock *mcplock.Lock, err error) {
+func (g *gatewayDoor) lockChanged(lock *lockfile.Lock, err error) {
 	if err != nil {
 		warn("%v; the last one holds", err)
 		return
@@ -190,7 +190,7 @@ func (g *gateway) lockChanged(lock *mcplock.Lock, err error) {
 
 type gatewaySession struct {
 	*apiclient.MCPSession
-	of *gateway
+	of *gatewayDoor
 }
 
 func (s gatewaySession) Close() error {
@@ -198,7 +198,7 @@ func (s gatewaySession) Close() error {
 	return s.MCPSession.Close()
 }
 
-func (g *gateway) open(ctx context.Context, caller endpoint.Caller) (gatewaySession, error) {
+func (g *gatewayDoor) open(ctx context.Context, caller endpoint.Caller) (gatewaySession, error) {
 	client, request := *g.client, g.request
 	if request.Lock, request.Client = g.lock.Load(), caller.Subject; g.ownKeys {
 		client.Key = cmp.Or(caller.Key, client.Key)
@@ -215,8 +215,8 @@ func (g *gateway) open(ctx context.Context, caller endpoint.Caller) (gatewaySess
 }
 
 // Serve implements endpoint.Handler.
-func (g *gateway) Serve(w http.ResponseWriter, r *http.Request, caller endpoint.Caller) {
-	g.Handler.Serve(w, r, caller.Subject, func() (mcpgateway.Conn, error) {
+func (g *gatewayDoor) Serve(w http.ResponseWriter, r *http.Request, caller endpoint.Caller) {
+	g.Handler.Serve(w, r, caller.Subject, func() (gateway.Conn, error) {
 		session, err := g.open(r.Context(), caller)
 		if err != nil {
 			warn("%v", err) // it may name the host's files
@@ -238,10 +238,10 @@ func carryStdio(ctx context.Context, session *apiclient.MCPSession) error {
 	}
 	go func() {
 		for lines := bufio.NewReaderSize(os.Stdin, 64<<10); ; {
-			line, err := mcpgateway.ReadLine(lines, mcpgateway.MaxMessage)
+			line, err := gateway.ReadLine(lines, gateway.MaxMessage)
 			switch {
-			case errors.Is(err, mcpgateway.ErrTooLarge):
-				_ = write(mcpgateway.Failure(mcpgateway.CodeInvalidRequest, "caisson: %v", err).To(nil).Encode()) // the next write fails too
+			case errors.Is(err, gateway.ErrTooLarge):
+				_ = write(gateway.Failure(gateway.CodeInvalidRequest, "caisson: %v", err).To(nil).Encode()) // the next write fails too
 			case err != nil:
 				leaving.Store(true)
 				_ = session.Drain() // it has ended already

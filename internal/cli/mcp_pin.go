@@ -17,9 +17,9 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/finding"
-	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
-	"github.com/caisson-sandbox/caisson/internal/mcpscan"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
+	"github.com/caisson-sandbox/caisson/internal/mcp/scan"
 )
 
 type pinFlags struct {
@@ -53,7 +53,7 @@ once you accept it. A gateway that is running takes up the new file by itself.`,
 }
 
 // inspect returns what the servers show, and the lock file that holds for them, which is nil if there is none.
-func (a *app) inspect(ctx context.Context, f *serverFlags, servers []mcpconfig.Server, scan, update bool) (found control.MCPInspections, _ *mcplock.Lock, _ error) {
+func (a *app) inspect(ctx context.Context, f *serverFlags, servers []config.Server, scan, update bool) (found control.MCPInspections, _ *lockfile.Lock, _ error) {
 	reached, err := a.serverOrEmbedded(ctx, f.host)
 	if err != nil {
 		return found, nil, err
@@ -79,7 +79,7 @@ func (a *app) inspect(ctx context.Context, f *serverFlags, servers []mcpconfig.S
 		found.LockFile = "" // it is on that server's machine
 		return found, nil, nil
 	}
-	lock, err := mcplock.Load(found.LockFile)
+	lock, err := lockfile.Load(found.LockFile)
 	if errors.Is(err, fs.ErrNotExist) {
 		err = nil
 	}
@@ -99,8 +99,8 @@ func (a *app) pin(ctx context.Context, f *pinFlags) error {
 		return err
 	}
 	path := cmp.Or(found.LockFile, f.lockPath())
-	pinned := cmp.Or(lock, new(mcplock.Lock)).Servers
-	changed, gone := map[string]mcplock.Server{}, maps.Clone(pinned)
+	pinned := cmp.Or(lock, new(lockfile.Lock)).Servers
+	changed, gone := map[string]lockfile.Server{}, maps.Clone(pinned)
 	// A lock file that was named may have other files' servers.
 	if len(f.only) > 0 || f.lockFile != "" || f.file != "" && found.LockFile != "" {
 		clear(gone)
@@ -126,7 +126,7 @@ func (a *app) pin(ctx context.Context, f *pinFlags) error {
 			fmt.Printf("%s: %s\n%s\n", printable(server.Name), map[bool]string{true: "changed", false: "new"}[known], printableLines(difference))
 		}
 		changed[server.Name] = server.Server
-		for _, risk := range mcpscan.Poisoning(server.Inspection) {
+		for _, risk := range scan.Poisoning(server.Inspection) {
 			if risk.Severity >= finding.Medium {
 				needsYes = true
 				warn("%s: %s", risk.Subject, risk.Message)
@@ -146,8 +146,8 @@ func (a *app) pin(ctx context.Context, f *pinFlags) error {
 			return err
 		}
 	}
-	err = mcplock.Update(path, func(lock *mcplock.Lock) error {
-		maps.DeleteFunc(lock.Servers, func(name string, _ mcplock.Server) bool { _, isGone := gone[name]; return isGone })
+	err = lockfile.Update(path, func(lock *lockfile.Lock) error {
+		maps.DeleteFunc(lock.Servers, func(name string, _ lockfile.Server) bool { _, isGone := gone[name]; return isGone })
 		maps.Copy(lock.Servers, changed)
 		return nil
 	})
@@ -157,7 +157,7 @@ func (a *app) pin(ctx context.Context, f *pinFlags) error {
 	return cmp.Or(err, failure)
 }
 
-func summaryOfPin(server mcplock.Server) string {
+func summaryOfPin(server lockfile.Server) string {
 	summary := countOf(len(server.Tools), "tool")
 	if len(server.Packages) > 0 {
 		summary += ", " + countOf(len(server.Packages), "package")

@@ -6,8 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
-	"github.com/caisson-sandbox/caisson/internal/mcpscan"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
+	"github.com/caisson-sandbox/caisson/internal/mcp/scan"
 )
 
 func (a *app) scanMCPCommand() *cobra.Command {
@@ -27,14 +27,14 @@ another's, and what differs from the lock file. With no argument it scans mcp.co
 	f.add(cmd.Flags())
 	out := addScanFlags(cmd)
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
-		var servers []mcpconfig.Server
+		var servers []config.Server
 		switch dash := cmd.ArgsLenAtDash(); {
 		case len(args) > 0 && (dash == 0 || len(args) == 1 && strings.Contains(args[0], "://")):
 			name := "server"
 			if len(f.only) == 1 {
 				name = f.only[0]
 			}
-			servers = []mcpconfig.Server{mcpconfig.FromArguments(name, args, mcpconfig.Here("."))}
+			servers = []config.Server{config.FromArguments(name, args, config.Here("."))}
 		case len(args) > 1:
 			return errors.New("pass one file or URL, or -- and then a command")
 		default:
@@ -49,16 +49,16 @@ another's, and what differs from the lock file. With no argument it scans mcp.co
 		if err != nil {
 			return err
 		}
-		scanned := make([]mcpscan.Server, len(found.Servers))
+		scanned := make([]scan.Server, len(found.Servers))
 		for i, one := range found.Servers {
-			scanned[i] = mcpscan.Server{
+			scanned[i] = scan.Server{
 				Inspection: one.Inspection, Anonymous: one.Anonymous, Listening: one.Listening, Activity: one.Activity, Installation: one.Installation,
 			}
 			if i < len(servers) {
 				scanned[i].Line, scanned[i].Literal = servers[i].Line, servers[i].Literal
 			}
 		}
-		return out.finish(mcpscan.Report(f.file, scanned, lock))
+		return out.finish(scan.Report(f.file, scanned, lock))
 	}
 	return cmd
 }

@@ -16,10 +16,10 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/home"
-	"github.com/caisson-sandbox/caisson/internal/mcpconfig"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -31,17 +31,17 @@ type mcpState struct {
 	dirs home.Dirs
 
 	mu       sync.Mutex // guards the fields below
-	sessions map[*mcpgateway.Session]Principal
+	sessions map[*gateway.Session]Principal
 	closed   bool
 }
 
 // MCPRequest names the servers for a session, or for an inspection.
 type MCPRequest struct {
 	// Plans are the caller's own servers, and are control's to close. With none, they are the operator's, or Only those.
-	Plans mcplaunch.Plans `json:"servers,omitempty"`
-	Only  []string        `json:"only,omitempty"`
+	Plans launch.Plans `json:"servers,omitempty"`
+	Only  []string     `json:"only,omitempty"`
 	// Lock yields to the operator's.
-	Lock *mcplock.Lock `json:"lock,omitempty"`
+	Lock *lockfile.Lock `json:"lock,omitempty"`
 	// AllowPrivate names private hosts that remote servers may be. Only an admin may set it.
 	AllowPrivate []string `json:"allowPrivate,omitempty"`
 	// Client says for the audit log whom the caller has let in.
@@ -63,7 +63,7 @@ func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, 
 	if err := c.require(by, Agent, "using MCP servers"); err != nil {
 		return nil, err
 	}
-	file, err := mcplaunch.NewSpoolFile(c.mcpCache())
+	file, err := launch.NewSpoolFile(c.mcpCache())
 	if err != nil {
 		return nil, err
 	}
@@ -77,11 +77,11 @@ func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, 
 	return file, nil
 }
 
-func (c *Control) operatorsServers(only []string) ([]mcpconfig.Server, error) {
+func (c *Control) operatorsServers(only []string) ([]config.Server, error) {
 	if c.policy().MCP.Config == "" {
 		return nil, fault.New(fault.NotFound, "no MCP servers are configured: an operator names a file of them in mcp.config of the policy")
 	}
-	file, err := mcpconfig.Load(c.policy().MCP.Config)
+	file, err := config.Load(c.policy().MCP.Config)
 	if err != nil {
 		c.log.Error("mcp.config cannot be read", "error", err)
 		return nil, fault.New(fault.Unavailable, "the file that the policy names in mcp.config cannot be read; the server's log says why")
@@ -104,7 +104,7 @@ func (c *Control) operatorsLock(request MCPRequest) string {
 	if settings := c.policy().MCP; settings.Lock != "" || request.Plans != nil {
 		return settings.Lock
 	}
-	return mcplock.PathFor(c.policy().MCP.Config)
+	return lockfile.PathFor(c.policy().MCP.Config)
 }
 
 // hostsFor takes every decision on a request, and completes it.
@@ -117,8 +117,8 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
 	case len(request.AllowPrivate) > 0 && by.Role != Admin:
 		return nil, fault.New(fault.Forbidden, "private hosts take an admin key, or a rule with private: true in mcp.servers.NAME.egress of the policy")
-	case len(request.Plans) > mcpconfig.MaxServers || len(request.Client) > 512:
-		return nil, fault.New(fault.TooLarge, "a request has at most %d servers, and a client's name 512 bytes", mcpconfig.MaxServers)
+	case len(request.Plans) > config.MaxServers || len(request.Client) > 512:
+		return nil, fault.New(fault.TooLarge, "a request has at most %d servers, and a client's name 512 bytes", config.MaxServers)
 	}
 	if request.Tell == nil {
 		request.Tell = func(line string) { c.log.Debug("mcp", "line", line) }
@@ -129,7 +129,7 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 		if err != nil {
 			return nil, err
 		}
-		request.Plans = mcplaunch.All(servers, mcplaunch.Options{
+		request.Plans = launch.All(servers, launch.Options{
 			Spool: c.mcpCache(), Withheld: []string{c.mcp.dirs.Data, c.mcp.dirs.Cache, c.policy().MCP.Config, lock},
 		})
 	}
@@ -138,8 +138,8 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 	}
 	if lock != "" {
 		var err error
-		if request.Lock, err = mcplock.Load(lock); errors.Is(err, fs.ErrNotExist) && c.policy().MCP.Lock != "" {
-			request.Lock = new(mcplock.Lock)
+		if request.Lock, err = lockfile.Load(lock); errors.Is(err, fs.ErrNotExist) && c.policy().MCP.Lock != "" {
+			request.Lock = new(lockfile.Lock)
 		} else if err != nil && !errors.Is(err, fs.ErrNotExist) {
 			c.log.Error("the MCP lock file cannot be read", "error", err)
 			return nil, fault.New(fault.Unavailable, "the operator's MCP lock file cannot be read; the server's log says why")
@@ -166,7 +166,7 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 }
 
 // OpenMCP starts a session of the gateway, which lasts until it is closed.
-func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (_ *mcpgateway.Session, err error) {
+func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (_ *gateway.Session, err error) {
 	watched := c.operatorsLock(request)
 	defer func() {
 		if err != nil {
@@ -178,7 +178,7 @@ func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (
 	if err != nil {
 		return nil, err
 	}
-	options := mcpgateway.Options{Lock: request.Lock, Wait: c.policy().MCP.Wait, Version: request.Version, Tell: request.Tell}
+	options := gateway.Options{Lock: request.Lock, Wait: c.policy().MCP.Wait, Version: request.Version, Tell: request.Tell}
 	var names, problems []string
 	for _, h := range hosts {
 		options.Servers, names = append(options.Servers, h.server()), append(names, h.plan.Name)
@@ -200,7 +200,7 @@ func (c *Control) OpenMCP(_ context.Context, by Principal, request MCPRequest) (
 	return c.keepSession(by, request, options, watched)
 }
 
-func (c *Control) keepSession(by Principal, request MCPRequest, options mcpgateway.Options, lock string) (session *mcpgateway.Session, _ error) {
+func (c *Control) keepSession(by Principal, request MCPRequest, options gateway.Options, lock string) (session *gateway.Session, _ error) {
 	c.mcp.mu.Lock()
 	defer c.mcp.mu.Unlock()
 	count := 0
@@ -222,12 +222,12 @@ func (c *Control) keepSession(by Principal, request MCPRequest, options mcpgatew
 		delete(c.mcp.sessions, session)
 	}
 	options.OwnLock = lock == ""
-	session = mcpgateway.Open(options)
+	session = gateway.Open(options)
 	if c.mcp.sessions == nil {
-		c.mcp.sessions = map[*mcpgateway.Session]Principal{}
+		c.mcp.sessions = map[*gateway.Session]Principal{}
 	}
 	if c.mcp.sessions[session] = by; lock != "" {
-		go mcplock.Watch(watching, lock, func(changed *mcplock.Lock, err error) {
+		go lockfile.Watch(watching, lock, func(changed *lockfile.Lock, err error) {
 			if err == nil {
 				session.SetLock(changed)
 			} else {
@@ -259,7 +259,7 @@ type MCPInspections struct {
 
 // MCPInspection is one server's.
 type MCPInspection struct {
-	mcpgateway.Inspection
+	gateway.Inspection
 	// Sandbox is the one that it ran in, and Installer the one that fetched its packages, unless they were cached.
 	Sandbox   string `json:"sandbox,omitempty"`
 	Installer string `json:"installer,omitempty"`
@@ -296,14 +296,14 @@ func (c *Control) InspectMCP(ctx context.Context, by Principal, request MCPReque
 }
 
 func (h *mcpHost) inspect(ctx context.Context) (found MCPInspection) {
-	var pin *mcplock.Server
+	var pin *lockfile.Server
 	if lock := h.request.Lock; lock != nil && !h.request.Update {
 		if pinned, has := lock.Servers[h.plan.Name]; has {
 			pin = &pinned
 		}
 	}
-	look := func() mcpgateway.Inspection {
-		return mcpgateway.Inspect(ctx, h.server(), pin, h.request.Version, h.request.Scan, func() { found.Listening = h.listening(ctx) })
+	look := func() gateway.Inspection {
+		return gateway.Inspect(ctx, h.server(), pin, h.request.Version, h.request.Scan, func() { found.Listening = h.listening(ctx) })
 	}
 	if h.request.Scan && h.plan.URL != "" {
 		h.anonymous = true
@@ -356,9 +356,9 @@ func (h *mcpHost) admit() (err error) {
 	return nil
 }
 
-func (h *mcpHost) server() mcpgateway.Server {
-	s := mcpgateway.Server{
-		Name: h.plan.Name, Rules: h.rules, Code: mcplock.Code{Config: h.plan.Config, Program: h.plan.Program},
+func (h *mcpHost) server() gateway.Server {
+	s := gateway.Server{
+		Name: h.plan.Name, Rules: h.rules, Code: lockfile.Code{Config: h.plan.Config, Program: h.plan.Program},
 		DisabledTools: h.plan.DisabledTools, Problem: h.plan.Error, Host: h,
 	}
 	copies := slices.DeleteFunc(slices.Clone(h.plan.Copies), func(path string) bool { return h.rules.Volumes[path] != "" })

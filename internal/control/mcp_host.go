@@ -15,8 +15,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/guard"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/screen"
@@ -36,7 +36,7 @@ type mcpHost struct {
 	control *Control
 	by      Principal
 	request *MCPRequest
-	plan    *mcplaunch.Plan
+	plan    *launch.Plan
 	// trusted is set if the operator chose the server. An agent's own gets what that agent's sandboxes get.
 	trusted bool
 	// anonymous leaves out every credential.
@@ -103,8 +103,8 @@ func (h *mcpHost) public(err error) error {
 	return fault.New(fault.Unavailable, "Caisson failed, through no fault of the server; its log says why")
 }
 
-// Connect implements mcpgateway.Host.
-func (h *mcpHost) Connect(ctx context.Context) (conn mcpgateway.Conn, err error) {
+// Connect implements gateway.Host.
+func (h *mcpHost) Connect(ctx context.Context) (conn gateway.Conn, err error) {
 	if h.plan.URL != "" {
 		conn, err = h.dial(ctx)
 	} else {
@@ -113,7 +113,7 @@ func (h *mcpHost) Connect(ctx context.Context) (conn mcpgateway.Conn, err error)
 	return conn, h.public(err)
 }
 
-// Close implements mcpgateway.Host.
+// Close implements gateway.Host.
 func (h *mcpHost) Close() {
 	if g := h.current.Swap(nil); g != nil {
 		_ = h.control.node.Kill(g.record.ID) // it may have ended by itself
@@ -122,7 +122,7 @@ func (h *mcpHost) Close() {
 	h.packages = nil
 }
 
-// Record implements mcpgateway.Host.
+// Record implements gateway.Host.
 func (h *mcpHost) Record(action string, details map[string]any) error {
 	for name, value := range details {
 		if text, ok := value.(string); ok && text != "" {
@@ -142,19 +142,19 @@ func (h *mcpHost) withoutOwn(text string) string {
 	return text
 }
 
-// Ask implements mcpgateway.Host.
-func (h *mcpHost) Ask(ctx context.Context, q mcpgateway.Question) error {
+// Ask implements gateway.Host.
+func (h *mcpHost) Ask(ctx context.Context, q gateway.Question) error {
 	return h.supervisor().Ask(ctx, egress.Action{
 		Kind: mcpKind, Rule: q.Rule, Summary: q.Summary, Scope: q.Scope, Head: q.Head, Body: io.NewSectionReader(bytes.NewReader(q.Body), 0, int64(len(q.Body))),
 	})
 }
 
-// Alert implements mcpgateway.Host.
+// Alert implements gateway.Host.
 func (h *mcpHost) Alert(a alert.Alert) bool {
 	return h.control.alert(h.by, h.profile.Name, h.supervisor().record.ID, a).Stops()
 }
 
-// Denials implements mcpgateway.Host.
+// Denials implements gateway.Host.
 func (h *mcpHost) Denials(since time.Time) (lines []string) {
 	for _, denial := range h.supervisor().entry.denialsSince(since) {
 		lines = append(lines, denial.Error())
@@ -162,7 +162,7 @@ func (h *mcpHost) Denials(since time.Time) (lines []string) {
 	return lines
 }
 
-// Screen implements mcpgateway.Host.
+// Screen implements gateway.Host.
 func (h *mcpHost) Screen(ctx context.Context, value []byte, method string) (_ []byte, err error) {
 	of, where := h.supervisor().record, audit.Details{"server": h.plan.Name, "method": audit.Text(method)}
 	if h.own != nil {

@@ -20,8 +20,8 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -39,7 +39,7 @@ const (
 type cachedPackages struct {
 	Version int       `json:"version"`
 	At      time.Time `json:"at"`
-	mcplaunch.Installed
+	launch.Installed
 
 	file        *os.File
 	start, size int64
@@ -67,7 +67,7 @@ func openPackages(path string) *cachedPackages {
 		return nil
 	}
 	p := &cachedPackages{file: file}
-	head, err := bufio.NewReader(io.LimitReader(file, 4*mcplock.MaxSize)).ReadBytes('\n')
+	head, err := bufio.NewReader(io.LimitReader(file, 4*lockfile.MaxSize)).ReadBytes('\n')
 	info, statErr := file.Stat()
 	if err != nil || statErr != nil || json.Unmarshal(head, p) != nil || p.Version != packagesVersion {
 		file.Close()
@@ -79,7 +79,7 @@ func openPackages(path string) *cachedPackages {
 }
 
 // cachePath keeps apart what an agent has installed from what the operator has, since a package's scripts can change any of it.
-func (h *mcpHost) cachePath(pinned []mcplock.Package) string {
+func (h *mcpHost) cachePath(pinned []lockfile.Package) string {
 	owner := h.by.Name
 	if h.trusted {
 		owner = ""
@@ -88,8 +88,8 @@ func (h *mcpHost) cachePath(pinned []mcplock.Package) string {
 	return filepath.Join(h.control.mcpCache(), fmt.Sprintf("%x.packages", sha256.Sum256(key)))
 }
 
-// Install implements mcpgateway.Host.
-func (h *mcpHost) Install(ctx context.Context, pin *mcplock.Server) (found mcplock.Server, err error) {
+// Install implements gateway.Host.
+func (h *mcpHost) Install(ctx context.Context, pin *lockfile.Server) (found lockfile.Server, err error) {
 	if len(h.plan.Packages) == 0 || h.plan.URL != "" {
 		return found, nil
 	}
@@ -104,7 +104,7 @@ func (h *mcpHost) Install(ctx context.Context, pin *mcplock.Server) (found mcplo
 	return found, nil
 }
 
-func (h *mcpHost) fetchPackages(ctx context.Context, pin *mcplock.Server) (*cachedPackages, error) {
+func (h *mcpHost) fetchPackages(ctx context.Context, pin *lockfile.Server) (*cachedPackages, error) {
 	switch {
 	case !h.rules.Install:
 		return nil, fault.New(fault.Forbidden, "it needs packages, which %s forbids: put them in a template", h.rules.Key("install"))
@@ -149,7 +149,7 @@ func (h *mcpHost) fetchPackages(ctx context.Context, pin *mcplock.Server) (*cach
 }
 
 // install uses a sandbox that reaches the mirrors and nothing else, and has none of the server's variables, files or secrets.
-func (h *mcpHost) install(ctx context.Context, pin *mcplock.Server, path string) error {
+func (h *mcpHost) install(ctx context.Context, pin *lockfile.Server, path string) error {
 	ctx, cancel := context.WithTimeoutCause(ctx, installTimeout, fault.New(fault.Invalid, "installing its packages took more than 10 minutes"))
 	defer cancel()
 	g, err := h.newSandbox(ctx, policy.Egress{Packages: true, TrustPackages: true, Caps: h.profile.Egress.Caps, Place: h.rules.Key("install")}, nil)
@@ -171,7 +171,7 @@ func (h *mcpHost) install(ctx context.Context, pin *mcplock.Server, path string)
 	if err := g.setUp(ctx, "installing its packages", wire.Command{Argv: recipe.Fetch}); err != nil {
 		return err
 	}
-	if err := g.fetch(ctx, recipe.Report, &report, mcplock.MaxSize); err != nil {
+	if err := g.fetch(ctx, recipe.Report, &report, lockfile.MaxSize); err != nil {
 		return err
 	}
 	head := cachedPackages{Version: packagesVersion, At: time.Now()}
@@ -179,7 +179,7 @@ func (h *mcpHost) install(ctx context.Context, pin *mcplock.Server, path string)
 		return fault.New(fault.Guest, "%v", err)
 	}
 	// Under a pin's name only what the pin says is kept, and no other package's script is run.
-	if difference := (mcplock.Code{Packages: cmp.Or(pin, new(mcplock.Server)).Packages}).Diff(mcplock.Code{Packages: head.Packages}); pin != nil && difference != "" {
+	if difference := (lockfile.Code{Packages: cmp.Or(pin, new(lockfile.Server)).Packages}).Diff(lockfile.Code{Packages: head.Packages}); pin != nil && difference != "" {
 		return fault.New(fault.Invalid, "its packages are not those of the lock file, and \"caisson mcp pin --update\" would accept that:\n%.2000s", difference)
 	}
 	if err := g.setUp(ctx, "running its packages' scripts", wire.Command{Argv: recipe.Finish}); err != nil {
@@ -193,7 +193,7 @@ func (h *mcpHost) install(ctx context.Context, pin *mcplock.Server, path string)
 	if err := json.NewEncoder(file).Encode(head); err != nil {
 		return err
 	}
-	if err := g.fetch(ctx, mcplaunch.Archive, file, 2*mcplaunch.MaxArchive); err != nil {
+	if err := g.fetch(ctx, launch.Archive, file, 2*launch.MaxArchive); err != nil {
 		return err
 	}
 	return file.CloseAtomicallyReplace()

@@ -17,13 +17,13 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // start runs the server, in the sandbox that it had if that is still there.
-func (h *mcpHost) start(ctx context.Context) (_ mcpgateway.Conn, err error) {
+func (h *mcpHost) start(ctx context.Context) (_ gateway.Conn, err error) {
 	g := h.current.Load()
 	if g != nil {
 		if err := h.control.checkNotStopped(ctx, g.entry); err != nil {
@@ -135,8 +135,8 @@ func (p *mcpProcess) log(message wire.Message) error {
 }
 
 func (p *mcpProcess) Read() ([]byte, error) {
-	line, err := mcpgateway.ReadLine(p.lines, mcpgateway.MaxMessage)
-	if errors.Is(err, mcpgateway.ErrTooLarge) {
+	line, err := gateway.ReadLine(p.lines, gateway.MaxMessage)
+	if errors.Is(err, gateway.ErrTooLarge) {
 		err = fmt.Errorf("it sent too much: %w", err)
 	}
 	return line, err

@@ -13,9 +13,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/guard"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 	"github.com/caisson-sandbox/caisson/internal/mcp/oauth"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcphttp"
+	"github.com/caisson-sandbox/caisson/internal/mcp/remote"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/screen"
@@ -120,7 +120,7 @@ func (r *remoteClients) RoundTrip(request *http.Request) (*http.Response, error)
 }
 
 type remoteServer struct {
-	mcpgateway.Conn
+	gateway.Conn
 	clients *remoteClients
 }
 
@@ -137,18 +137,18 @@ func (r remoteServer) Close() error {
 }
 
 // dial sends the server its own credential and no other: that of its entry, of the broker, or of the operator's login.
-func (h *mcpHost) dial(ctx context.Context) (mcpgateway.Conn, error) {
+func (h *mcpHost) dial(ctx context.Context) (gateway.Conn, error) {
 	clients := &remoteClients{host: h, byHost: map[string]*egress.Client{}}
-	remote := mcphttp.Remote{URL: h.plan.URL, SSE: h.plan.SSE, Headers: h.plan.Headers, Transport: clients}
-	remote.Screen = func(ctx context.Context, value []byte) ([]byte, error) {
+	target := remote.Server{URL: h.plan.URL, SSE: h.plan.SSE, Headers: h.plan.Headers, Transport: clients}
+	target.Screen = func(ctx context.Context, value []byte) ([]byte, error) {
 		return h.screenOn(ctx, requestChannel, value, audit.Details{"server": h.plan.Name})
 	}
-	at, err := url.Parse(remote.URL)
+	at, err := url.Parse(target.URL)
 	if err != nil {
 		return nil, err
 	}
 	hasOwn := at.User != nil || slices.ContainsFunc(h.profile.Egress.Allow, func(rule policy.Rule) bool { return rule.Secret != "" })
-	for name := range remote.Headers {
+	for name := range target.Headers {
 		hasOwn = hasOwn || strings.EqualFold(name, "Authorization")
 	}
 	switch {
@@ -157,18 +157,18 @@ func (h *mcpHost) dial(ctx context.Context) (mcpgateway.Conn, error) {
 			at.RawQuery, at.Path = strings.ReplaceAll(at.RawQuery, value, ""), strings.ReplaceAll(at.Path, value, "")
 		}
 		at.User = nil
-		remote.URL, remote.Headers = at.String(), nil
+		target.URL, target.Headers = at.String(), nil
 	case h.trusted && !hasOwn:
 		// A URL that OAuth refuses, as one in the clear, is reached without it.
-		if login, err := oauth.NewClient(oauth.Config{URL: remote.URL, HTTP: &http.Client{Transport: clients}, Store: oauth.NewStore(h.control.mcp.dirs)}); err == nil {
-			remote.Transport = login
+		if login, err := oauth.NewClient(oauth.Config{URL: target.URL, HTTP: &http.Client{Transport: clients}, Store: oauth.NewStore(h.control.mcp.dirs)}); err == nil {
+			target.Transport = login
 		}
 	}
 	if err := h.Record("mcp.start", audit.Details{"url": h.plan.Config.URL}); err != nil {
 		return nil, err
 	}
 	server := remoteServer{clients: clients}
-	if server.Conn, err = remote.Dial(ctx); err != nil {
+	if server.Conn, err = target.Dial(ctx); err != nil {
 		server.Close()
 		return nil, fault.New(fault.Gone, "%v", err)
 	}

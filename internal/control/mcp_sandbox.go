@@ -15,7 +15,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/template"
@@ -164,7 +164,7 @@ func (h *mcpHost) furnish(ctx context.Context) (*Guest, error) {
 	h.current.Store(g)
 	h.ranIn = g.record.ID
 	if h.packages != nil {
-		err = g.unpack(ctx, h.packages.archive(), mcplaunch.Prefix, nil)
+		err = g.unpack(ctx, h.packages.archive(), launch.Prefix, nil)
 	}
 	if err == nil && h.plan.Size > 0 {
 		err = g.unpack(ctx, h.plan.Archive(), g.hostRoot(), paths)

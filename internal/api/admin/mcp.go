@@ -13,9 +13,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/mcpgateway"
-	"github.com/caisson-sandbox/caisson/internal/mcplaunch"
-	"github.com/caisson-sandbox/caisson/internal/mcplock"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 )
 
 // MCPProtocol is what a session of the gateway upgrades to: lines, each of which starts with one of these letters.
@@ -33,9 +33,9 @@ const (
 )
 
 const (
-	maxMCPRequest = 2 * mcplock.MaxSize
+	maxMCPRequest = 2 * lockfile.MaxSize
 	// maxMCPFiles is for all the servers of a request.
-	maxMCPFiles = 4 * mcplaunch.MaxArchive
+	maxMCPFiles = 4 * launch.MaxArchive
 	// drainFor lets a script pipe its requests in, and get the answers.
 	drainFor = time.Minute
 )
@@ -62,8 +62,8 @@ func (d door) registerMCP(mux *http.ServeMux) {
 // readMCPRequest reads a line of JSON, and then the archive of each server that has a size.
 func (d door) readMCPRequest(r *http.Request, by control.Principal) (request control.MCPRequest, err error) {
 	body := bufio.NewReader(r.Body)
-	line, err := mcpgateway.ReadLine(body, maxMCPRequest)
-	if errors.Is(err, mcpgateway.ErrTooLarge) {
+	line, err := gateway.ReadLine(body, maxMCPRequest)
+	if errors.Is(err, gateway.ErrTooLarge) {
 		return request, fault.New(fault.TooLarge, "the request's first line is larger than 32MiB")
 	}
 	if err != nil {
@@ -125,7 +125,7 @@ func (d door) serveMCP(w http.ResponseWriter, r *http.Request, by control.Princi
 }
 
 // sendMCP writes each frame with one call, so that two never mix.
-func sendMCP(conn net.Conn, session *mcpgateway.Session, told chan string) {
+func sendMCP(conn net.Conn, session *gateway.Session, told chan string) {
 	send := func(kind byte, content []byte) error {
 		_, err := conn.Write(append(append(append(make([]byte, 0, len(content)+2), kind), content...), '\n'))
 		return err
@@ -159,10 +159,10 @@ func sendMCP(conn net.Conn, session *mcpgateway.Session, told chan string) {
 	<-logged
 }
 
-func receiveMCP(from *bufio.Reader, session *mcpgateway.Session) {
+func receiveMCP(from *bufio.Reader, session *gateway.Session) {
 	defer session.Close()
 	for {
-		line, err := mcpgateway.ReadLine(from, mcpgateway.MaxMessage+1)
+		line, err := gateway.ReadLine(from, gateway.MaxMessage+1)
 		if err != nil {
 			return
 		}
@@ -170,7 +170,7 @@ func receiveMCP(from *bufio.Reader, session *mcpgateway.Session) {
 		case FrameMessage:
 			err = session.Write(line[1:])
 		case FrameLock:
-			if lock, err := mcplock.Parse(line[1:]); err == nil && session.HasOwnLock() {
+			if lock, err := lockfile.Parse(line[1:]); err == nil && session.HasOwnLock() {
 				session.SetLock(lock)
 			}
 		case FrameDrain:

@@ -1,0 +1,117 @@
+package config
+
+import (
+	"maps"
+	"net/url"
+	"slices"
+	"strings"
+	"unicode"
+
+	"github.com/caisson-sandbox/caisson/internal/guard"
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
+)
+
+const (
+	leftOut = "(credential)"
+	// shortestCredential keeps a word such as "true" from being masked wherever it stands.
+	shortestCredential = 8
+)
+
+// IsCredentialName reports whether a variable, header, flag or field of that name usually holds a credential.
+func IsCredentialName(name string) bool {
+	name = strings.ToLower(name)
+	parts := strings.FieldsFunc(name, func(r rune) bool { return !unicode.IsLetter(r) })
+	if len(parts) == 0 {
+		return false
+	}
+	last := parts[len(parts)-1]
+	return slices.Contains([]string{"pat", "pass", "pwd", "auth"}, last) || last == "key" && len(parts) > 1 ||
+		slices.ContainsFunc([]string{"token", "secret", "password", "passwd", "passphrase", "apikey", "accesskey", "privatekey", "secretkey",
+			"authorization", "cookie", "credential"}, func(end string) bool { return strings.HasSuffix(last, end) })
+}
+
+// eachCredential returns a configuration with each credential replaced. It finds them by their names and by their forms.
+func eachCredential(config lockfile.Config, replace func(place, value string) string) lockfile.Config {
+	detector := guard.New(guard.Actions{guard.Credential: guard.Record}, nil)
+	scrub := func(place, name, value string) string {
+		if IsCredentialName(name) && value != "" {
+			return replace(place, value)
+		}
+		if at, err := url.Parse(value); err == nil && at.Host != "" {
+			if password, _ := at.User.Password(); password != "" {
+				_, rest, _ := strings.Cut(value, "://")
+				login := rest[:max(0, strings.LastIndex(strings.SplitN(rest, "/", 2)[0], "@"))]
+				_, password, _ = strings.Cut(login, ":")
+				value = strings.Replace(value, ":"+password+"@", ":"+replace(place, password)+"@", 1)
+			}
+			for pair := range strings.SplitSeq(at.RawQuery, "&") {
+				if key, given, _ := strings.Cut(pair, "="); given != "" && (key == "key" || IsCredentialName(key)) {
+					value = strings.Replace(value, pair, key+"="+replace(place, given), 1)
+				}
+			}
+		}
+		original := value
+		_, findings := detector.Text([]byte(original))
+		for _, f := range findings {
+			if found := original[f.Start:f.End]; !strings.Contains(found, leftOut) {
+				value = strings.Replace(value, found, replace(place, found), 1)
+			}
+		}
+		return value
+	}
+	scrubAll := func(place string, all map[string]string) map[string]string {
+		all = maps.Clone(all)
+		for name, value := range all {
+			all[name] = scrub(place+name, name, value)
+		}
+		return all
+	}
+	args := slices.Clone(config.Args)
+	for i, arg := range config.Args {
+		name, value, paired := strings.Cut(arg, "=")
+		switch {
+		case paired && !strings.ContainsAny(name, "/ "):
+			args[i] = name + "=" + scrub("args", name, value)
+		case strings.Contains(arg, ":") && IsCredentialName(strings.SplitN(arg, ":", 2)[0]):
+			name, value, _ = strings.Cut(arg, ":")
+			args[i] = name + ":" + scrub("args", name, value)
+		case i > 0 && strings.HasPrefix(config.Args[i-1], "-") && !strings.Contains(config.Args[i-1], "=") && !strings.HasPrefix(arg, "-"):
+			args[i] = scrub("args", config.Args[i-1], arg)
+		default:
+			args[i] = scrub("args", "", arg)
+		}
+	}
+	config.Args, config.Env, config.Headers = args, scrubAll("env.", config.Env), scrubAll("headers.", config.Headers)
+	config.Command, config.URL = scrub("command", "", config.Command), scrub("url", "", config.URL)
+	return config
+}
+
+// redact returns a configuration as it may be shown, and the places in which it has a credential and no variable.
+func redact(written lockfile.Config) (_ lockfile.Config, literal []string) {
+	written = eachCredential(written, func(place, value string) string {
+		if strings.Contains(value, "${") && !strings.Contains(value, ":-") {
+			return value
+		}
+		if len(value) >= shortestCredential {
+			literal = append(literal, place)
+		}
+		return leftOut
+	})
+	slices.Sort(literal)
+	return written, slices.Compact(literal)
+}
+
+func credentialsOf(expanded lockfile.Config) (values []string) {
+	eachCredential(expanded, func(_, value string) string {
+		token := strings.TrimSpace(value)
+		for _, scheme := range []string{"Bearer ", "bearer ", "Basic ", "token ", "Token "} {
+			token = strings.TrimPrefix(token, scheme)
+		}
+		if len(token) >= shortestCredential {
+			values = append(values, token)
+		}
+		return leftOut
+	})
+	slices.Sort(values)
+	return slices.Compact(values)
+}

@@ -1,0 +1,127 @@
+package gateway
+
+import (
+	"context"
+	"encoding/json/jsontext"
+	"fmt"
+	"slices"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/policy"
+)
+
+var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
+
+// requestKind returns the key that a request to the client has in the policy and in the client's capabilities.
+func requestKind(method string) string {
+	return map[string]string{"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}[method]
+}
+
+// answer takes a server's request to the client, if the rules allow it.
+func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) Message {
+	kind := requestKind(method)
+	if kind == "" {
+		return Failure(codeNoMethod, "caisson: the gateway does not pass on %.100q", method)
+	}
+	if err := s.count(1, len(raw)); err != nil {
+		return Failure(codeRefused, "caisson: %s is denied by %s: %v", method, s.Rules.Key("per_minute"), err)
+	}
+	ruling := s.Rules.Requests[kind]
+	deny := func(rule, reason string) Message {
+		_ = s.Host.Record("mcp.denied", map[string]any{"method": method, "rule": rule, "reason": reason}) // it is refused either way
+		return Failure(codeRefused, "caisson: %s is denied by %s: %s", method, rule, reason)
+	}
+	if ruling.Verdict == policy.MCPDeny {
+		return deny(ruling.Rule, "the operator can set it to allow or ask")
+	}
+	select {
+	case <-s.session.greeted:
+	default:
+		return Failure(CodeInvalidRequest, "caisson: no client has come yet")
+	}
+	if s.session.hello.Capabilities[kind] == nil {
+		return Failure(codeNoMethod, "caisson: the client does not offer %s", kind)
+	}
+	params := objectOf(raw)
+	// To the client all servers are one, so this would show one of them what the others have said.
+	delete(params, "includeContext")
+	delete(params, "task")
+	if kind == "elicitation" && s.prefix != "" {
+		params["message"] = encode(fmt.Sprintf("%s asks: %s", s.Name, text(params["message"])))
+	}
+	screened, err := s.Host.Screen(ctx, encode(params), method)
+	if err != nil {
+		return deny("the output guard", err.Error())
+	}
+	if ruling.Verdict == policy.MCPAsk {
+		s.tell("its request for %s waits for \"caisson approvals\"", kind)
+		err := s.Host.Ask(ctx, Question{
+			Rule: ruling.Rule, Summary: fmt.Sprintf("a request for %s by the MCP server %s", kind, s.Name), Scope: method, Head: method + "\n", Body: indented(screened),
+		})
+		if err != nil {
+			return deny(ruling.Rule, "it needs a person's approval, and "+err.Error())
+		}
+	}
+	if err := s.Host.Record("mcp.request", map[string]any{"method": method, "arguments": scrubbed(screened)}); err != nil {
+		return Failure(codeRefused, "caisson: %v", err)
+	}
+	var response Message
+	if s.session.sessionless.Load() {
+		response, err = s.askWithinCall(ctx, method, screened)
+	} else {
+		response, err = s.session.client.call(ctx, method, screened)
+	}
+	if err != nil {
+		return Failure(codeRefused, "caisson: the client gave no answer: %v", err)
+	}
+	return response
+}
+
+// hear takes a server's notification. It runs in the order of the server's messages, so none is overtaken by a later answer.
+func (s *server) hear(l *link, method string, raw jsontext.Value) {
+	params := objectOf(raw)
+	if meta := objectOf(params["_meta"]); meta[metaSubscription] != nil {
+		delete(meta, metaSubscription)
+		params["_meta"] = encode(meta)
+	}
+	switch method {
+	case "notifications/tools/list_changed":
+		s.toolsChanged(l)
+		return
+	case "notifications/resources/list_changed":
+		s.mu.Lock()
+		s.reached.fresh = false
+		s.mu.Unlock()
+	case "notifications/progress":
+		if !l.progressed(params["progressToken"]) && !s.hasTaskToken(params["progressToken"]) {
+			return
+		}
+	case "notifications/message":
+		if level := l.logLevel.Load(); level != nil && slices.Index(logLevels, text(params["level"])) < slices.Index(logLevels, *level) {
+			return
+		}
+		if s.session.sessionless.Load() && !s.wantsLog(text(params["level"])) {
+			return
+		}
+		if s.prefix != "" {
+			params["logger"] = encode(strings.TrimSuffix(s.Name+"/"+text(params["logger"]), "/"))
+		}
+	case "notifications/resources/updated":
+		if params["uri"] = s.subscribedAs(text(params["uri"])); params["uri"] == nil {
+			return
+		}
+	case "notifications/tasks/status":
+		if s.session.taskOwner(text(params["taskId"])) != s {
+			return
+		}
+	default:
+		if !strings.HasPrefix(method, "notifications/") || strings.HasPrefix(method, "notifications/subscriptions/") {
+			return
+		}
+	}
+	if len(params) == 0 {
+		s.session.notify(method, nil)
+	} else if screened, err := s.Host.Screen(l.ctx, encode(params), method); err == nil && s.count(0, len(raw)) == nil {
+		s.session.notify(method, screened)
+	}
+}
