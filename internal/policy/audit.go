@@ -35,6 +35,8 @@ type Sink struct {
 	Target string
 	// HeadersFile has the headers of an OTLP sink's requests.
 	HeadersFile string
+	// MakeFolder has a file sink's folder made at the start. Otherwise a missing one is waited for, as a mount may be.
+	MakeFolder bool
 }
 
 // Confirms reports whether it can be known that the sink has a record.
@@ -77,7 +79,7 @@ func (a *Audit) readSinks(v value) error {
 		}
 		switch err := fields(map[string]reader{
 			FileSink: target(FileSink, filePath), SyslogSink: target(SyslogSink, parseSyslog), OTLPSink: target(OTLPSink, urlWith("https", "http")),
-			"headers_file": scalar(&sink.HeadersFile, filePath),
+			"headers_file": scalar(&sink.HeadersFile, filePath), "make_folder": scalar(&sink.MakeFolder, boolean),
 		})(item); {
 		case err != nil:
 			return err
@@ -85,6 +87,8 @@ func (a *Audit) readSinks(v value) error {
 			return item.errorf("a sink has exactly one of the keys file, syslog and otlp: start each with a dash")
 		case sink.HeadersFile != "" && sink.Kind != OTLPSink:
 			return item.errorf("only an otlp sink has a headers_file")
+		case sink.MakeFolder && sink.Kind != FileSink:
+			return item.errorf("only a file sink has make_folder")
 		case slices.ContainsFunc(a.Sinks, func(other Sink) bool { return other.Target == sink.Target }):
 			return item.errorf("this sink is listed twice")
 		}

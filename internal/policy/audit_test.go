@@ -18,7 +18,9 @@ profiles: {standard: {await_sink: true}}
 `))
 	must(t, err)
 	p.Audit.locate("/etc")
-	want := []Sink{{FileSink, "/etc/out/audit.jsonl", ""}, {SyslogSink, "tls://logs.example.com", ""}, {OTLPSink, "https://otel.example.com", "/etc/headers"}}
+	want := []Sink{
+		{FileSink, "/etc/out/audit.jsonl", "", false}, {SyslogSink, "tls://logs.example.com", "", false}, {OTLPSink, "https://otel.example.com", "/etc/headers", false},
+	}
 	if a := p.Audit; a.Retention != 90*24*time.Hour || a.MaxSize != GiB || !slices.Equal(a.Sinks, want) {
 		t.Errorf("got %+v", a)
 	}

@@ -110,6 +110,11 @@ func Start(log *audit.Recorder, sinks []policy.Sink, network Network, logger *sl
 		var err error
 		switch config.Kind {
 		case policy.FileSink:
+			if config.MakeFolder {
+				if err := os.MkdirAll(filepath.Dir(config.Target), 0o750); err != nil {
+					logger.Warn("the folder of an audit sink cannot be made", "error", err)
+				}
+			}
 			s.send, err = toFile(config.Target, log.Dir())
 		case policy.SyslogSink:
 			s.send, err = toSyslog(config.Target, network)
