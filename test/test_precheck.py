@@ -8,6 +8,7 @@ from e2b import SandboxException
 
 from harness import Server, cell, eventually, shell
 from harness.approvals import answer, held, waiting
+from harness.upstream import Upstream
 
 POLICY = """
 version: 1
@@ -150,3 +151,25 @@ def test_scan_code_takes_files_folders_stdin_and_arguments(caisson, tmp_path):
     }.items():
         assert [scan(*args).returncode for args in calls] == [status] * len(calls)
     assert scan(input=PIPED).returncode == 1
+
+
+def test_g3_the_operators_classifier_judges_code_and_the_scripts_that_it_runs(start_server):
+    def judge(exchange):
+        question = json.loads(exchange.seen.body)
+        if "overload" in question["text"]:
+            return exchange.reply(status=500)
+        flagged = question["type"] == "code" and "plum" in question["text"]
+        exchange.reply(json.dumps({"flagged": flagged, "label": question.get("language")}))
+
+    with Upstream(judge) as classifier:
+        server = start_server(f"{POLICY}classifier: {{url: '{classifier.url('127.0.0.1')}'}}\n")
+        box = server.create(template="base", metadata={"caisson.profile": "blocking"})
+        box.files.write("job.py", "print('plum')")
+        assert shell(box, "echo apple").stdout == "apple\n"
+        assert "classifier (javascript)" in box.run_code("'plum'", language="js").error.value
+        for command, reason in ("python3 job.py", r"job\.py was flagged .*python"), (": overload", "no answer"):
+            with pytest.raises(SandboxException, match=reason):
+                box.commands.run(command)
+        recorded = server.create(template="base")
+        assert shell(recorded, "echo plum").stdout == "plum\n"
+        assert [found["rule"] for found in findings(server, recorded.sandbox_id)] == ["classifier"]

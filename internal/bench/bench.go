@@ -116,6 +116,10 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 	if err = errors.Join(err, r.measureState(ctx, restorer, work, rounds), r.measureIdle(ctx), r.measureEgress(ctx, dirs, env, rounds)); err != nil {
 		return nil, err
 	}
+	dirs.Data = filepath.Join(work, "oversight")
+	if err := r.measureOversight(ctx, dirs, env, rounds); err != nil {
+		return nil, err
+	}
 	return r.report(fmt.Sprintf("%d of %d creates hit the pool", status.Node.PoolHits, status.Node.PoolHits+status.Node.PoolMisses)), nil
 }
 
@@ -248,7 +252,7 @@ func (r *run) report(poolNote string) (report Report) {
 		Measure{Name: passedDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredRequest, Unit: "ms"}.addsAtMost(2, directRequest),
-	}, stateMeasures()...) {
+	}, append(stateMeasures(), oversightMeasures()...)...) {
 		if len(r.samples[m.Name]) == 0 {
 			m.Note = "not measured: this host has no cgroups for it"
 			if m.Name == srt {

@@ -20,12 +20,15 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/finding"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/precheck"
+	"github.com/caisson-sandbox/caisson/internal/screen"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 const (
 	// codeApproval is the kind of an approval that holds code.
 	codeApproval = "code"
+	// codeChannel is what the classifier is told of code.
+	codeChannel channel = "code"
 	// toldFindings is how many of a call's findings are recorded and shown, gravest first.
 	toldFindings   = 10
 	scriptReadTime = 10 * time.Second
@@ -36,6 +39,7 @@ type submission struct {
 	// what names it in a sentence, and event is its audit action without ".start".
 	what, event, call string
 	code, dir, user   string
+	language          precheck.Language
 	// scripts are the files that it runs, by path.
 	scripts map[string]string
 }
@@ -55,9 +59,9 @@ func (g *Guest) checkCell(ctx context.Context, call string, cell wire.Cell) erro
 		}
 		name, s.dir = found.Language, found.Dir
 	}
-	language := cmp.Or(precheck.Named(name), precheck.Python)
-	s.what = fmt.Sprintf("a %s cell", language)
-	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding { return checker.Check(language, cell.Code) })
+	s.language = cmp.Or(precheck.Named(name), precheck.Python)
+	s.what = fmt.Sprintf("a %s cell", s.language)
+	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding { return checker.Check(s.language, cell.Code) })
 }
 
 // findContext asks the guest only about a context that it has not told of before.
@@ -83,7 +87,7 @@ func (g *Guest) checkCommand(ctx context.Context, call string, command wire.Comm
 		return nil
 	}
 	argv := withoutRunner(command.Argv)
-	s := &submission{what: "a command", event: "command", call: call, code: commandText(argv), dir: command.Dir, user: command.User}
+	s := &submission{what: "a command", event: "command", call: call, code: commandText(argv), language: precheck.Shell, dir: command.Dir, user: command.User}
 	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding { return checker.CheckCommand(argv) })
 }
 
@@ -130,7 +134,7 @@ func (g *Guest) check(ctx context.Context, s *submission, run func(precheck.Chec
 		}
 	}
 	findings := run(checker)
-	if findings = append(findings, unread...); len(findings) == 0 {
+	if findings = slices.Concat(findings, unread, g.classify(ctx, s)); len(findings) == 0 {
 		return nil
 	}
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
@@ -139,6 +143,34 @@ func (g *Guest) check(ctx context.Context, s *submission, run func(precheck.Chec
 		g.noteEnd(ctx, s.event+".end", audit.Details{"call": s.call}, err)
 	}
 	return err
+}
+
+// classify puts the code, and the files that it runs, to the operator's classifier.
+func (g *Guest) classify(ctx context.Context, s *submission) (findings []finding.Finding) {
+	rules, _ := g.control.screenRules(g.record, codeChannel) // the scrubber has the secrets last read
+	if rules.Classifier == nil {
+		return nil
+	}
+	about := screen.About{Channel: string(codeChannel), Sandbox: g.record.ID, Scrubber: g.control.scrubber(g.record.Team)}
+	judge := func(file, code string, language precheck.Language) {
+		about.Language = strings.ToLower(string(cmp.Or(language, precheck.Shell)))
+		label, flagged := rules.Classifier.Judge(ctx, about, []byte(code))
+		found := finding.Finding{Rule: precheck.Classified, Severity: finding.Low, File: file, Message: "was flagged by the operator's classifier (" + label + ")"}
+		if label == screen.Unanswered {
+			found.Message = "got no answer from the operator's classifier"
+		}
+		if flagged {
+			found.Severity = finding.Medium
+		}
+		if label != "" {
+			findings = append(findings, found)
+		}
+	}
+	judge("", s.code, s.language)
+	for _, name := range slices.Sorted(maps.Keys(s.scripts)) {
+		judge(name, s.scripts[name], precheck.LanguageOf(name, s.scripts[name]))
+	}
+	return findings
 }
 
 var errReadEnough = errors.New("enough was read")

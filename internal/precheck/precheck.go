@@ -38,6 +38,8 @@ const (
 	Unparsed = "unparsed"
 	// Unchecked is code past a limit.
 	Unchecked = "unchecked"
+	// Classified is not this package's finding, but that of an operator's classifier.
+	Classified = "classifier"
 )
 
 // MaxSize is the most code that is checked.
