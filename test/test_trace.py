@@ -101,12 +101,12 @@ def test_a_flood_is_counted_and_hides_nothing_else(server, base):
 
 
 def test_a_write_that_is_only_counted_still_raises_its_alert(server, base):
-    code = "import os; os.makedirs('p/.git/hooks'); [open(f'p/.git/{i}', 'w') for i in range(500)]"
-    base.commands.run(f"""python3 -c "{code}; open('p/.git/hooks/pre-push', 'w')" """)
+    code = "import os; os.makedirs('.ssh'); [open(f'.ssh/{i}', 'w') for i in range(500)]"
+    base.commands.run(f"""python3 -c "{code}; open('.ssh/authorized_' + 'keys', 'w')" """)
     alerts = [
         event["details"] for event in server.events(base.sandbox_id) if event["action"] == "alert.raised"
     ]
-    assert "/home/user/p/.git/hooks/pre-push" in [alert["subject"] for alert in alerts]
+    assert "/home/user/.ssh/authorized_keys" in [alert["subject"] for alert in alerts]
 
 
 def test_what_a_background_process_did_comes_before_the_end(server, base):
