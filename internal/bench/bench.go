@@ -111,6 +111,9 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 			clear(r.samples)
 		}
 	}
+	if err := errors.Join(r.settle(ctx), r.measureGuard(rounds)); err != nil {
+		return nil, err
+	}
 	status, err := r.pooled.Status(ctx)
 	dirs.Data = filepath.Join(work, "egress")
 	if err = errors.Join(err, r.measureState(ctx, restorer, work, rounds), r.measureIdle(ctx), r.measureEgress(ctx, dirs, env, rounds)); err != nil {
@@ -245,6 +248,9 @@ func (r *run) report(poolNote string) (report Report) {
 		Measure{Name: oneShot, Unit: "ms"}.atMostTimes(0.5, srt),
 		Measure{Name: idleMemory, Unit: "MiB"}.atMost(25),
 		{Name: idleCPU, Unit: "%", Note: "of one core; the target is none"},
+		{Name: hashedLogs, Unit: "MB/s", Note: "one multiplication for each byte"},
+		guardedAtLeast(guardedLogs),
+		guardedAtLeast(maskedLogs),
 		{Name: directPlain, Unit: "MB/s", Note: "Python on the host, HTTP to loopback"},
 		{Name: directDownload, Unit: "MB/s", Note: "curl on the host, HTTPS to loopback"},
 		{Name: directRequest, Unit: "ms"},
