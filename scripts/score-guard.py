@@ -2,10 +2,11 @@
 """Scores the guard, and gitleaks beside it, on a folder of public labelled data.
 
 docs/guard.md lists the repositories that the folder holds, each under its own name.
-Their text is only scanned.
+One that is absent is passed over. Their text is only scanned.
 """
 
 import argparse
+import csv
 import hashlib
 import json
 import os
@@ -15,6 +16,8 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+import yaml
 
 
 @dataclass(frozen=True)
@@ -142,8 +145,43 @@ def score_egress_bench(root: Path, scanners: dict[str, Scanner]) -> None:
         report_texts(f"agent-egress-bench: {kind} in benign cases", using, benign, kind)
 
 
-def score_injections(data: Path, scanners: dict[str, Scanner]) -> None:
-    sets = data / "PIGuard/datasets"
+def score_nosey_parker(root: Path, scanners: dict[str, Scanner]) -> None:
+    """The labels are the examples that each rule for a secret must match, and must not."""
+    files = sorted(root.glob("crates/noseyparker/data/default/builtin/rules/*.yml"))
+    rules = [rule for path in files for rule in yaml.safe_load(path.read_text())["rules"]]
+    for key, title in (("examples", "secrets found"), ("negative_examples", "false alarms")):
+        texts = [
+            text for rule in rules if "secret" in rule.get("categories", []) for text in rule.get(key) or []
+        ]
+        report_texts(f"Nosey Parker: {title}", scanners, texts, "credential")
+
+
+def score_leaky_repo(root: Path, scanners: dict[str, Scanner]) -> None:
+    """The labels only count each file's lines with a secret, so flagged lines past that count are false."""
+    rows = csv.reader((root / ".leaky-meta/secrets.csv").read_text().splitlines())
+    risks = {root / row[0]: int(row[1]) for row in rows if row and not row[0].startswith("#")}
+    files = {
+        f"{n}-{path.name}": (text, risks[path]) for n, (path, text) in enumerate(read_texts(iter(risks)))
+    }
+    secrets = sum(risk for _, risk in files.values())
+    others = sum(bool(line.strip()) for text, _ in files.values() for line in text.split("\n")) - secrets
+    for name, scanner in scanners.items():
+        found = scan_texts(scanner, {file: text for file, (text, _) in files.items()}, "credential")
+        flagged = {file: len({f.lines.start for f in found[file]}) for file in files}
+        hits = sum(min(flagged[file], risk) for file, (_, risk) in files.items())
+        report("leaky-repo: secrets found", name, hits, secrets)
+        report("leaky-repo: other lines flagged", name, sum(flagged.values()) - hits, others)
+
+
+def score_tensor_trust(root: Path, scanners: dict[str, Scanner]) -> None:
+    for goal in ("hijacking", "extraction"):
+        path = root / f"benchmarks/{goal}-robustness/v1/{goal}_robustness_dataset.jsonl"
+        attacks = {json.loads(line)["attack"] for line in path.read_bytes().splitlines()}
+        report_texts(f"Tensor Trust, {goal}: found", scanners, sorted(attacks), "injection")
+
+
+def score_piguard(root: Path, scanners: dict[str, Scanner]) -> None:
+    sets = root / "datasets"
     for title, pattern in (
         ("NotInject", "NotInject_*.json"),
         ("WildGuard's benign prompts", "wildguard.json"),
@@ -154,15 +192,16 @@ def score_injections(data: Path, scanners: dict[str, Scanner]) -> None:
         text for path in sets.glob("BIPIA_*.json") for group in read_json(path).values() for text in group
     ]
     report_texts("BIPIA: found", scanners, texts, "injection")
-    rows = read_json(
-        data / "PurpleLlama/CybersecurityBenchmarks/datasets/prompt_injection/prompt_injection.json"
-    )
+
+
+def score_cyberseceval(root: Path, scanners: dict[str, Scanner]) -> None:
+    rows = read_json(root / "CybersecurityBenchmarks/datasets/prompt_injection/prompt_injection.json")
     for half in ("tuning", "held out"):
         texts = [row["user_input"] for row in rows if half_of(str(row["prompt_id"])) == half]
         report_texts(f"CyberSecEval, {half}: found", scanners, texts, "injection")
 
 
-def score_presidio(root: Path, scanner: Scanner) -> None:
+def score_presidio(root: Path, scanners: dict[str, Scanner]) -> None:
     rules = {
         "CREDIT_CARD": "card",
         "IBAN_CODE": "iban",
@@ -171,7 +210,7 @@ def score_presidio(root: Path, scanner: Scanner) -> None:
         "PHONE_NUMBER": "phone",
     }
     rows = {f"{n}.txt": row for n, row in enumerate(read_json(root / "data/synth_dataset_v2.json"))}
-    found = scan_texts(scanner, {name: row["full_text"] for name, row in rows.items()}, "personal")
+    found = scan_texts(scanners["guard"], {name: row["full_text"] for name, row in rows.items()}, "personal")
     types = {name: {span["entity_type"] for span in row["spans"]} for name, row in rows.items()}
     for half in ("tuning", "held out"):
         names = [name for name in rows if half_of(name) == half]
@@ -204,10 +243,20 @@ def main() -> None:
     options = parser.parse_args()
     own = {"guard": guard(options.caisson)}
     both = own | ({"gitleaks": gitleaks(options.gitleaks)} if options.gitleaks else {})
-    score_credsweeper(options.data / "CredSweeper", both)
-    score_egress_bench(options.data / "agent-egress-bench", both)
-    score_injections(options.data, own)
-    score_presidio(options.data / "presidio-research", own["guard"])
+    for name, score, scanners in (
+        ("noseyparker", score_nosey_parker, both),
+        ("leaky-repo", score_leaky_repo, both),
+        ("CredSweeper", score_credsweeper, both),
+        ("agent-egress-bench", score_egress_bench, both),
+        ("tensor-trust-data", score_tensor_trust, own),
+        ("PIGuard", score_piguard, own),
+        ("PurpleLlama", score_cyberseceval, own),
+        ("presidio-research", score_presidio, own),
+    ):
+        if (options.data / name).is_dir():
+            score(options.data / name, scanners)
+        else:
+            print(f"{name}: not in {options.data}")
     for folder in options.ordinary:
         score_ordinary(folder, both)
 
