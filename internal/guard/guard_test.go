@@ -57,6 +57,7 @@ var samples = []struct{ rule, before, found, after string }{
 	{"secret DB", "x", stored, "y"},
 	{"secret DB", "?p=", url.QueryEscape(stored), "&q"},
 	{"secret DB", `{"a":"`, inJSON(stored), `"}`},
+	{"secret DB", "<td>", strings.NewReplacer("&", "&amp;", ">", "&gt;").Replace(stored), "</td>"},
 	{"secret DB", "00", hex.EncodeToString([]byte(stored)), "ff"},
 	{"secret DB", "", wrap(stored, 5, "\n"), "\n"},
 	{"secret DB", "cut short: ", stored[:28], " …"},
@@ -71,6 +72,7 @@ var samples = []struct{ rule, before, found, after string }{
 	{"credential github-token", "data ", inBase64(githubToken), " "},
 	{"credential e2b-key", "", "e2b" + "_" + hex.EncodeToString([]byte(drawn(5, 20))), ""},
 	{"credential aws-access-key", "(", "AK" + "IA" + strings.ToUpper(drawn(6, 16)), ")"},
+	{"credential airtable-token", "", "pat" + drawn(25, 14) + "." + hex.EncodeToString([]byte(drawn(26, 32))), "\n"},
 	{"credential anthropic-key", "", "sk-" + "ant-api03-" + drawn(7, 95), "\n"},
 	{"credential json-web-token", "t ", strings.TrimRight(inBase64(`{"alg":"HS256"}`), "=") + "." + drawn(8, 40) + "." + drawn(9, 43), ";"},
 	{"credential private-key", "key\n", keyBlock, "\nnext"},
@@ -154,6 +156,19 @@ func TestSamplesAreMasked(t *testing.T) {
 		want := Finding{Kind(kind), rule, int64(len(s.before)), int64(len(s.before + s.found)), Mask}
 		if string(out) != s.before+"[masked: "+s.rule+"]"+s.after || !slices.Equal(findings, []Finding{want}) {
 			t.Errorf("%q gave %q and %v, want %v", s.before+s.found+s.after, out, findings, want)
+		}
+	}
+}
+
+// An entry can be hidden by another with a shorter prefix, or by the index.
+func TestEachTokenFormatIsFound(t *testing.T) {
+	g := New(allMasked, nil)
+	for _, format := range &tokenFormats {
+		body := slices.DeleteFunc([]byte(drawn(27, 1000)), func(b byte) bool { return !format.body.has(b) })[:format.least]
+		for prefix := range strings.SplitSeq(format.prefixes, " ") {
+			if out, _ := g.Text([]byte("is " + prefix + string(body) + "\n")); string(out) != "is [masked: credential "+format.rule+"]\n" {
+				t.Errorf("%s gave %q", prefix, out)
+			}
 		}
 	}
 }

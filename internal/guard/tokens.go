@@ -22,6 +22,7 @@ type tokenFormat struct {
 var tokenFormats = [...]tokenFormat{
 	// Later lines are tried first, so a prefix comes before those that extend it.
 	{"api-key", "sk-", urlSafe, 32, 0},
+	{"1password-key", "A3-", urlSafe, 36, 37},
 	{"1password-token", "ops_eyJ", base64Any, 100, 0},
 	{"adobe-secret", "p8e-", urlSafe, 32, 32},
 	{"age-key", "AGE-SECRET-KEY-1", capitals, 58, 0},
@@ -29,6 +30,8 @@ var tokenFormats = [...]tokenFormat{
 	{"anthropic-key", "sk-ant-", urlSafe, 24, 0},
 	{"artifactory-token", "AKCp cmVmdGtu", alnum, 52, 0},
 	{"atlassian-token", "ATATT3 ATCTT3", token68, 100, 0},
+	{"authress-key", "scauth_ authress_", token68, 56, 0},
+	{"aws-access-key", "A3T", capitals, 17, 17},
 	{"aws-access-key", "AKIA ASIA ABIA ACCA", capitals, 16, 16},
 	{"aws-bedrock-key", "ABSK bedrock-api-key-", base64Std, 100, 0},
 	{"aws-mws-token", "amzn.mws.", urlSafe, 36, 36},
@@ -37,8 +40,11 @@ var tokenFormats = [...]tokenFormat{
 	{"brevo-key", "xkeysib- xsmtpsib-", urlSafe, 64, 0},
 	{"buildkite-token", "bkua_", hexDigit, 40, 0},
 	{"circleci-token", "CCIPAT_ CCIPRJ_", urlSafe, 40, 0},
+	{"clickhouse-key", "4b1d", alnum, 38, 38},
 	{"clojars-token", "CLOJARS_", alnum, 60, 0},
+	{"cloudflare-origin-key", "v1.0-", urlSafe, 171, 171},
 	{"databricks-token", "dapi", hexDigit, 32, 32},
+	{"defined-networking-key", "dnkey-", urlSafe, 79, 0},
 	{"digitalocean-token", "dop_v1_ doo_v1_ dor_v1_", hexDigit, 64, 0},
 	{"docker-token", "dckr_pat_ dckr_oat_ SWMTKN-1-", urlSafe, 24, 0},
 	{"doppler-token", "dp.pt. dp.st. dp.sa. dp.ct.", dotted, 40, 0},
@@ -60,9 +66,12 @@ var tokenFormats = [...]tokenFormat{
 	{"google-oauth-token", "ya29. 1//0", dotted, 30, 0},
 	{"grafana-token", "glc_ glsa_ eyJrIjoi", base64Any, 32, 0},
 	{"groq-key", "gsk_", alnum, 48, 0},
+	{"harness-key", "pat. sat.", dotted, 68, 69},
 	{"heroku-key", "HRKU-", urlSafe, 36, 0},
 	{"hubspot-token", "pat-na1- pat-eu1-", urlSafe, 36, 0},
 	{"huggingface-token", "hf_ api_org_", alnum, 34, 40},
+	{"infracost-key", "ico-", alnum, 32, 32},
+	{"intra42-secret", "s-s4t2ud- s-s4t2af-", hexDigit, 64, 0},
 	{"langsmith-key", "lsv2_pt_ lsv2_sk_", urlSafe, 32, 0},
 	{"linear-key", "lin_api_ lin_oauth_", alnum, 40, 0},
 	{"mailgun-key", "key-", alnum, 32, 32},
@@ -73,11 +82,13 @@ var tokenFormats = [...]tokenFormat{
 	{"npm-token", "npm_", alnum, 36, 0},
 	{"nuget-key", "oy2", alnum, 43, 43},
 	{"nvidia-key", "nvapi-", urlSafe, 60, 0},
+	{"octopus-key", "API-", capitals, 26, 32},
 	{"openai-key", "sk-proj- sk-svcacct- sk-admin-", urlSafe, 24, 0},
 	{"openrouter-key", "sk-or-v1-", hexDigit, 64, 0},
 	{"openshift-token", "sha256~", urlSafe, 43, 43},
 	{"perplexity-key", "pplx-", alnum, 40, 0},
 	{"pinecone-key", "pcsk_", urlSafe, 50, 0},
+	{"plaid-token", "access-production- access-development- access-sandbox-", urlSafe, 36, 36},
 	{"planetscale-token", "pscale_tkn_ pscale_pw_ pscale_oauth_", dotted, 32, 0},
 	{"postman-key", "PMAK-", urlSafe, 59, 0},
 	{"prefect-key", "pnu_ pnb_", alnum, 36, 0},
@@ -86,8 +97,10 @@ var tokenFormats = [...]tokenFormat{
 	{"readme-key", "rdme_", alnum, 70, 0},
 	{"replicate-token", "r8_", alnum, 37, 37},
 	{"rubygems-key", "rubygems_", hexDigit, 48, 0},
+	{"scalingo-token", "tk-us-", urlSafe, 48, 0},
 	{"sendgrid-key", "SG.", dotted, 60, 70},
 	{"sentry-token", "sntrys_ sntryu_", token68, 64, 0},
+	{"settlemint-token", "sm_aat_ sm_pat_ sm_sat_", alnum, 16, 0},
 	{"shippo-token", "shippo_live_ shippo_test_", hexDigit, 40, 0},
 	{"shopify-token", "shpat_ shpca_ shppa_ shpss_", hexDigit, 32, 0},
 	{"slack-token", "xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp-", urlSafe, 16, 0},
@@ -95,10 +108,11 @@ var tokenFormats = [...]tokenFormat{
 	{"sourcegraph-token", "sgp_", urlSafe, 40, 0},
 	{"square-token", "sq0atp- sq0csp-", urlSafe, 22, 0},
 	{"square-token", "EAAA", urlSafe, 60, 60},
-	{"stripe-key", "sk_live_ sk_test_ rk_live_ rk_test_ whsec_", alnum, 16, 0},
+	{"stripe-key", "sk_live_ sk_test_ sk_prod_ rk_live_ rk_test_ rk_prod_ whsec_", alnum, 16, 0},
 	{"supabase-key", "sbp_ sb_secret_", urlSafe, 30, 0},
 	{"tailscale-key", "tskey-", urlSafe, 24, 0},
 	{"tavily-key", "tvly-", urlSafe, 30, 0},
+	{"terraform-token", "atlasv1.", urlSafe, 60, 0},
 	{"twilio-key", "SK0 SK1 SK2 SK3 SK4 SK5 SK6 SK7 SK8 SK9 SKa SKb SKc SKd SKe SKf", hexDigit, 31, 31},
 	{"typeform-token", "tfp_", dotted, 50, 0},
 	{"vault-token", "hvs. hvb. hvr.", urlSafe, 24, 0},
@@ -106,6 +120,7 @@ var tokenFormats = [...]tokenFormat{
 	{"webhook", "webhook.office.com/webhookb2/", password, 100, 0},
 	{"xai-key", "xai-", alnum, 70, 0},
 	{"yandex-key", "AQVN", urlSafe, 35, 38},
+	{"yandex-token", "t1.", dotted, 100, 0},
 }
 
 func addTokens(x *index) {
@@ -115,6 +130,7 @@ func addTokens(x *index) {
 			addWithBase64(x, prefix, format.detect)
 		}
 	}
+	x.add("pat", credentialWord, airtableToken)
 	addWithBase64(x, "eyJ", webToken)
 	addWithBase64(x, pemStart, privateKey)
 }
@@ -140,6 +156,20 @@ func (f *tokenFormat) detect(c *cursor, i int, prefix string) match {
 		end--
 	}
 	return match{f.rule, i, end}
+}
+
+// airtableToken is not in the table, since words such as "path" would then be held until they end.
+func airtableToken(c *cursor, i int, prefix string) match {
+	const idLength, keyLength = 14, 64
+	dot := i + len(prefix) + idLength
+	if !c.has(i, prefix) || c.run(i+len(prefix), alnum, idLength) != dot || c.at(dot) != '.' {
+		return match{}
+	}
+	c.protect(i, dot-i+4)
+	if end := c.run(dot+1, hexDigit, keyLength+1); end == dot+1+keyLength && isRandom(c.text[dot+1:end]) {
+		return match{"airtable-token", i, end}
+	}
+	return match{}
 }
 
 // webToken finds a signed or encrypted JSON web token.

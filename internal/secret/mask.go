@@ -15,7 +15,7 @@ import (
 const minMasked = 4
 
 // Masker overwrites secrets with asterisks, which keeps every length as it was.
-// It knows their plain, URL, JSON, hex and base64 forms. The zero value masks nothing.
+// It knows their plain, URL, JSON, HTML, hex and base64 forms. The zero value masks nothing.
 type Masker struct{ forms [][]byte }
 
 // With returns a Masker that also knows these values.
@@ -35,6 +35,12 @@ func (m Masker) With(values ...string) Masker {
 // IsZero reports whether there is nothing to mask.
 func (m Masker) IsZero() bool { return len(m.forms) == 0 }
 
+// A table from pandas escapes only the first three, and Python's html.escape all five.
+var (
+	textInHTML   = strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;")
+	quotesInHTML = strings.NewReplacer(`"`, "&quot;", "'", "&#x27;")
+)
+
 // Forms returns the ways in which a value may be written. Some may be equal.
 func Forms(value string) []string {
 	if len(value) < minMasked {
@@ -45,9 +51,10 @@ func Forms(value string) []string {
 	plainJSON := strings.NewReplacer(`\u003c`, "<", `\u003e`, ">", `\u0026`, "&").Replace(inJSON)
 	// Python's quote writes a space as %20, and by default leaves slashes alone.
 	inURL, inHex := strings.ReplaceAll(url.QueryEscape(value), "+", "%20"), hex.EncodeToString([]byte(value))
+	inHTML := textInHTML.Replace(value)
 	forms := []string{
 		value, url.QueryEscape(value), url.PathEscape(value), inURL, strings.ReplaceAll(inURL, "%2F", "/"), inHex, strings.ToUpper(inHex),
-		inJSON, plainJSON, strings.ReplaceAll(plainJSON, "/", `\/`),
+		inJSON, plainJSON, strings.ReplaceAll(plainJSON, "/", `\/`), inHTML, quotesInHTML.Replace(inHTML),
 	}
 	// Within longer base64, a value reads one of three ways. The characters that
 	// it shares with its neighbours are left out.
