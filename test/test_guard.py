@@ -91,13 +91,13 @@ def test_g1_a_secret_in_pieces_or_encoded_is_masked(site):
     assert shell(site.under("open"), "echo $S").stdout == SECRET + "\n"
 
 
-def test_other_credentials_are_recorded_and_masked_only_in_strict(site):
+def test_g1_other_credentials_are_recorded_and_masked_only_in_strict(site):
     assert shell(site.under("standard"), "echo $T").stdout == TOKEN + "\n"
     assert ("credential", "record") in findings(site, site.under("standard"), "command")
     assert shell(site.under("strict"), "echo $T").stdout.startswith("[masked: credential ")
 
 
-def test_results_tracebacks_and_terminals_are_masked(site):
+def test_g1_results_tracebacks_and_terminals_are_masked(site):
     sandbox = site.under("standard")
     cell = sandbox.run_code("import os; s = os.environ['S']; print(s); {'a': ['one\\n' + s, 7]}")
     assert cell.logs.stdout == [MASK + "\n"] and cell.results[0].json == {"a": ["one\n" + MASK, 7]}
@@ -111,7 +111,37 @@ def test_results_tracebacks_and_terminals_are_masked(site):
     assert MASK.encode() in shown and SECRET.encode() not in shown
 
 
-def test_a_prompt_that_ends_like_a_secret_is_not_held_back(site):
+def test_g1_a_table_is_masked_where_html_escapes_the_secret(site):
+    value = "heron&" + secrets.token_hex(8)
+    site.server.admin("PUT", "/caisson/v1/secrets/escaped", json={"value": value}).raise_for_status()
+    table = site.under("standard").run_code(f"import pandas; pandas.DataFrame({{'a': [{value!r}]}})")
+    assert "<td>[masked: secret escaped]</td>" in table.results[0].html
+    assert value[6:] not in table.to_json()
+
+
+def test_g1_a_command_that_is_joined_later_is_masked(site):
+    sandbox = site.under("standard")
+    started = sandbox.commands.run("read -r _; echo $S", background=True, stdin=True)
+    started.disconnect()
+    joined = sandbox.commands.connect(started.pid)
+    sandbox.commands.send_stdin(started.pid, "\n")
+    assert joined.wait().stdout == MASK + "\n"
+
+
+def test_g1_what_a_kernel_says_as_it_fails_to_start_is_masked(site):
+    sandbox = site.server.create(envs={"S": SECRET, "NODE_OPTIONS": "--require /tmp/fail.js"})
+    sandbox.files.write("/tmp/fail.js", "console.error(process.env.S); process.exit(1)")
+    for start in (
+        lambda: sandbox.run_code("1", language="javascript"),
+        lambda: sandbox.create_code_context(language="javascript"),
+    ):
+        with pytest.raises(SandboxException, match="did not start") as refusal:
+            start()
+        assert MASK in str(refusal.value) and SECRET not in str(refusal.value)
+    sandbox.kill()
+
+
+def test_g1_a_prompt_that_ends_like_a_secret_is_not_held_back(site):
     asking = site.under("strict").commands.run("printf 'Enter it'; read -r _", background=True, stdin=True)
     shown = ""
     for stdout, _, _ in asking:
@@ -120,7 +150,7 @@ def test_a_prompt_that_ends_like_a_secret_is_not_held_back(site):
     assert shown == "Enter it" and asking.kill()
 
 
-def test_blocked_output_is_withheld_and_says_why(site):
+def test_g1_blocked_output_is_withheld_and_says_why(site):
     sandbox = site.under("blocking")
     result = shell(sandbox, "echo before; sleep 0.1; echo $T; sleep 0.1; echo after; exit 3")
     assert (result.stdout, result.exit_code) == ("before\n", 3)
@@ -130,7 +160,7 @@ def test_blocked_output_is_withheld_and_says_why(site):
     assert sandbox.run_code("6 * 7").text == "42"
 
 
-def test_a_download_is_recorded_or_blocked_and_never_rewritten(site):
+def test_g1_a_download_is_recorded_or_blocked_and_never_rewritten(site):
     recorded, blocking = site.under("standard"), site.under("blocking")
     for sandbox in recorded, blocking:
         shell(sandbox, "echo x$S > small; seq 1000000 > clean; cat clean small > large")
@@ -151,7 +181,7 @@ def test_a_download_is_recorded_or_blocked_and_never_rewritten(site):
     assert (part("clean", "bytes=2-5").text, part("clean", "bytes=-8").text) == ("2\n3\n", "1000000\n")
 
 
-def test_a_request_is_masked_or_refused(site):
+def test_g1_a_request_is_masked_or_refused(site):
     url, sandbox = site.web.url("api.test"), site.under("standard")
     assert shell(sandbox, f'curl -sS -H "X-Note: $S" -d "a=$S" "{url}$S?q=$S"').stdout == "hello"
     seen = site.web.requests[-1]
@@ -168,13 +198,13 @@ def test_a_request_is_masked_or_refused(site):
 
 
 @pytest.mark.parametrize("login", ['-H "Authorization: Bearer $VAULT"', "-u me:$VAULT"])
-def test_a_handle_and_the_brokers_secret_pass(site, login):
+def test_g1_a_handle_and_the_brokers_secret_pass(site, login):
     assert curl(site.under("blocking"), site.web.url("brokered.test"), login).stdout == "hello"
     sent = site.web.requests[-1].headers["Authorization"].split()[1]
     assert sent in (SECRET, base64.b64encode(f"me:{SECRET}".encode()).decode())
 
 
-def test_the_classifier_judges_output_and_never_sees_a_secret(site):
+def test_g1_the_classifier_judges_output_and_never_sees_a_secret(site):
     judged, watched = site.under("judged"), site.under("watched")
     assert shell(judged, "echo apple $T").stdout == f"apple {TOKEN}\n"
     for word, reason in ("plum", "flagged it (fruit)"), ("overload", "gave no answer"):
@@ -190,6 +220,10 @@ def test_g2_a_reply_gets_the_same_guard(site):
     call = Described(site.server)
     masked = call("post", "/caisson/v1/guard", 200, json={"text": f"It is {SECRET}."})
     assert masked["text"] == f"It is {MASK}." and masked["findings"][0]["start"] == 6
+    flagged = call("post", "/caisson/v1/guard", 200, json={"text": "plum " + SECRET, "profile": "watched"})
+    assert [(f["kind"], f["end"]) for f in flagged["findings"]] == [
+        (kind, len("plum " + SECRET)) for kind in ("secret", "classifier")
+    ]
     plain = {"content": TOKEN, "headers": {"Content-Type": "text/plain"}}
     blocked = call("post", "/caisson/v1/guard", 200, params={"profile": "blocking"}, **plain)
     assert (blocked["blocked"], blocked["text"]) == (True, "")
@@ -199,6 +233,6 @@ def test_g2_a_reply_gets_the_same_guard(site):
     call("post", "/caisson/v1/guard", 413, json={"text": "a" * (16 * 2**20 + 1)})
 
 
-def test_a_run_with_no_server_masks_stored_secrets(caisson):
+def test_g1_a_run_with_no_server_masks_stored_secrets(caisson):
     assert caisson("secret", "set", "vault", input=SECRET).returncode == 0
     assert caisson("run", "-e", "S=" + SECRET, "--", "printenv", "S").stdout == MASK + "\n"

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/screen"
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -30,7 +31,7 @@ func (g *Guest) watchGuarded(ctx context.Context, call string, request wire.Requ
 	if blocked := output.Close(err == nil && exit.Limit != wire.LimitOutput); notice.Payload == nil {
 		_ = tellBlocked(blocked, &notice, watcher) // the caller has gone
 	}
-	return exit, err
+	return exit, g.guardedError(ctx, err)
 }
 
 func tellBlocked(blocked *screen.Blocked, notice *wire.Message, watcher node.Watcher) error {
@@ -60,5 +61,28 @@ func (g *Guest) executeGuarded(ctx context.Context, call string, cell wire.Cell,
 		raised, _ := json.Marshal(wire.Raised{Name: name, Value: withheld(blocked), Traceback: name + ": " + withheld(blocked)}) // only strings
 		_ = emit(wire.Message{Kind: wire.KindRaised, Payload: raised})                                                           // the caller has gone
 	}
-	return end, err
+	return end, g.guardedError(ctx, err)
+}
+
+// guardedError guards an error in the guest's words, which may quote a program, such as a kernel that did not start.
+func (g *Guest) guardedError(ctx context.Context, err error) error {
+	said, ok := fault.As(err)
+	if !ok || !said.FromGuest {
+		return err
+	}
+	return &fault.Error{Kind: said.Kind, Message: g.guardedMessage(ctx, said.Message), FromGuest: true}
+}
+
+// guardedMessage returns a guest's words as a caller may read them, or else why it may not.
+func (g *Guest) guardedMessage(ctx context.Context, said string) string {
+	s, err := g.control.newScreen(ctx, g.record, "error", nil)
+	defer s.Close()
+	var out []byte
+	if err == nil {
+		out, _, err = s.Text([]byte(said))
+	}
+	if err != nil {
+		return "the sandbox's message is withheld: " + err.Error()
+	}
+	return string(out)
 }

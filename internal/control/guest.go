@@ -97,7 +97,7 @@ func (g *Guest) do(ctx context.Context, action string, details audit.Details, ca
 	if err := g.audit(action, details); err != nil {
 		return err
 	}
-	defer func() { err = g.control.unlessUnconfirmed(ctx, g.record.ID, err) }()
+	defer func() { err = g.control.unlessUnconfirmed(ctx, g.record.ID, g.guardedError(ctx, err)) }()
 	if !changesSandbox(call.Request) {
 		return g.control.node.Do(ctx, g.record.ID, call)
 	}

@@ -85,7 +85,7 @@ func (g *Guest) setUp(ctx context.Context, what string, command wire.Command) er
 		Started: func(int) error { return nil }, Output: func(message wire.Message) error { return said.add(message.Payload) },
 	})
 	if err == nil && (exit.Code != 0 || exit.Signal != 0) {
-		return fault.New(fault.Invalid, "%s failed: %s", what, g.explainEnd(exit, said.String()))
+		return fault.New(fault.Invalid, "%s failed: %s", what, g.explainEnd(exit, g.guardedMessage(ctx, said.String())))
 	}
 	return err
 }

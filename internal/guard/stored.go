@@ -194,7 +194,9 @@ func (s *secretScanner) harmless(w window) int64 {
 			for allowed -= end - i; end < until && (allowed > 0 || alphabetOf(w.text[end]) == lineBreaks); end++ {
 				allowed -= int(solidLength(w.text[end : end+1]))
 			}
-			until = end
+			if end < until {
+				until = i // a prompt would be cut short either way
+			}
 		}
 	}
 	return w.base + int64(until)

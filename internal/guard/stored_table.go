@@ -21,7 +21,7 @@ const (
 	// latter also bounds the work that is lost on a start that comes to nothing.
 	minPartial  = 24
 	surePartial = 256
-	// idleBytes is the most of a secret that a silence releases.
+	// idleBytes is the most of a secret that a silence releases. If more has come, it releases none.
 	idleBytes = 3
 	// wrappedLine is the shortest line of the tools that wrap base64 and hex.
 	wrappedLine = 60

@@ -147,6 +147,14 @@ func TestARightGuessLooksLikeAWrongOne(t *testing.T) {
 	}
 }
 
+func TestAPauseWellInsideASecretReleasesNoneOfIt(t *testing.T) {
+	s := New(byDefault, known).Stream()
+	out, _ := s.Write([]byte("is " + stored[:gateBytes]))
+	if rest, _ := s.Idle(); string(out)+string(rest) != "is " {
+		t.Errorf("got %q and, after a pause, %q", out, rest)
+	}
+}
+
 func TestWhatLongSecretsStartWithIsNotHeld(t *testing.T) {
 	g := New(Actions{Secret: Mask}, []Known{{"URL", "https://" + drawn(32, 40)}, {"KEY", keyBlock}, {"JSON", "{\n  \"type\": \"" + drawn(33, 40) + "\"\n}"}})
 	for _, text := range []string{"https://localhost:8080/\n", "---------- a\nb\n", "-------", "{\n  \"name\": 1\n}\n"} {

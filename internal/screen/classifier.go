@@ -135,7 +135,7 @@ func (s *Screen) classify(text []byte) []guard.Finding {
 	if label == "" {
 		return nil
 	}
-	finding := guard.Finding{Kind: Classified, Rule: label, End: int64(len(text)), Action: guard.Record}
+	finding := guard.Finding{Kind: Classified, Rule: label, Action: guard.Record}
 	if flagged {
 		finding.Action = s.ClassifierAction
 	}

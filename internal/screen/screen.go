@@ -100,7 +100,10 @@ func (s *Screen) take(findings []guard.Finding) error {
 // Text screens a whole text. Its error is a *Blocked, and then nothing is returned.
 func (s *Screen) Text(text []byte) ([]byte, []guard.Finding, error) {
 	out, findings := s.Guard.Text(text)
-	findings = append(findings, s.classify(out)...)
+	for _, verdict := range s.classify(out) {
+		verdict.End = int64(len(text)) // masks have changed the length
+		findings = append(findings, verdict)
+	}
 	if err := s.take(findings); err != nil {
 		return nil, findings, err
 	}

@@ -122,7 +122,7 @@ func TestOutputThatIsCutInsideASecretKeepsItsStart(t *testing.T) {
 		return nil
 	})
 	testmain.Must(t, output.Pass(wire.Message{Kind: wire.KindStdout, Payload: []byte("is " + secret[:len(secret)-1])}))
-	if output.Close(false); string(got) != "is "+secret[:3] { // as much as a silence releases
+	if output.Close(false); string(got) != "is " {
 		t.Errorf("got %q", got)
 	}
 }

@@ -144,7 +144,7 @@ func (c *call) guarded(ctx context.Context, b *box, text []byte, from, to int) (
 	var page strings.Builder
 	for _, found := range slices.SortedFunc(slices.Values(result.Findings), byStart) {
 		if start, end := int(found.Start), int(found.End); found.Action.Hides() && start < to && end > from {
-			fmt.Fprintf(&page, "%s[masked: %s %s]", readable(text[from:max(start, from)]), found.Kind, found.Rule)
+			page.WriteString(readable(text[from:max(start, from)]) + found.Mask())
 			from = min(end, to)
 		}
 	}
