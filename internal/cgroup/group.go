@@ -7,11 +7,8 @@ import (
 	"os"
 	"slices"
 	"strconv"
-	"strings"
-	"syscall"
 	"time"
 
-	"github.com/opencontainers/cgroups"
 	"golang.org/x/sys/unix"
 )
 
@@ -47,7 +44,7 @@ func (g *Group) write(c Controller, file, value string) error {
 	if !g.Has(c) {
 		return nil
 	}
-	return cgroups.WriteFile(g.Dirs[c], file, value)
+	return writeFile(g.Dirs[c], file, value)
 }
 
 // writeIfPresent is for files that depend on how the kernel was built.
@@ -131,29 +128,6 @@ func (g *Group) Thaw() error {
 	return g.write(Freezer, g.file("freezer.state", "cgroup.freeze"), g.file("THAWED", "0"))
 }
 
-// ForkExec starts a program inside the group. On v1 the calling thread joins
-// the group too, so it must be locked, and end afterwards.
-//
-// Neither way takes the kernel's global lock on cgroup migration, which costs
-// more than the rest of a sandbox's start.
-func (g *Group) ForkExec(path string, argv []string, attr syscall.ProcAttr) (int, error) {
-	for _, dir := range g.distinctDirs() {
-		if !g.V2 {
-			if err := cgroups.WriteFile(dir, "tasks", "0"); err != nil {
-				return 0, err
-			}
-			continue
-		}
-		fd, err := unix.Open(dir, unix.O_PATH|unix.O_CLOEXEC, 0)
-		if err != nil {
-			return 0, err
-		}
-		defer unix.Close(fd)
-		attr.Sys = &syscall.SysProcAttr{UseCgroupFD: true, CgroupFD: fd}
-	}
-	return syscall.ForkExec(path, argv, &attr)
-}
-
 // Destroy kills what is left in the group, and removes it. It may be repeated.
 func (g *Group) Destroy() error {
 	var errs []error
@@ -175,23 +149,4 @@ func (g *Group) Destroy() error {
 		}
 	}
 	return errors.Join(errs...)
-}
-
-// kill is tried again for as long as it has not worked.
-func (g *Group) kill(dir string) {
-	if g.V2 && cgroups.WriteFile(dir, "cgroup.kill", "1") == nil {
-		return
-	}
-	// Threads, not processes: one of the shim's may be passing through.
-	threads, _ := cgroups.ReadFile(dir, g.file("tasks", "cgroup.threads"))
-	for _, thread := range strings.Fields(threads) {
-		// Only a process's first thread has a pidfd.
-		if id, err := strconv.Atoi(thread); err == nil {
-			if fd, err := unix.PidfdOpen(id, 0); err == nil {
-				_ = unix.PidfdSendSignal(fd, unix.SIGKILL, nil, 0)
-				unix.Close(fd)
-			}
-		}
-	}
-	_ = g.Thaw() // on v1 a frozen process does not die
 }

@@ -5,15 +5,13 @@ import (
 	"strconv"
 	"strings"
 	"time"
-
-	"github.com/opencontainers/cgroups"
 )
 
 func (g *Group) read(c Controller, file string) (string, error) {
 	if !g.Has(c) {
 		return "", fmt.Errorf("there is no %s cgroup", c)
 	}
-	return cgroups.ReadFile(g.Dirs[c], file)
+	return readFile(g.Dirs[c], file)
 }
 
 func (g *Group) readNumber(c Controller, file string) (int64, error) {

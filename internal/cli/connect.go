@@ -16,6 +16,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/server"
@@ -26,7 +28,10 @@ const (
 	keyVariable = "CAISSON_API_KEY"
 )
 
-var errNoServer = errors.New("no server is running")
+var (
+	errNoServer   = errors.New("no server is running")
+	errNeedsLinux = fmt.Errorf("a server and its sandboxes run only on Linux: run this there, or set %s and %s to use a server from here", urlVariable, keyVariable)
+)
 
 // findServer returns the server that the environment names, or else the one on
 // the data directory, with the built-in key of that name.
@@ -42,6 +47,9 @@ func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client,
 		return client, nil
 	}
 	if client.URL = a.dirs.ServerURL(patience); client.URL == "" {
+		if _, err := os.Stat(home.ServiceData); err == nil && a.dirs.Data != home.ServiceData {
+			return nil, fmt.Errorf("%w on %s: to reach this host's service, use \"sudo -u caisson caisson\", or set %s and %s", errNoServer, a.dirs.Data, urlVariable, keyVariable)
+		}
 		return nil, fmt.Errorf("%w on %s: start one with \"caisson serve\", or set %s and %s", errNoServer, a.dirs.Data, urlVariable, keyVariable)
 	}
 	client.Transport = &http.Transport{DisableCompression: true} // never through a proxy
@@ -65,6 +73,9 @@ func (a *app) withServer(ctx context.Context, use func(context.Context, *apiclie
 func (a *app) withData(ctx context.Context, use func(context.Context, *apiclient.Client) error) error {
 	if err := a.withServer(ctx, use); !errors.Is(err, errNoServer) {
 		return err
+	}
+	if !linux.Supported {
+		return errNeedsLinux
 	}
 	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: policy.Default(), Log: newLog(slog.LevelWarn)})
 	if err != nil {
@@ -134,6 +145,9 @@ func (h *hostFlags) add(flags *pflag.FlagSet) {
 // options may start the program again in a cgroup of its own, so call it
 // before anything is read or done.
 func (a *app) options(h hostFlags, level slog.Level) (options server.Options, err error) {
+	if !linux.Supported {
+		return options, errNeedsLinux
+	}
 	options = server.Options{Dirs: a.dirs, Version: version, Progress: os.Stderr, Log: newLog(level)}
 	if options.Waive, err = node.ParseWaiver(h.waive); err != nil {
 		return options, err

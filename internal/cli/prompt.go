@@ -56,7 +56,7 @@ func openTerminal() *os.File {
 	if err != nil {
 		return nil
 	}
-	if foreground, err := unix.IoctlGetUint32(int(os.Stderr.Fd()), unix.TIOCGPGRP); err != nil || int(foreground) != unix.Getpgrp() {
+	if foreground, err := foregroundGroup(int(os.Stderr.Fd())); err != nil || foreground != unix.Getpgrp() {
 		tty.Close()
 		return nil
 	}

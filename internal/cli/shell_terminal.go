@@ -51,7 +51,7 @@ func (t *task) runOnTerminal(sandbox *client.Sandbox, command client.Command) er
 			fmt.Print(screenReset)
 		}
 		// What was typed for the guest, and what the terminal answered it, must not reach the user's own shell.
-		_ = unix.IoctlSetInt(stdin, unix.TCFLSH, unix.TCIFLUSH) // neither works after a hang-up
+		_ = discardInput(stdin) // neither works after a hang-up
 		_ = term.Restore(stdin, before)
 		_, _ = t.stderr.Write(notices.Bytes())
 	}()

@@ -11,7 +11,7 @@ import (
 )
 
 func appArmor(binDir string) Finding {
-	const fix = `"make setup" installs the profile, where apparmor_parser is installed`
+	const fix = `"make setup", or scripts/install-apparmor.sh of a package, installs the profile, where apparmor_parser is installed`
 	if readSetting("/sys/module/apparmor/parameters/enabled") != "Y" {
 		return Finding{"AppArmor", OK, "not in use on this host; seccomp and namespaces confine the runtime", ""}
 	}

@@ -176,7 +176,7 @@ func namespaceFix() string {
 	case os.Geteuid() == 0:
 		return "root needs CAP_SYS_ADMIN and CAP_NET_ADMIN; in a container, run it privileged"
 	case readSetting("/proc/sys/kernel/apparmor_restrict_unprivileged_userns") == "1":
-		return `AppArmor restricts user namespaces here: "make setup" installs a profile that grants them to Caisson`
+		return `AppArmor restricts user namespaces here: "make setup", or scripts/install-apparmor.sh of a package, installs a profile that grants them to Caisson`
 	case readSetting("/proc/sys/kernel/unprivileged_userns_clone") == "0":
 		return "sudo sysctl kernel.unprivileged_userns_clone=1"
 	case readSetting("/proc/sys/user/max_user_namespaces") == "0":

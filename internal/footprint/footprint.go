@@ -16,6 +16,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 const (
@@ -119,7 +120,7 @@ func (f *Footprint) Process() (*Process, error) {
 // OpenProcess returns a process of this machine. It fails if the number has
 // passed to another.
 func (f *Footprint) OpenProcess(pid int) (*Process, error) {
-	fd, err := unix.PidfdOpen(pid, unix.PIDFD_NONBLOCK)
+	fd, err := linux.PidfdOpen(pid, linux.PidfdNonblock)
 	if err != nil {
 		return nil, fmt.Errorf("opening process %d: %w", pid, err)
 	}
@@ -155,7 +156,7 @@ func (p *Process) Kill() { p.Signal(unix.SIGKILL) }
 // Signal sends one, unless the process has ended.
 func (p *Process) Signal(signal unix.Signal) {
 	if raw, err := p.pidfd.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { _ = unix.PidfdSendSignal(int(fd), signal, nil, 0) })
+		_ = raw.Control(func(fd uintptr) { _ = linux.PidfdSignal(int(fd), signal) })
 	}
 }
 

@@ -16,6 +16,15 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
+)
+
+// The directories of the systemd service. The first is also its account's home,
+// by which that account's commands find both.
+const (
+	ServiceData  = "/var/lib/caisson"
+	serviceCache = "/var/cache/caisson"
 )
 
 // Dirs are absolute paths, which need not exist yet.
@@ -28,10 +37,10 @@ type Dirs struct {
 
 // Find returns the directories that a flag, the environment or XDG names.
 func Find(dataFlag string) (d Dirs, err error) {
-	if d.Data, err = locate(cmp.Or(dataFlag, os.Getenv("CAISSON_DATA")), "XDG_DATA_HOME", ".local/share"); err != nil {
+	if d.Data, err = locate(cmp.Or(dataFlag, os.Getenv("CAISSON_DATA")), "XDG_DATA_HOME", ".local/share", ServiceData); err != nil {
 		return d, fmt.Errorf("finding the data directory (set CAISSON_DATA): %w", err)
 	}
-	if d.Cache, err = locate(os.Getenv("CAISSON_CACHE"), "XDG_CACHE_HOME", ".cache"); err != nil {
+	if d.Cache, err = locate(os.Getenv("CAISSON_CACHE"), "XDG_CACHE_HOME", ".cache", serviceCache); err != nil {
 		return d, fmt.Errorf("finding the cache directory (set CAISSON_CACHE): %w", err)
 	}
 	if strings.ContainsAny(d.Cache, ",:") {
@@ -42,7 +51,7 @@ func Find(dataFlag string) (d Dirs, err error) {
 	return d, err
 }
 
-func locate(named, xdgVariable, belowHome string) (string, error) {
+func locate(named, xdgVariable, belowHome, ofService string) (string, error) {
 	if named != "" {
 		return filepath.Abs(named)
 	}
@@ -54,6 +63,9 @@ func locate(named, xdgVariable, belowHome string) (string, error) {
 		if account, unknown := user.LookupId(strconv.Itoa(os.Geteuid())); unknown == nil && account.HomeDir != "" {
 			home, err = account.HomeDir, nil
 		}
+	}
+	if home == ServiceData {
+		return ofService, nil
 	}
 	return filepath.Join(home, belowHome, "caisson"), err
 }
@@ -83,7 +95,7 @@ func (d Dirs) Lock() (*os.File, error) {
 		return nil, fmt.Errorf("opening the data directory: %w", err)
 	}
 	// Unlike flock, this kind of lock can be tested without being taken.
-	err = unix.FcntlFlock(lock.Fd(), unix.F_OFD_SETLK, &unix.Flock_t{Type: unix.F_WRLCK})
+	err = unix.FcntlFlock(lock.Fd(), linux.SetOFDLock, &unix.Flock_t{Type: unix.F_WRLCK})
 	if errors.Is(err, unix.EAGAIN) {
 		err = fmt.Errorf("another server is running on %s: stop it, or pass another --data", d.Data)
 	}
@@ -104,7 +116,7 @@ func (d Dirs) isLocked() bool {
 	}
 	defer lock.Close()
 	holder := unix.Flock_t{Type: unix.F_WRLCK}
-	return unix.FcntlFlock(lock.Fd(), unix.F_OFD_GETLK, &holder) == nil && holder.Type != unix.F_UNLCK
+	return unix.FcntlFlock(lock.Fd(), linux.GetOFDLock, &holder) == nil && holder.Type != unix.F_UNLCK
 }
 
 type address struct {

@@ -69,3 +69,13 @@ func TestAFlagWinsOverTheEnvironmentAndThatOverXDG(t *testing.T) {
 		t.Errorf("a cache with a comma gave %v", err)
 	}
 }
+
+func TestTheServicesAccountFindsItsDirectoriesWithNoFlag(t *testing.T) {
+	for _, name := range []string{"CAISSON_DATA", "CAISSON_CACHE", "XDG_DATA_HOME", "XDG_CACHE_HOME"} {
+		t.Setenv(name, "")
+	}
+	t.Setenv("HOME", "/var/lib/caisson")
+	if d, err := Find(""); err != nil || d.Data != "/var/lib/caisson" || d.Cache != "/var/cache/caisson" {
+		t.Errorf("got %+v, %v", d, err)
+	}
+}

@@ -17,12 +17,12 @@ import (
 	"os/exec"
 	"path/filepath"
 	"sync"
-	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 // Program is the name of the shim's executable.
@@ -111,21 +111,6 @@ func (c *Client) replaceWhenEnded(cmd *exec.Cmd) {
 	}
 }
 
-func namespaces() *syscall.SysProcAttr {
-	// A session of its own keeps a terminal's signals from the watchdog.
-	attr := &syscall.SysProcAttr{Setsid: true, Cloneflags: unix.CLONE_NEWNET}
-	if uid, gid := os.Geteuid(), os.Getegid(); uid != 0 {
-		attr.Cloneflags |= unix.CLONE_NEWUSER
-		attr.UidMappings = []syscall.SysProcIDMap{{ContainerID: uid, HostID: uid, Size: 1}}
-		attr.GidMappings = []syscall.SysProcIDMap{{ContainerID: gid, HostID: gid, Size: 1}}
-		// These count only inside the new namespace.
-		attr.AmbientCaps = []uintptr{
-			unix.CAP_NET_ADMIN, unix.CAP_SYS_ADMIN, unix.CAP_SYS_PTRACE, unix.CAP_SETUID, unix.CAP_SETGID,
-		}
-	}
-	return attr
-}
-
 // Run runs a command to its end. It takes no context: a runtime that is cut
 // off halfway could leave a process that nobody has a record of.
 func (c *Client) Run(command Command) error {
@@ -193,7 +178,7 @@ func readOutcome(conn *net.UnixConn) error {
 
 // SocketPair returns a Unix socket to keep, and its peer to pass to a child.
 func SocketPair(kind int) (*net.UnixConn, *os.File, error) {
-	fds, err := unix.Socketpair(unix.AF_UNIX, kind|unix.SOCK_CLOEXEC, 0)
+	fds, err := unix.Socketpair(unix.AF_UNIX, kind|linux.SocketCloseOnExec, 0)
 	if err != nil {
 		return nil, nil, err
 	}

@@ -15,6 +15,8 @@ import (
 
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 const (
@@ -53,7 +55,7 @@ func Save(dir string, write func(dir string) error) error {
 // replace swaps two folders, so that a crash leaves one of them at dir. It takes
 // two steps only if dir does not exist, or its file system cannot swap.
 func replace(dir, with string) error {
-	if unix.Renameat2(unix.AT_FDCWD, with, unix.AT_FDCWD, dir, unix.RENAME_EXCHANGE) == nil {
+	if linux.Renameat2(unix.AT_FDCWD, with, unix.AT_FDCWD, dir, linux.RenameExchange) == nil {
 		return nil
 	}
 	if err := Discard(dir); err != nil {

@@ -6,7 +6,7 @@ import (
 	"os"
 	"path/filepath"
 
-	"golang.org/x/sys/unix"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 // piece is a run of chunks within one block, and where in a file it goes.
@@ -39,7 +39,7 @@ func (s *Snapshot) Unpack(ctx context.Context, dir string, wanted func(name stri
 		}
 		defer to.Close()
 		sizes[to] = f.Size
-		_ = unix.Fallocate(int(to.Fd()), 0, 0, f.Size) // it only makes the scattered writes cheaper
+		_ = linux.Fallocate(int(to.Fd()), 0, 0, f.Size) // it only makes the scattered writes cheaper
 		var offset int64
 		for _, e := range extents {
 			if name := s.manifest.Packs[e.pack]; packs[e.pack] == nil {

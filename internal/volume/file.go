@@ -6,9 +6,10 @@ import (
 	"io"
 	"strconv"
 	"sync"
-	"unsafe"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 const (
@@ -86,7 +87,7 @@ func (v *Volume) open(dir int, name string) (*File, error) {
 // InMemory returns a file that belongs to no volume, and counts as the memory
 // of whoever writes it. A folder of this kind is empty, and takes no entries.
 func InMemory(attrs Attrs) (*File, error) {
-	fd, err := unix.MemfdCreate("volume", unix.MFD_CLOEXEC)
+	fd, err := linux.MemfdCreate("volume", linux.MemfdCloseOnExec)
 	if err != nil {
 		return nil, err
 	}
@@ -168,12 +169,7 @@ func (f *File) SetAttrs(change AttrChange) error {
 
 // SetTimes takes the times of access and of modification, as utimensat does.
 func (f *File) SetTimes(times [2]unix.Timespec) error {
-	set := func(*ledger) error {
-		if _, _, errno := unix.Syscall6(unix.SYS_UTIMENSAT, uintptr(f.fd), 0, uintptr(unsafe.Pointer(&times)), 0, 0, 0); errno != 0 {
-			return errno
-		}
-		return nil
-	}
+	set := func(*ledger) error { return linux.SetFileTimes(f.fd, times) }
 	if f.volume == nil {
 		return set(nil)
 	}
@@ -266,7 +262,7 @@ func (f *File) Truncate(size int64) error {
 
 // Allocate is fallocate without flags.
 func (f *File) Allocate(offset, length int64) error {
-	return f.growing(offset+length, func(fd int) error { return unix.Fallocate(fd, 0, offset, length) })
+	return f.growing(offset+length, func(fd int) error { return linux.Fallocate(fd, 0, offset, length) })
 }
 
 // Sync returns when it is on disk.

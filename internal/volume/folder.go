@@ -5,6 +5,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 // newName is where in the trash a file is made, so that none is ever seen without its attributes.
@@ -63,7 +65,7 @@ func (f *File) Create(name string, attrs Attrs, target string) (child *File, err
 		}
 		child, err = f.volume.make(l, attrs, target, func(*File) error {
 			return l.resizing(f.fd, func() error {
-				return unix.Renameat2(f.volume.trash, newName, f.fd, name, unix.RENAME_NOREPLACE)
+				return linux.Renameat2(f.volume.trash, newName, f.fd, name, linux.RenameNoReplace)
 			})
 		})
 		return err
@@ -156,7 +158,7 @@ func (f *File) Rename(name string, to *File, newName string, flags uint) error {
 			return err
 		}
 	}
-	if flags&^(unix.RENAME_NOREPLACE|unix.RENAME_EXCHANGE) != 0 {
+	if flags&^(linux.RenameNoReplace|linux.RenameExchange) != 0 {
 		return unix.EINVAL
 	}
 	return f.volume.change(func(l *ledger) error {
@@ -175,7 +177,7 @@ func (f *File) Rename(name string, to *File, newName string, flags uint) error {
 // move renames into a folder, and sends what it replaces to the trash.
 func (v *Volume) move(l *ledger, from int, name string, to *File, newName string, flags uint) error {
 	rename := func() error {
-		return l.resizing(to.fd, func() error { return unix.Renameat2(from, name, to.fd, newName, flags) })
+		return l.resizing(to.fd, func() error { return linux.Renameat2(from, name, to.fd, newName, flags) })
 	}
 	source, err := lstatAt(from, name)
 	if err != nil {

@@ -8,6 +8,8 @@ import (
 	"strings"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 const (
@@ -233,7 +235,7 @@ func (v *Volume) MakeDir(path string, change AttrChange, force bool) (Entry, err
 // Put writes a whole file, which gets its name once it is on disk. With force
 // it makes its parents, and replaces a file, whose owner and mode are the defaults.
 func (v *Volume) Put(path string, content io.Reader, change AttrChange, force bool) (Entry, error) {
-	how, flags := lookup{follow: true}, uint(unix.RENAME_NOREPLACE)
+	how, flags := lookup{follow: true}, uint(linux.RenameNoReplace)
 	if force {
 		parents := AttrChange{UID: change.UID, GID: change.GID}.Over(Attrs{unix.S_IFDIR | 0o755, DefaultUID, DefaultGID})
 		how.parents, flags = &parents, 0
@@ -262,7 +264,7 @@ func (v *Volume) Put(path string, content io.Reader, change AttrChange, force bo
 	var file *File
 	err = v.change(func(l *ledger) (err error) {
 		file, err = v.make(l, change.Over(attrs), "", func(f *File) error {
-			return unix.Renameat2(v.trash, newName, v.trash, trashName(f.ino), 0)
+			return linux.Renameat2(v.trash, newName, v.trash, trashName(f.ino), 0)
 		})
 		return err
 	})

@@ -4,6 +4,8 @@ import (
 	"strconv"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 // A file that is open holds its blocks, named or not. So whoever opens one
@@ -59,7 +61,7 @@ func (v *Volume) discard(l *ledger, dir int, name string, stat *unix.Stat_t) err
 			}
 			return err
 		}
-		err := unix.Renameat2(dir, name, v.trash, trashName(stat.Ino), 0)
+		err := linux.Renameat2(dir, name, v.trash, trashName(stat.Ino), 0)
 		if err == nil {
 			v.reap(l, trashName(stat.Ino))
 		}

@@ -5,6 +5,8 @@ import (
 	"math"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 func isDir(stat *unix.Stat_t) bool { return stat.Mode&unix.S_IFMT == unix.S_IFDIR }
@@ -26,7 +28,7 @@ func readSomeNames(dir, most int) (names []string, err error) {
 	defer unix.Close(fd)
 	buffer := make([]byte, 16<<10)
 	for {
-		n, err := unix.Getdents(fd, buffer)
+		n, err := linux.Getdents(fd, buffer)
 		if n <= 0 {
 			return names, err
 		}

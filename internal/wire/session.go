@@ -8,8 +8,6 @@ import (
 	"sync"
 	"syscall"
 	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 var (
@@ -82,13 +80,6 @@ func (s *Session) Hold(patience time.Duration) (release func()) {
 func (s *Session) HoldAnswers() (release func()) {
 	s.receiving.Lock()
 	return s.receiving.Unlock
-}
-
-func unreadBytes(conn syscall.Conn) (unread int) {
-	if raw, err := conn.SyscallConn(); err == nil {
-		_ = raw.Control(func(fd uintptr) { unread, _ = unix.IoctlGetInt(int(fd), unix.SIOCOUTQ) }) // a closed socket has none
-	}
-	return unread
 }
 
 // Open returns a new stream. The guest learns of it with its first message.

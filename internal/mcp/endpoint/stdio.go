@@ -27,7 +27,7 @@ const lastAnswers = 1500 * time.Millisecond
 func ServeStdio(ctx context.Context, open Open) error {
 	protocol, err := unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3)
 	if err == nil {
-		err = unix.Dup3(2, 1, 0)
+		err = unix.Dup2(2, 1)
 	}
 	if err != nil {
 		return fmt.Errorf("taking over stdout: %w", err)
