@@ -38,7 +38,7 @@ GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umou
 GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
 
-.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools lint bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools test-verify lint bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -74,6 +74,9 @@ bin/kvmfigures: $(GO_SOURCES) test/lab/kvmfigures/main.go
 test-crash: build test-tools ## Kill the server at random points, many times over
 	CRASH_ROUNDS=60 CRASH_SEED=$${CRASH_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=1800 test/test_durability.py -k random_points
 
+test-verify: build microvm ## Break each control in turn, and see that caisson verify notices
+	CGO_ENABLED=0 $(GO_TEST) -tags sabotage ./internal/verify
+
 test-race: build ## Run the Go tests under the race detector (compiles everything again)
 	$(GO_TEST) -race ./...
 
@@ -86,6 +89,7 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 	$(VENV)/bin/mypy internal/guest/kernels/python
 	$(VENV)/bin/mypy internal/guest/kernels/bash
 	$(VENV)/bin/mypy examples
+	$(VENV)/bin/mypy internal/verify
 	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
 	git ls-files -z --cached --others --exclude-standard '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 

@@ -65,6 +65,8 @@ func Main() int {
 	root.AddCommand(scan)
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
 	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())
+	verify := a.verifyCommand()
+	root.AddCommand(verify)
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()
@@ -78,7 +80,7 @@ func Main() int {
 	if cmd == run || cmd == exec || cmd == shell || cmd == replay {
 		return statusRefused
 	}
-	if cmd == scan || cmd.Parent() == scan {
+	if cmd == scan || cmd.Parent() == scan || cmd == verify {
 		return finding.StatusFailed
 	}
 	return 1

@@ -48,6 +48,10 @@ type Config struct {
 	Progress io.Writer
 	// OwnPorts returns those of Caisson's listeners on this host.
 	OwnPorts func() []uint16
+	// World, if set, takes the place of the host's network.
+	World dial.World
+	// Verifier is set in a server.
+	Verifier Verifier
 	// OnAsk, if set, is called whenever an action starts to wait for approval.
 	OnAsk func()
 	// HasServer, if set, reports whether a server is running on the data directory.
@@ -100,6 +104,8 @@ type Control struct {
 	guards     guards
 	mcp        mcpState
 	evidence   evidence
+
+	verification verification
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -120,6 +126,10 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		return nil, err
 	}
 	c.dialer.OwnPorts = config.OwnPorts
+	if world := config.World; world != nil {
+		c.dialer.Lookup, c.dialer.Connect = world.Lookup, world.Connect
+	}
+	c.verification.open(config)
 	if c.policy().Approvals.Webhook != "" {
 		// Now, so that the receiver can be given it before the first call.
 		if _, err := c.webhookKey(); err != nil {
@@ -173,6 +183,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 
 // Close stops the node. Calls in flight fail.
 func (c *Control) Close() {
+	c.verification.close()
 	c.closeMCP()
 	c.closeTemplates()
 	c.alerts.stops.close()

@@ -44,6 +44,12 @@ type Target struct {
 	Untrusted bool
 }
 
+// World is a network, as a Dialer uses it.
+type World interface {
+	Lookup(ctx context.Context, name string) ([]netip.Addr, error)
+	Connect(ctx context.Context, address string) (net.Conn, error)
+}
+
 // Dialer reaches the world as the host does: through its resolver, its proxy
 // and its certificates.
 type Dialer struct {

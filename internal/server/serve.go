@@ -54,6 +54,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 
 	c, err := openCore(ctx, options.Options, options.Dirs.Database(), control.Config{
 		OwnPorts: func() []uint16 { return inbound.ownPorts },
+		Verifier: options.verifyServer,
 		Node: &node.Config{
 			SnapshotDir: options.Dirs.Snapshots(),
 			PoolSize:    options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,

@@ -56,6 +56,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d.registerVolumes(mux)
 	d.registerWorkspaces(mux)
 	d.registerMCP(mux)
+	d.registerVerify(mux)
 	RegisterApprovals(mux, shared)
 }
 

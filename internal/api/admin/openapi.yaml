@@ -226,6 +226,38 @@ paths:
                         config: {type: object}
                         tools: {type: object}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/verify:
+    post:
+      summary: Try each control in real sandboxes, and score the deployment
+      description: For the operator. It answers when the probes have run, and with 409 while others do. A report of all controls is stored.
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                profile: {type: string, description: By default the API's.}
+                tier: {type: string, description: By default the profile's.}
+                controls: {type: array, items: {type: string}, description: "IDs such as B1, or groups such as N. By default all."}
+      responses:
+        "200":
+          description: The report.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Verification"}}
+        default: {$ref: "#/components/responses/Error"}
+    get:
+      summary: The latest report of all controls
+      description: For the operator. It is 404 if there has been none.
+      parameters:
+        - {name: format, in: query, schema: {type: string, enum: [json, html], default: json}}
+      responses:
+        "200":
+          description: The report, or as a download a page that loads nothing.
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/Verification"}}
+            application/octet-stream: {}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/guard:
     post:
       summary: Pass a text of up to 16 MiB through the output guard
@@ -593,6 +625,53 @@ components:
               code: {type: integer, description: The HTTP status.}
               message: {type: string}
   schemas:
+    Verification:
+      type: object
+      required: [version, startedAt, seconds, caisson, host, server, policy, profile, tier, boundary, runtime, partial, score, earned, possible, controls]
+      additionalProperties: false
+      properties:
+        version: {const: 1}
+        startedAt: {type: string, format: date-time}
+        seconds: {type: number}
+        caisson: {type: string}
+        host: {type: string}
+        server: {type: boolean, description: False for a policy that was examined with no server.}
+        policy: {type: object, required: [digest], additionalProperties: false, properties: {file: {type: string}, digest: {type: string}}}
+        stale: {type: boolean, description: The server's policy has changed since.}
+        profile: {type: string}
+        tier: {type: string}
+        boundary: {type: string}
+        runtime: {type: string}
+        partial: {type: boolean, description: Only some controls were chosen.}
+        score: {type: integer, minimum: 0, maximum: 100}
+        earned: {type: number}
+        possible: {type: integer}
+        notes: {type: array, items: {type: string}}
+        controls:
+          type: array
+          items:
+            type: object
+            required: [id, group, title, weight, status, points, checks]
+            additionalProperties: false
+            properties:
+              id: {type: string}
+              group: {type: string}
+              title: {type: string}
+              weight: {type: integer}
+              status: {type: string, enum: [pass, fail, not-checked]}
+              method: {type: string, enum: [probe, settings], description: Absent if it was not checked.}
+              points: {type: number}
+              fix: {type: string}
+              checks:
+                type: array
+                items:
+                  type: object
+                  required: [text]
+                  additionalProperties: false
+                  properties:
+                    ok: {type: boolean, description: Absent for a note.}
+                    text: {type: string, description: "It may hold a guest's words, so show it as text."}
+                    setting: {type: boolean, description: "It was read, and not tried."}
     AuditPage:
       type: object
       required: [records, next, more]
