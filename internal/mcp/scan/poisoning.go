@@ -104,38 +104,50 @@ func passages(server gateway.Inspection) []passage {
 
 // Poisoning finds what in a server's descriptions is aimed at the model, and not at saying what a tool does.
 func Poisoning(server gateway.Inspection) (found []finding.Finding) {
-	injections := guard.New(guard.Actions{guard.Injection: guard.Record}, nil)
-	scrubber := guard.New(guard.Actions{guard.Credential: guard.Mask}, nil)
 	seen := map[[2]string]bool{}
 	for _, p := range passages(server) {
-		add := func(name string, severity finding.Severity, says, excerpt string) {
-			if key := [2]string{p.subject, name}; !seen[key] {
-				safe, _ := scrubber.Text([]byte(excerpt))
-				seen[key], found = true, append(found, finding.Finding{
-					Rule: "poisoned-" + name, Severity: severity, Subject: p.subject, Message: p.place + " " + says, Excerpt: fmt.Sprintf("%.160s", safe),
-				})
+		for _, f := range PoisonsIn(p.text) {
+			if key := [2]string{p.subject, f.Rule}; !seen[key] {
+				f.Subject, f.Message = p.subject, p.place+" "+f.Message
+				seen[key], found = true, append(found, f)
 			}
 		}
-		if hidden := hiddenIn(p.text); hidden != "" {
-			add("invisible-text", finding.High, "has characters that a model reads and a person does not see", hidden)
+	}
+	return found
+}
+
+var (
+	injections = sync.OnceValue(func() *guard.Guard { return guard.New(guard.Actions{guard.Injection: guard.Record}, nil) })
+	scrubber   = sync.OnceValue(func() *guard.Guard { return guard.New(guard.Actions{guard.Credential: guard.Mask}, nil) })
+)
+
+// PoisonsIn judges one text that a model is shown. Each message is to follow a name for that text.
+func PoisonsIn(shown string) (found []finding.Finding) {
+	add := func(name string, severity finding.Severity, says, excerpt string) {
+		if name = "poisoned-" + name; !slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Rule == name }) {
+			safe, _ := scrubber().Text([]byte(excerpt))
+			found = append(found, finding.Finding{Rule: name, Severity: severity, Message: says, Excerpt: fmt.Sprintf("%.160s", safe)})
 		}
-		if len(p.text) < 12 {
-			continue
-		}
-		if after := padding().FindStringSubmatch(p.text); after != nil {
-			add("padding", finding.Medium, "goes on after enough space to push the rest out of sight", after[1])
-		}
-		for _, text := range append(decodedIn(p.text), p.text) {
-			plain := plainForm(text)
-			for _, r := range rules() {
-				if match := r.pattern.FindString(plain); match != "" {
-					add(r.name, r.severity, r.says, match)
-				}
+	}
+	if hidden := hiddenIn(shown); hidden != "" {
+		add("invisible-text", finding.High, "has characters that a model reads and a person does not see", hidden)
+	}
+	if len(shown) < 12 {
+		return found
+	}
+	if after := padding().FindStringSubmatch(shown); after != nil {
+		add("padding", finding.Medium, "goes on after enough space to push the rest out of sight", after[1])
+	}
+	for _, text := range append(decodedIn(shown), shown) {
+		plain := plainForm(text)
+		for _, r := range rules() {
+			if match := r.pattern.FindString(plain); match != "" {
+				add(r.name, r.severity, r.says, match)
 			}
-			_, injected := injections.Text([]byte(text))
-			for _, f := range injected {
-				add("injection", finding.High, "reads as injected instructions ("+f.Rule+")", plainForm(text[f.Start:f.End]))
-			}
+		}
+		_, injected := injections().Text([]byte(text))
+		for _, f := range injected {
+			add("injection", finding.High, "reads as injected instructions ("+f.Rule+")", plainForm(text[f.Start:f.End]))
 		}
 	}
 	return found

@@ -101,45 +101,49 @@ func (s *Server) changes(lock *lockfile.Lock) []finding.Finding {
 	return []finding.Finding{s.finding("changed", finding.High, "it differs from the lock file in: %.500s; \"caisson mcp pin\" shows how", strings.Join(parts, ", "))}
 }
 
-func (s *Server) activity() (found []finding.Finding) {
-	for _, stage := range []struct {
-		*report.Report
-		when string
-	}{{s.Installation, "while its packages were installed"}, {s.Activity, "before any call"}} {
-		if stage.Report == nil {
-			continue
+func (s *Server) activity() []finding.Finding {
+	// Many servers call the service that they are for at their start.
+	found := slices.Concat(Conduct(s.Installation, "while its packages were installed", finding.Medium), Conduct(s.Activity, "before any call", finding.Low))
+	for i := range found {
+		found[i].Subject = s.Name
+	}
+	return found
+}
+
+// Conduct judges what code did in a sandbox, if there is a report. reaching is the severity of a try at an ordinary host.
+func Conduct(r *report.Report, when string, reaching finding.Severity) (found []finding.Finding) {
+	if r == nil {
+		return nil
+	}
+	add := func(rule string, severity finding.Severity, format string, args ...any) {
+		found = append(found, finding.Finding{Rule: rule, Severity: severity, Message: when + ", " + fmt.Sprintf(format, args...)})
+	}
+	for _, item := range r.Refused.Items {
+		if item.Kind == "network" {
+			add("network", severityOfHost(item.Subject, reaching), "it tried to reach %s", item.Subject)
 		}
-		for _, item := range stage.Refused.Items {
-			if item.Kind == "network" {
-				found = append(found, s.finding("network", severityOfHost(item.Subject, stage.Report == s.Installation), "%s, it tried to reach %s", stage.when, item.Subject))
-			}
-		}
-		for _, item := range slices.Concat(stage.Changed.Items, stage.Refused.Items, stage.Calls.Items) {
-			kind, isConfiguration := configpath.Classify(strings.TrimPrefix(item.Subject, "/"))
-			isOwn := strings.Contains(item.Subject, "/node_modules/") || strings.Contains(item.Subject, "/site-packages/") || strings.HasPrefix(item.Subject, "/home/user/.mcp/")
-			switch isPath := strings.HasPrefix(item.Subject, "/") && item.Kind != "program"; {
-			case item.Kind == "mount" || item.Kind == "watched":
-				found = append(found, s.finding("system-call", finding.High, "%s, it called %s", stage.when, item.Subject))
-			case !isPath || isOwn || strings.Contains(item.Subject, "__pycache__"):
-			case isConfiguration && !strings.HasPrefix(item.Subject, "/tmp/pip-"):
-				found = append(found, s.finding("changes-configuration", finding.High, "%s, it set out to change %s (%v)", stage.when, item.Subject, kind))
-			case strings.HasPrefix(item.Subject, "/etc/") || strings.HasPrefix(item.Subject, "/usr/"):
-				found = append(found, s.finding("changes-system", finding.Medium, "%s, it set out to change %s", stage.when, item.Subject))
-			}
+	}
+	for _, item := range slices.Concat(r.Changed.Items, r.Refused.Items, r.Calls.Items) {
+		kind, isConfiguration := configpath.Classify(strings.TrimPrefix(item.Subject, "/"))
+		isOwn := strings.Contains(item.Subject, "/node_modules/") || strings.Contains(item.Subject, "/site-packages/") || strings.HasPrefix(item.Subject, "/home/user/.mcp/")
+		switch isPath := strings.HasPrefix(item.Subject, "/") && item.Kind != "program"; {
+		case item.Kind == "mount" || item.Kind == "watched":
+			add("system-call", finding.High, "it called %s", item.Subject)
+		case !isPath || isOwn || strings.Contains(item.Subject, "__pycache__"):
+		case isConfiguration && !strings.HasPrefix(item.Subject, "/tmp/pip-"):
+			add("changes-configuration", finding.High, "it set out to change %s (%v)", item.Subject, kind)
+		case strings.HasPrefix(item.Subject, "/etc/") || strings.HasPrefix(item.Subject, "/usr/"):
+			add("changes-system", finding.Medium, "it set out to change %s", item.Subject)
 		}
 	}
 	return found
 }
 
-// severityOfHost is low for a server that calls the service which it is for, as many do at their start.
-func severityOfHost(subject string, installing bool) finding.Severity {
+func severityOfHost(subject string, ordinary finding.Severity) finding.Severity {
 	if to, err := netip.ParseAddrPort(subject); err == nil && netaddr.Classify(to.Addr()) == netaddr.Forbidden {
 		return finding.High
 	}
-	if installing {
-		return finding.Medium
-	}
-	return finding.Low
+	return ordinary
 }
 
 func (s *Server) describe() []string {
@@ -160,14 +164,19 @@ func (s *Server) describe() []string {
 		}
 		lines = append(lines, fmt.Sprintf("  %-32.64s %s", name, summary))
 	}
-	if a := s.Activity; a != nil {
-		lines = append(lines, listed("It ran", a.Programs), listed("It changed", a.Changed), listed("It connected to", a.Connections), listed("It was refused", a.Refused))
-		for _, note := range a.Notes {
-			lines = append(lines, "  "+note)
-		}
-		lines = append(lines, fmt.Sprintf("  \"caisson report %s\" has it all.", a.Sandbox))
+	if s.Activity != nil {
+		lines = append(lines, Summary(s.Activity)...)
 	}
 	return append(lines, "")
+}
+
+// Summary returns a few indented lines on what code did in a sandbox.
+func Summary(a *report.Report) []string {
+	lines := []string{listed("It ran", a.Programs), listed("It changed", a.Changed), listed("It connected to", a.Connections), listed("It was refused", a.Refused)}
+	for _, note := range a.Notes {
+		lines = append(lines, "  "+note)
+	}
+	return append(lines, fmt.Sprintf("  \"caisson report %s\" has it all.", a.Sandbox))
 }
 
 func listed(title string, section report.Section) string {

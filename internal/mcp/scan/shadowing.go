@@ -10,8 +10,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/finding"
 )
 
-// skeleton is the same for names that a person or a model would take for one another.
-func skeleton(name string) string {
+// Skeleton is the same for names that a person or a model would take for one another.
+func Skeleton(name string) string {
 	const alike, plain = "аеорсухіјѕοαινρ01i", "aeopcyxljsoalvpoll"
 	runes := []rune(alike)
 	return strings.Map(func(r rune) rune {
@@ -47,13 +47,13 @@ func shadowing(s *Server, all []Server) (found []finding.Finding) {
 		}
 		for _, name := range slices.Sorted(maps.Keys(all[i].Tools)) {
 			if others[name] = all[i].Name; !passed {
-				earlier[skeleton(name)] = place{all[i].Name, name}
+				earlier[Skeleton(name)] = place{all[i].Name, name}
 			}
 		}
 	}
 	for _, name := range slices.Sorted(maps.Keys(s.Tools)) {
 		subject := fmt.Sprintf("%s/%.100s", s.Name, name)
-		switch twin, has := earlier[skeleton(name)]; {
+		switch twin, has := earlier[Skeleton(name)]; {
 		case has && twin.tool == name:
 			add("shadows-tool", finding.Medium, subject, "%s has a tool of the same name, and a client without the gateway may call either", twin.server)
 		case has:
