@@ -21,7 +21,9 @@ GIT_ENV = {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
 
 
 def sh(folder, script):
-    ran = subprocess.run(["bash", "-ec", script], cwd=folder, env=os.environ | GIT_ENV, capture_output=True, text=True)
+    ran = subprocess.run(
+        ["bash", "-ec", script], cwd=folder, env=os.environ | GIT_ENV, capture_output=True, text=True
+    )
     assert ran.returncode == 0, ran.stderr
     return ran.stdout
 
@@ -85,23 +87,29 @@ def test_a_repository_goes_in_whole_and_the_work_comes_back_on_a_branch(server, 
     new_repository(tmp_path / "library")
     repository = new_repository(
         tmp_path / "app",
-        f"""git lfs install --local >/dev/null; git lfs track '*.bin' >/dev/null; head -c 5000 /dev/urandom >model.bin
-        cp model.bin kept.bin; echo x >>kept.bin; echo .env >.gitignore; echo three >c.txt; echo 'echo hi' >run.sh
+        """git lfs install --local >/dev/null; git lfs track '*.bin' >/dev/null
+        head -c 5000 /dev/urandom >model.bin
+        cp model.bin kept.bin; echo x >>kept.bin; echo .env >.gitignore; echo three >c.txt
+        echo 'echo hi' >run.sh
         echo '*.spy filter=spy diff=spy' >>.gitattributes
         git -c protocol.file.allow=always submodule -q add ../library library""",
     )
     sh(
         repository,
-        f"""git tag -am one v1; git checkout -qb hidden; echo {private} >hidden; git add hidden; git commit -qm hidden; git checkout -q main
-        echo staged >>a.txt; git add a.txt; echo unstaged >>a.txt; rm b.txt; chmod +x run.sh; ln -s a.txt link; echo new >'new ü.txt'
+        f"""git tag -am one v1; git checkout -qb hidden; echo {private} >hidden; git add hidden
+        git commit -qm hidden; git checkout -q main
+        echo staged >>a.txt; git add a.txt; echo unstaged >>a.txt; rm b.txt; chmod +x run.sh
+        ln -s a.txt link; echo new >'new ü.txt'
         echo dirty >>library/a.txt; head -c 6000 /dev/urandom >model.bin
         echo {private} | tee .env library/.netrc deploy.pem >/dev/null
-        git remote add origin https://ann:{private}@git.example.com/app.git; git config http.extraHeader {private}
+        git remote add origin https://ann:{private}@git.example.com/app.git
+        git config http.extraHeader {private}
         for hook in post-checkout reference-transaction post-index-change pre-commit; do
             printf '#!/bin/sh\\n# {private}\\ntouch {ran}\\n' >.git/hooks/$hook; chmod +x .git/hooks/$hook
         done""",
     )
-    status = "git --no-optional-locks status --porcelain | grep -v pem; git log --format=%H; git describe; git diff --cached; cat *.bin | sha256sum"
+    status = """git --no-optional-locks status --porcelain | grep -v pem
+        git log --format=%H; git describe; git diff --cached; cat *.bin | sha256sum"""
     expected = sh(repository, status)
     for setting in ("core.fsmonitor", "filter.spy.clean", "filter.spy.smudge", "diff.spy.textconv"):
         sh(repository, f"git config {setting} 'touch {ran}'")
@@ -111,22 +119,33 @@ def test_a_repository_goes_in_whole_and_the_work_comes_back_on_a_branch(server, 
     box, said = open_workspace(server, repository / "library" / "..")
     assert "deploy.pem, library/.netrc" in said
     assert work(box, status) == expected
-    assert work(box, "git remote get-url origin; git -C library status -s") == "https://git.example.com/app.git\n M a.txt\n"
-    assert not shell(box, f"grep -rl {private} ~; git -C workspace cat-file --batch-all-objects --batch | grep -a {private}").stdout
+    assert (
+        work(box, "git remote get-url origin; git -C library status -s")
+        == "https://git.example.com/app.git\n M a.txt\n"
+    )
+    assert not shell(
+        box,
+        f"grep -rl {private} ~; git -C workspace cat-file --batch-all-objects --batch | grep -a {private}",
+    ).stdout
     assert box.get_info().metadata["caisson.private"] == "true"
     assert review(server, box, server.admin_key).json()["changes"] == []
 
     work(
         box,
-        """echo agent >>c.txt; git commit -qm 'Extend c' c.txt; git mv run.sh start.sh; rm 'new ü.txt'; printf '\\0\\1' >blob
-        echo seen >a.spy; ln -s c.txt inner; echo agent >>library/b.txt; seq 3000 >model.bin; echo ignored >.env""",
+        """echo agent >>c.txt; git commit -qm 'Extend c' c.txt; git mv run.sh start.sh; rm 'new ü.txt'
+        printf '\\0\\1' >blob
+        echo seen >a.spy; ln -s c.txt inner; echo agent >>library/b.txt; seq 3000 >model.bin
+        echo ignored >.env""",
     )
     diff = server.cli("workspace", "diff", box.sandbox_id, check=True)
     listed = json.loads(server.cli("workspace", "diff", "--json", box.sandbox_id).stdout)
     assert {change["path"] for change in listed["changes"]} == {
         *("c.txt", "run.sh", "start.sh", "new ü.txt", "blob", "a.spy", "inner", "library/b.txt", "model.bin")
     }
-    contents = "find . -name .git -prune -o ! -name .env ! -type d -printf '%p %y %l\\n' -type f -exec sha256sum {} \\; -perm -100 -print | LC_ALL=C sort"
+    contents = (
+        "find . -name .git -prune -o ! -name .env ! -type d -printf '%p %y %l\\n' "
+        "-type f -exec sha256sum {} \\; -perm -100 -print | LC_ALL=C sort"
+    )
     reviewed = work(box, contents)
     work(box, "echo unreviewed >>c.txt")
     assert review(server, box, server.admin_key).json()["id"] != listed["id"]
@@ -134,11 +153,22 @@ def test_a_repository_goes_in_whole_and_the_work_comes_back_on_a_branch(server, 
     worktree = server.cli("workspace", "apply", box.sandbox_id, "-b", "feature", check=True).stdout.strip()
     assert sh(worktree, contents) == reviewed
     assert (fingerprint(repository), ran.exists()) == (before, False)
-    assert server.admin("GET", "/caisson/v1/alerts", params={"sandbox": box.sandbox_id}).json()["alerts"] == []
+    assert (
+        server.admin("GET", "/caisson/v1/alerts", params={"sandbox": box.sandbox_id}).json()["alerts"] == []
+    )
 
-    sh(repository, "git config --unset core.fsmonitor; git config --remove-section filter.spy; git config --remove-section diff.spy")
-    assert sh(worktree, "git status --porcelain; git branch --show-current; git log -1 --format='%an %s'") == "feature\nAnn Extend c\n"
-    assert sh(worktree, "git lfs fsck; git fsck --no-dangling; git -C library branch --show-current").endswith("feature\n")
+    sh(
+        repository,
+        "git config --unset core.fsmonitor; git config --remove-section filter.spy; "
+        "git config --remove-section diff.spy",
+    )
+    assert (
+        sh(worktree, "git status --porcelain; git branch --show-current; git log -1 --format='%an %s'")
+        == "feature\nAnn Extend c\n"
+    )
+    assert sh(
+        worktree, "git lfs fsck; git fsck --no-dangling; git -C library branch --show-current"
+    ).endswith("feature\n")
     (tmp_path / "patch").write_text(diff.stdout)
     sh(worktree, f"git apply --reverse --check --exclude=model.bin {tmp_path / 'patch'}")
 
@@ -152,10 +182,12 @@ def test_agents_work_side_by_side_and_only_where_the_policy_says(server, world):
         work(box, f"echo {name} >a.txt")
         made = review(server, box).json()
         assert apply(server, box, review=made["id"], worktree=str(world.folder / "mine")).status_code == 403
-        for branch, status in (("../x", 400), ("a b", 400), (name, 201), (name, 409)):
+        for branch, status in (("../x", 400), ("a b", 400), ("node_modules", 400), (name, 201), (name, 409)):
             answered = apply(server, box, review=made["id"], branch=branch)
             assert (answered.status_code, str(world.folder) in answered.text) == (status, False)
-    assert sh(world.folder, "cat app.worktrees/{main,second}/a.txt app/a.txt") == "main\ncaisson/second\none\n"
+    assert (
+        sh(world.folder, "cat app.worktrees/{main,second}/a.txt app/a.txt") == "main\ncaisson/second\none\n"
+    )
     stranger = server.new_key("stranger")
     assert review(server, boxes[0], stranger).status_code == 404
     assert server.http("GET", WORKSPACES, key=stranger).json() == []
@@ -163,7 +195,11 @@ def test_agents_work_side_by_side_and_only_where_the_policy_says(server, world):
 
 def test_a1_configuration_and_links_that_leave_wait_for_another_key(server, world):
     box = open_as_agent(server)
-    work(box, "mkdir -p .github/workflows .vscode; echo x | tee .github/workflows/ci.yml .vscode/tasks.json CLAUDE.md 0.txt; ln -s ../x out")
+    work(
+        box,
+        "mkdir -p .github/workflows .vscode; "
+        "echo x | tee .github/workflows/ci.yml .vscode/tasks.json CLAUDE.md 0.txt; ln -s ../x out",
+    )
     made = review(server, box).json()
     assert {change["path"]: change.get("held") for change in made["changes"]} == {
         ".github/workflows/ci.yml": "CI configuration",
@@ -180,11 +216,38 @@ def test_a1_configuration_and_links_that_leave_wait_for_another_key(server, worl
             approval = held(server, box)
             assert server.admin("GET", f"{APPROVALS}/{approval['id']}/body").content == patch
             for key in (server.agent_key, namesake):
-                assert server.http("POST", f"{APPROVALS}/{approval['id']}", key=key, json={"approve": True}).status_code == 403
+                assert (
+                    server.http(
+                        "POST", f"{APPROVALS}/{approval['id']}", key=key, json={"approve": True}
+                    ).status_code
+                    == 403
+                )
             assert not sh(world.app, "git branch --list caisson/held")
             answer(server, approval, approve)
         assert applying.result().status_code == (201 if approve else 403)
         assert (world.folder / "app.worktrees" / "held" / "CLAUDE.md").exists() == approve
+
+
+def test_a1_what_configuration_runs_or_imports_is_held_with_it(server, tmp_path):
+    hook = {"type": "command", "command": '"$CLAUDE_PROJECT_DIR"/tools/check.py --quick'}
+    repository = new_repository(
+        tmp_path / "app",
+        f"""mkdir -p .claude .husky docs tools skills/pdf
+        echo '{json.dumps({"hooks": {"Stop": [{"hooks": [hook]}]}})}' >.claude/settings.json
+        echo 'Code is in a.txt. Follow @docs/rules.md.' >AGENTS.md; ln -s AGENTS.md CLAUDE.md
+        echo 'And @more.md' >docs/rules.md; echo 'sh ./tools/lint.sh' >.husky/pre-push
+        echo 'exec tools/format.sh' >.git/hooks/pre-push; git config alias.ship '!sh tools/ship.sh'
+        touch docs/more.md tools/{{check.py,format.sh,ship.sh,other.sh}} skills/pdf/SKILL.md""",
+    )
+    box, _ = open_workspace(server, repository)
+    expected = {
+        **dict.fromkeys(["tools/check.py", "docs/more.md", "skills/pdf/fill.py"], "agent configuration"),
+        **dict.fromkeys(["tools/lint.sh", "tools/format.sh", "tools/ship.sh"], "hook configuration"),
+        **dict.fromkeys(["a.txt", "tools/other.sh"]),
+    }
+    work(box, f"echo x | tee -a {' '.join(expected)}")
+    changes = review(server, box, server.admin_key).json()["changes"]
+    assert {change["path"]: change.get("held") for change in changes} == expected
 
 
 def test_a1_the_policy_can_hold_every_apply(server):
@@ -200,7 +263,11 @@ def test_a1_the_policy_can_hold_every_apply(server):
 def test_what_cannot_come_back_is_refused_with_its_cause(server):
     box = open_as_agent(server)
     for make, cause, undo in (
-        ("mkdir .git: ; git config core.protectNTFS false; echo x >.git:/config", "leads into .git", "rm -r .git:"),
+        (
+            "mkdir .git: ; git config core.protectNTFS false; echo x >.git:/config",
+            "leads into .git",
+            "rm -r .git:",
+        ),
         ("git clone -q . nested", "is a git repository that was not copied in", "rm -rf nested"),
         ("mv .git ../aside", "is gone", "mv ../aside .git"),
     ):
@@ -212,14 +279,26 @@ def test_what_cannot_come_back_is_refused_with_its_cause(server):
 
 def test_a_paused_sandbox_is_woken_for_its_review_and_cells_can_use_git(server, world):
     box, _ = open_workspace(server, "app", "--template", "code-interpreter-v1")
-    cell(box, "import os; assert not os.system('cd /home/user/workspace && echo root >a.txt && git commit -qam cell')")
+    cell(
+        box,
+        "import os\n"
+        "assert not os.system('cd /home/user/workspace && echo root >a.txt && git commit -qam cell')",
+    )
     box.pause()
     assert review(server, box, server.admin_key).json()["message"] == "cell"
 
 
 def test_run_needs_no_server_and_its_review_is_safe_and_answered_on_a_terminal(caisson, tmp_path):
     repository = new_repository(tmp_path / "app")
-    ran = caisson("workspace", "run", repository, "--", "sh", "-c", r"printf '\033[2J\342\200\256\r\n' >AGENTS.md; exit 3")
+    ran = caisson(
+        "workspace",
+        "run",
+        repository,
+        "--",
+        "sh",
+        "-c",
+        r"printf '\033[2J\342\200\256\r\n' >AGENTS.md; exit 3",
+    )
     assert (ran.returncode, "HELD" in ran.stderr) == (3, True)
     (workspace,) = json.loads(caisson("workspace", "ls", "--json").stdout)
 
@@ -235,7 +314,9 @@ def test_run_needs_no_server_and_its_review_is_safe_and_answered_on_a_terminal(c
             while until and until not in shown:
                 shown += terminal.read(4096)
             if until:
-                eventually(lambda: terminal.write(b"y\n") and process.poll() is not None, "the answer to be taken")
+                eventually(
+                    lambda: terminal.write(b"y\n") and process.poll() is not None, "the answer to be taken"
+                )
             assert process.wait(30) == 0
             return shown + terminal.read(65536)
 

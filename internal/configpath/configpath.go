@@ -52,7 +52,12 @@ var Groups = []Group{
 	{Hook, []string{
 		".git/hooks", ".git/config", ".gitconfig", ".config/git/config", ".gitmodules", ".gitattributes", ".lfsconfig", ".githooks", ".husky",
 		".pre-commit-config.yaml", ".pre-commit-config.yml", "lefthook.yml", "lefthook.yaml", ".lefthook.yml", ".lefthook.yaml",
-		"lefthook-local.yml", ".lefthook", ".overcommit.yml", ".envrc", "mise.toml", ".mise.toml",
+		"lefthook.toml", "lefthook.json", ".lefthook.toml", ".lefthook.json", ".config/lefthook.yml", ".config/lefthook.yaml",
+		"lefthook-local.yml", ".lefthook", ".overcommit.yml", ".huskyrc", ".huskyrc.json", ".huskyrc.js", "husky.config.js",
+		".lintstagedrc", ".lintstagedrc.json", ".lintstagedrc.yaml", ".lintstagedrc.yml", ".lintstagedrc.js", ".lintstagedrc.mjs", ".lintstagedrc.cjs",
+		"lint-staged.config.js", "lint-staged.config.mjs", "lint-staged.config.cjs", ".simple-git-hooks.json", ".simple-git-hooks.js",
+		".simple-git-hooks.cjs", ".cargo-husky", ".rusty-hook.toml", "prek.toml",
+		".envrc", "mise.toml", ".mise.toml", "mise.local.toml", ".mise.local.toml", ".mise", ".config/mise",
 	}},
 	{Startup, []string{
 		".bashrc", ".bash_profile", ".bash_login", ".profile", ".zshrc", ".zshenv", ".zprofile", ".config/fish/config.fish",

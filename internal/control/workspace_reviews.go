@@ -142,7 +142,10 @@ func (c *Control) destinationOf(by Principal, w *workspace.Workspace, request Ap
 	switch {
 	case to.Worktree == "":
 		folder := cmp.Or(c.policy().Workspaces.Repositories[w.Name].Worktrees, w.Repositories[0].Dir+".worktrees")
-		to.Worktree = filepath.Join(folder, strings.ReplaceAll(strings.TrimPrefix(to.Branch, branchPrefix), "/", "-"))
+		name := strings.ReplaceAll(strings.TrimPrefix(to.Branch, branchPrefix), "/", "-")
+		if to.Worktree = filepath.Join(folder, name); strings.EqualFold(name, "node_modules") {
+			return to, fault.New(fault.Invalid, "Node would load modules from a worktree named %s in all the others: name another branch", name)
+		}
 	case by.Role != Admin:
 		return to, fault.New(fault.Forbidden, "only an admin key can name the worktree's folder")
 	case !filepath.IsAbs(to.Worktree):

@@ -138,23 +138,40 @@ func (w *Workspace) findSubmodules(ctx context.Context, i int) error {
 	return err
 }
 
+// obeyedSettings are those that name a program, or more settings.
+const obeyedSettings = `^(core\.(hookspath|fsmonitor|editor|pager|sshcommand|askpass)|include(if\..*)?\.path|` +
+	`(filter|diff|merge|difftool|mergetool|alias|hook|pager|credential|gpg|sequence|interactive|trailer)\..*)$`
+
 // findHookPaths looks where a repository's hooks and settings lead into its tree, under names that no list can know.
 func (w *Workspace) findHookPaths(ctx context.Context, r Repository, common string) {
 	places, _ := filepath.Glob(filepath.Join(globEscaper.Replace(common), "hooks", "*"))
+	// git starts a hook or a command at the top of whichever worktree it is in.
+	addScripts := func(command string) {
+		for _, name := range namesIn(command, false, r.Dir) {
+			if info, err := os.Stat(name); err == nil && !info.IsDir() {
+				places = append(places, name)
+			}
+		}
+	}
+	hooks := slices.Clone(places)
 	places = append(places, filepath.Join(common, "hooks"))
-	settings, _ := userGit(r.Dir).fields(ctx, "", "config", "-z", "--get-regexp", `^(core\.(hookspath|fsmonitor)|include(if\..*)?\.path|(filter|diff|merge)\..*)$`)
+	settings, _ := userGit(r.Dir).fields(ctx, "", "config", "-z", "--get-regexp", obeyedSettings)
 	for _, setting := range settings {
 		switch name, value, _ := strings.Cut(setting, "\n"); {
 		case strings.HasPrefix(name, "include"):
 			places = append(places, within(common, value))
 		case name == "core.hookspath":
-			places = append(places, within(r.Dir, value))
-		default: // a command, whose words may name a script
-			for word := range strings.FieldsSeq(value) {
-				if info, err := os.Stat(within(r.Dir, strings.Trim(word, `"'`))); err == nil && !info.IsDir() {
-					places = append(places, within(r.Dir, strings.Trim(word, `"'`)))
-				}
-			}
+			folder := within(r.Dir, userGit(r.Dir).maybe(ctx, "rev-parse", "--git-path", "hooks"))
+			more, _ := filepath.Glob(filepath.Join(globEscaper.Replace(folder), "*"))
+			places, hooks = append(places, within(r.Dir, value)), append(hooks, more...)
+		default:
+			addScripts(value)
+		}
+	}
+	for _, hook := range hooks {
+		if info, err := os.Stat(hook); err == nil && info.Mode().IsRegular() && info.Size() <= maxNaming && !strings.HasSuffix(hook, ".sample") {
+			script, _ := os.ReadFile(hook) // git could not run one that cannot be read
+			addScripts(string(script))
 		}
 	}
 	top := w.Repositories[0].Dir

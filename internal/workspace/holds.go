@@ -24,6 +24,8 @@ type tree struct {
 	links map[string]string
 	// changed has the paths that were added, changed or removed.
 	changed map[string]bool
+	// named has the files that configuration runs or imports, with the reason for which that is held.
+	named map[string]string
 }
 
 // follow resolves a link as the kernel would. It also returns the changed paths on its way, its own included.
@@ -89,6 +91,13 @@ func (t tree) holds(hookPaths []string) map[string]string {
 	held := map[string]string{}
 	// obeyed has the files and folders that are configuration by where they are, or by what links to them.
 	obeyed := t.embeddedRepositories()
+	maps.Copy(obeyed, t.named)
+	for _, name := range t.paths {
+		// A skill's scripts and references are as much a part of it.
+		if dir := parentOf(name); dir != "" && strings.EqualFold(path.Base(name), "SKILL.md") {
+			obeyed[dir] = reasonOf(configpath.Agent)
+		}
+	}
 	for _, name := range hookPaths {
 		obeyed[strings.TrimSuffix(name, ".")] = reasonOf(configpath.Hook)
 	}

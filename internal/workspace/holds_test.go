@@ -44,6 +44,7 @@ func TestWhichChangesAreHeld(t *testing.T) {
 		"CLAUDE.md>docs/notes.md +docs/notes.md +docs/other.md":                "docs/notes.md",
 		"+.github>stuff stuff/workflows/a.yml":                                 ".github",
 		".claude>cfg cfg/settings.json>../far.json +far.json":                  "far.json",
+		"s/pdf/SKILL.md +s/pdf/scripts/a.py +s/other.py SKILL.md":              "s/pdf/scripts/a.py",
 		"x/HEAD x/objects/a +x/config +y/HEAD":                                 "x/config",
 	} {
 		if got := strings.Join(slices.Sorted(maps.Keys(treeOf(entries).holds([]string{"tools/hooks"}))), " "); got != want {

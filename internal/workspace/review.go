@@ -175,7 +175,7 @@ func (w *Workspace) Receive(ctx context.Context, download func(io.Writer) error)
 
 // build judges the trees that the host has made, never the guest's word on what has changed.
 func (s *stored) build(ctx context.Context, parts []exported) error {
-	whole := tree{links: map[string]string{}, changed: map[string]bool{}}
+	whole := tree{links: map[string]string{}, changed: map[string]bool{}, named: map[string]string{}}
 	kept, messages := map[string]bool{"": true}, []string{}
 	s.Changes = []Change{}
 	for i, r := range s.of.Repositories {
@@ -195,6 +195,11 @@ func (s *stored) build(ctx context.Context, parts []exported) error {
 			return err
 		}
 		messages = append(messages, parts[i].message)
+	}
+	for i := range s.of.Repositories {
+		if err := s.of.findNamed(ctx, i, &whole); err != nil {
+			return err
+		}
 	}
 	held := whole.holds(s.of.HookPaths)
 	for i, change := range s.Changes {
