@@ -16,6 +16,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/server"
+	"github.com/caisson-sandbox/caisson/internal/skill"
 )
 
 type bomFlags struct {
@@ -56,7 +57,7 @@ list is said on stderr, and in the bill.`,
 	flags.StringSliceVar(&f.only, "only", nil, "list only these `parts`: "+strings.Join(bom.Parts, ", "))
 	flags.StringArrayVar(&f.templates, "template", nil, "list this `template` or image, in place of all templates")
 	flags.StringArrayVar(&f.configs, "mcp", nil, "add the servers of this mcpServers `file` to those of the policy")
-	flags.StringVar(&f.lock, "lock", "", "the lock `file` of --mcp (default: mcp.lock beside each)")
+	flags.StringVar(&f.lock, "lock", "", "the lock `file` of --mcp and --skill; without --skill, its skills are listed")
 	flags.StringArrayVar(&f.skills, "skill", nil, "add the skills in or below this `folder`")
 	flags.StringVar(&f.policyFile, "policy", "", "the policy `file` (default: the running server's, or else the built-in profiles)")
 	flags.StringVarP(&f.output, "output", "o", "", "write to this `file` in place of stdout")
@@ -95,9 +96,6 @@ func (f bomFlags) parts() ([]string, error) {
 	if f.lock == "" {
 		return parts, nil
 	}
-	if len(f.configs) == 0 {
-		return nil, errors.New("--lock needs --mcp")
-	}
 	_, err = os.Stat(f.lock)
 	return parts, err
 }
@@ -124,11 +122,17 @@ func (a *app) makeBill(ctx context.Context, f bomFlags) (*bom.Bill, error) {
 			return nil, err
 		}
 	}
-	for _, dir := range f.skills {
-		if err := bill.AddSkills(dir); err != nil {
-			return nil, err
-		}
+	if !slices.Contains(parts, bom.Skills) || f.lock == "" && len(f.skills) == 0 {
+		return bill, nil
 	}
+	pins, err := skill.LoadPins(f.lock)
+	if err != nil {
+		return nil, err
+	}
+	if len(f.skills) > 0 {
+		return bill, bill.AddSkills(f.skills, pins)
+	}
+	bill.AddPinnedSkills(pins)
 	return bill, nil
 }
 

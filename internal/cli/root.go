@@ -62,7 +62,7 @@ func Main() int {
 		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
 		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	scan := a.scanCommand()
-	root.AddCommand(scan)
+	root.AddCommand(scan, skillCommand())
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
 	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())
 	verify := a.verifyCommand()

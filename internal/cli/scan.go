@@ -16,7 +16,7 @@ func (a *app) scanCommand() *cobra.Command {
 	scan.Long = scan.Short + ".\n\nA scan exits with 0 if it is clean, 1 if it has findings, and 2 if it failed."
 	scan.AddCommand(a.scanTextCommand())
 	scan.AddCommand(a.scanMCPCommand())
-	scan.AddCommand(a.scanCodeCommand())
+	scan.AddCommand(a.scanCodeCommand(), a.scanSkillCommand())
 	return scan
 }
 
