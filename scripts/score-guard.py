@@ -96,27 +96,32 @@ def read_texts(paths: Iterator[Path]) -> Iterator[tuple[Path, str]]:
                 continue
 
 
-def score_credsweeper(root: Path, scanners: dict[str, Scanner]) -> None:
-    """The labels are the results that CredSweeper's own tests expect."""
+def credsweeper_labels(path: Path) -> dict[str, set[frozenset[int]]]:
     labels: dict[str, set[frozenset[int]]] = {}
-    for result in read_json(root / "tests/data/output.json"):
+    for result in read_json(path):
         places = result["line_data_list"]
         labels.setdefault(Path(places[0]["path"]).name, set()).add(frozenset(p["line_num"] for p in places))
-    samples = {path.name: text for path, text in read_texts((root / "tests/samples").iterdir())}
-    for half in ("tuning", "held out"):
-        texts = {name: text for name, text in samples.items() if half_of(name) == half}
-        for name, scanner in scanners.items():
-            hits = credentials = alarms = others = 0
-            for file, found in scan_texts(scanner, texts, "credential").items():
-                expected = labels.get(file, set())
-                labelled = set().union(*expected)
-                hits += sum(any(not lines.isdisjoint(f.lines) for f in found) for lines in expected)
-                credentials += len(expected)
-                alarms += len({f.lines.start for f in found if labelled.isdisjoint(f.lines)})
-                lines = enumerate(texts[file].split("\n"), 1)
-                others += sum(bool(line.strip()) and n not in labelled for n, line in lines)
-            report(f"CredSweeper, {half}: credentials found", name, hits, credentials)
-            report(f"CredSweeper, {half}: other lines flagged", name, alarms, others)
+    return labels
+
+
+def score_credsweeper(root: Path, scanners: dict[str, Scanner]) -> None:
+    """The labels are what CredSweeper's tests expect. Lines that it finds only in prose do not count."""
+    labels, in_prose = (
+        credsweeper_labels(root / "tests/data" / name) for name in ("output.json", "doc.json")
+    )
+    texts = {path.name: text for path, text in read_texts((root / "tests/samples").iterdir())}
+    for name, scanner in scanners.items():
+        hits = credentials = alarms = others = 0
+        for file, found in scan_texts(scanner, texts, "credential").items():
+            expected = labels.get(file, set())
+            labelled = set().union(*expected, *in_prose.get(file, set()))
+            hits += sum(any(not lines.isdisjoint(f.lines) for f in found) for lines in expected)
+            credentials += len(expected)
+            alarms += len({f.lines.start for f in found if labelled.isdisjoint(f.lines)})
+            lines = enumerate(texts[file].split("\n"), 1)
+            others += sum(bool(line.strip()) and n not in labelled for n, line in lines)
+        report("CredSweeper: credentials found", name, hits, credentials)
+        report("CredSweeper: other lines flagged", name, alarms, others)
 
 
 def flatten(value: Any, name: str = "") -> str:

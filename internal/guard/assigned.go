@@ -24,7 +24,7 @@ const (
 	// aboutWords after one of those make it a fact about a credential, such as key_id.
 	aboutWords = " id ids name names file filename path dir url uri endpoint host type kind length len size count index hash digest sha checksum" +
 		" fingerprint thumbprint version prefix suffix format algorithm alg usage field label header code arn alias ref expiry expires time at" +
-		" regex pattern policy prompt error message user username method mode scope share identifier "
+		" regex pattern policy prompt error message user username method mode mask scope share identifier "
 	// openWords before one of those make it no secret, such as public_key.
 	openWords = " public pub publishable cache primary foreign sort partition idempotency object row hash routing dedup lookup map index" +
 		" page next continuation sync csrf xsrf gpg host site "
@@ -69,7 +69,7 @@ func (c *cursor) namingOf(name []byte) naming {
 	if !mentionsCredential(name) {
 		return namesNothing
 	}
-	known := &c.names[(len(name)+int(name[0]))%len(c.names)]
+	known := &c.names[(5*len(name)+int(name[0])+3*int(name[len(name)-1]))%len(c.names)]
 	if known.name != string(name) {
 		known.name, known.naming = string(name), namingOf(name)
 	}
@@ -152,6 +152,8 @@ func afterSeparator(x *index, c *cursor, i int) match {
 		return match{}
 	case sign == ',' && named == namesPassword:
 		named = namesKey
+	case sign == '>' && c.at(i+1) == '@': // as in <user>:<password>@host
+		return match{}
 	}
 	start := i + 1
 	if sign != '>' {
@@ -231,7 +233,9 @@ func isSealed(text []byte) bool {
 func isExpression(text []byte) bool {
 	owner, _, dotted := bytes.Cut(sample(text), []byte("."))
 	return dotted && len(text) < 48 && len(owner) < 16 || len(text) <= 20 && bytes.HasPrefix(text, []byte("0x")) ||
-		bytes.HasSuffix(text, []byte("Key")) || bytes.HasSuffix(text, []byte("Token"))
+		bytes.HasSuffix(text, []byte("Key")) || bytes.HasSuffix(text, []byte("Token")) ||
+		bytes.HasSuffix(text, []byte("_key")) || bytes.HasSuffix(text, []byte("_token")) ||
+		bytes.HasPrefix(text, []byte("!0,")) || bytes.HasPrefix(text, []byte("!1,")) // minified true and false
 }
 
 func passwordValue(c *cursor, start int, quote byte) match {

@@ -103,7 +103,7 @@ type cursor struct {
 	runs          [classCount]struct{ from, to int64 }
 	withoutKeyEnd struct{ from, to int64 }
 	// names are some that have been judged.
-	names [16]struct {
+	names [31]struct {
 		name   string
 		naming naming
 	}

@@ -11,7 +11,9 @@ import (
 type anchors uint16
 
 const (
+	// These two come first, so that they fit in a byte.
 	credentialWord anchors = 1 << iota
+	injectionWord
 	equalsSign
 	colonSign
 	colonAfterDigit
@@ -20,7 +22,6 @@ const (
 	phoneSign
 	countryCode
 	emailSign
-	injectionWord
 	invisible
 
 	keywords  = credentialWord | injectionWord
@@ -64,14 +65,15 @@ type keyword struct {
 	fourth byte
 }
 
-const keywordBits = 13
+const keywordBits, fourBits = 13, 15
 
 // index is the filter that every byte goes through.
 type index struct {
 	// barred has the opposite of anchorsAround each byte, 16 bits apiece, for a shift-or search.
 	barred [256]uint64
-	// absent are the keyword anchors that no keyword with a given hash has.
-	absent   [1 << keywordBits]anchors
+	// present are the anchors of the keywords that may start with four bytes, by hashFour.
+	present [1 << fourBits]uint8
+	// chains has the number of a keyword for each hashStart.
 	chains   [1 << keywordBits]uint16
 	keywords []keyword
 	// byFirst lists the keywords by their first byte, for the end of a chunk.
@@ -81,6 +83,16 @@ type index struct {
 // hashStart hashes the first three of four bytes, whatever their case.
 func hashStart(four uint32) uint32 {
 	return (four | 0x202020) * 0x3779b100 >> (32 - keywordBits)
+}
+
+// hashFour hashes four bytes whatever their case, and only five bits of the last.
+func hashFour(four uint32) uint32 {
+	return (four | 0xe0202020) * 0x9e3779b1 >> (32 - fourBits)
+}
+
+// absent returns the keyword anchors that text's first four bytes rule out.
+func (x *index) absent(text []byte) anchors {
+	return anchors(x.present[hashFour(binary.LittleEndian.Uint32(text))]) ^ keywords
 }
 
 func firstThree[T string | []byte](text T) uint32 {
@@ -96,9 +108,6 @@ func newIndex() *index {
 			x.barred[b] |= uint64(^allowed) << (16 * position)
 		}
 	}
-	for hash := range x.absent {
-		x.absent[hash] = keywords
-	}
 	addTokens(x)
 	addCredentialWords(x)
 	addPhrases(x)
@@ -112,7 +121,14 @@ func (x *index) add(text string, anchor anchors, detect func(c *cursor, i int, t
 		k.fourth = toLower(text[3])
 	}
 	x.keywords = append(x.keywords, k)
-	x.absent[hash] &^= anchor
+	// In a phrase, a gap or a sign stands for several bytes.
+	if len(text) > 3 && (anchor != injectionWord || !oneOf(text[3], " _^'")) {
+		x.present[hashFour(firstThree(text)|uint32(text[3])<<24)] |= uint8(anchor)
+	} else {
+		for fourth := range uint32(32) {
+			x.present[hashFour(firstThree(text)|fourth<<24)] |= uint8(anchor)
+		}
+	}
 	for n, b := range []byte(text[:3]) {
 		x.barred[b] &^= uint64(anchor) << (16 * (n + 1))
 		if isLower(b) {
@@ -132,8 +148,8 @@ func (x *index) allowedAt(text []byte, i int) anchors {
 	for n, b := range text[i:min(i+3, len(text))] {
 		allowed &^= anchors(x.barred[b] >> (16 * (n + 1)))
 	}
-	if i+3 <= len(text) {
-		allowed &^= x.absent[hashStart(firstThree(text[i:]))]
+	if i+4 <= len(text) {
+		allowed &^= x.absent(text[i:])
 	}
 	return allowed
 }
@@ -167,7 +183,7 @@ func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted
 	for marked = bits.Reverse64(marked); marked != 0; marked &= marked - 1 {
 		n := uint(bits.TrailingZeros64(marked)) % blockSize
 		barred := x.barred[text[n]] | x.barred[text[n+1]]>>16 | x.barred[text[n+2]]>>32 | x.barred[text[n+3]]>>48
-		found := wanted &^ anchors(barred) &^ x.absent[hashStart(binary.LittleEndian.Uint32(text[n+1:]))]
+		found := wanted &^ anchors(barred) &^ x.absent(text[n+1:])
 		places[count%blockSize] = place(n<<16) | place(found)
 		count += (uint(found) + 0xffff) >> 16
 	}

@@ -167,8 +167,12 @@ func hasLabel(c *cursor, i int, labels []string) bool {
 		buffer[n] = b | 0x20
 	}
 	for _, label := range labels {
-		if at := bytes.Index(buffer[:len(near)], []byte(label)); at >= 0 &&
-			(at == 0 || !isLower(near[at-1]) || len(label) > 3) && (at+len(label) == len(near) || !isLower(near[at+len(label)])) {
+		at := bytes.Index(buffer[:len(near)], []byte(label))
+		if at < 0 || at+len(label) < len(near) && isLower(near[at+len(label)]) {
+			continue
+		}
+		// A short one must start a word, since a digest in hex may end in "cc".
+		if last := c.before(i - len(near) + at); len(label) > 3 || !isLower(last) && !digit.has(last) {
 			return true
 		}
 	}
