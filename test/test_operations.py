@@ -61,4 +61,5 @@ def test_real_responses_match_the_openapi_file(server, description, base):
 
     # The tests of these check their own routes.
     elsewhere = ["mcp", "workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
+    elsewhere += ["teams", "usage"]
     assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

@@ -136,9 +136,9 @@ func (c *Client) Status(ctx context.Context) (admin.Status, error) {
 	return call[admin.Status](ctx, c, http.MethodGet, admin.Prefix+"/status", nil)
 }
 
-// Keys lists the keys.
-func (c *Client) Keys(ctx context.Context) ([]control.Key, error) {
-	return call[[]control.Key](ctx, c, http.MethodGet, admin.Prefix+"/keys", nil)
+// Keys lists those of a team, or with none of the key's own.
+func (c *Client) Keys(ctx context.Context, team string) ([]control.Key, error) {
+	return call[[]control.Key](ctx, c, http.MethodGet, admin.Prefix+"/keys?team="+url.QueryEscape(team), nil)
 }
 
 // CreateKey makes a key.

@@ -148,16 +148,21 @@ func (m *momentFlag) Type() string   { return "time" }
 func (m *momentFlag) String() string { return string(*m) }
 
 func (m *momentFlag) Set(text string) error {
+	at, err := parseMoment(text, time.Local)
+	*m = momentFlag(at.Format(time.RFC3339Nano))
+	return err
+}
+
+// parseMoment reads a time, a date in a zone, or a duration ago.
+func parseMoment(text string, zone *time.Location) (time.Time, error) {
 	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, text, time.Local); err == nil {
-			*m = momentFlag(at.Format(time.RFC3339Nano))
-			return nil
+		if at, err := time.ParseInLocation(layout, text, zone); err == nil {
+			return at, nil
 		}
 	}
 	ago, err := policy.ParseDuration(text)
 	if err != nil || ago < 0 {
-		return errors.New("give a duration such as 15m or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z")
+		return time.Time{}, errors.New("give a duration such as 15m or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z")
 	}
-	*m = momentFlag(time.Now().Add(-ago).Format(time.RFC3339Nano))
-	return nil
+	return time.Now().Add(-ago), nil
 }

@@ -63,6 +63,7 @@ func Main() int {
 		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
 	scan := a.scanCommand()
 	root.AddCommand(scan, skillCommand())
+	root.AddCommand(a.teamCommand(), a.usageCommand())
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
 	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())
 	verify := a.verifyCommand()

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"strings"
@@ -45,17 +46,20 @@ func (c *Control) admit(by Principal, request CreateRequest, from origin) (polic
 	if sizeOf(request.Metadata) > maxMetadata {
 		return policy.Profile{}, fault.New(fault.TooLarge, "the metadata is larger than %v", maxMetadata)
 	}
-	asked := policy.Request{CPUs: request.CPUs, Memory: request.Memory, Timeout: request.Timeout, Operator: by.Role == Admin}
+	asked := policy.Request{CPUs: request.CPUs, Memory: request.Memory, Timeout: request.Timeout, Operator: by.IsOperator()}
 	for name, value := range request.Metadata {
 		if err := applyChoice(&asked, name, value); err != nil {
 			return policy.Profile{}, err
 		}
 	}
 	if from.capture != nil {
+		if err := by.checkProfile(cmp.Or(asked.Profile, from.profile.Name)); err != nil {
+			return policy.Profile{}, err
+		}
 		return c.policy().ResolveCopy(asked, from.profile)
 	}
 	asked.UsualCPUs, asked.UsualMemory = from.template.CPUs, policy.Size(from.template.Memory)
-	return c.policy().Resolve(asked)
+	return c.resolveFor(by, asked)
 }
 
 func applyChoice(asked *policy.Request, name, value string) (err error) {

@@ -26,11 +26,10 @@ type delivery struct {
 }
 
 // watchEnd is called before a sandbox can end, with its entry's lock or before any other has the entry.
-func (c *Control) watchEnd(record store.Sandbox) {
-	c.issued(AccessToken, record.ID)
-	c.issued(TrafficToken, record.ID)
-	if record.Profile.AwaitSink {
-		c.expectDelivery(record)
+func (c *Control) watchEnd(e *entry) {
+	c.issueTokens(e)
+	if e.record.Profile.AwaitSink {
+		c.expectDelivery(e.record)
 	}
 }
 
@@ -49,7 +48,6 @@ func (d *delivery) show(record store.Sandbox) {
 
 // sendEnd is called once a sandbox's end has been noted.
 func (c *Control) sendEnd(record store.Sandbox) {
-	c.retire(record.ID, AccessToken, TrafficToken)
 	found, awaited := c.evidence.deliveries.Load(record.ID)
 	if !awaited {
 		return

@@ -75,19 +75,6 @@ func maskHex(text string, isToken func(string) bool) string {
 	return masked.String() + text[copied:]
 }
 
-// issued returns a token, which is from now on kept out of the audit log.
-func (c *Control) issued(kind TokenKind, id string) string {
-	token := c.token(kind, id)
-	c.evidence.own.LoadOrStore(token, nil)
-	return token
-}
-
-func (c *Control) retire(id string, kinds ...TokenKind) {
-	for _, kind := range kinds {
-		c.evidence.own.Delete(c.token(kind, id))
-	}
-}
-
 // digestUnlessSecret withholds the digest of a body with a credential in it, which a guess could be tested against.
 func (c *Control) digestUnlessSecret(team, digest string, body *io.SectionReader) string {
 	if digest == "" || body.Size() > maxCheckedBody {

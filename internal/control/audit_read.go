@@ -35,10 +35,9 @@ type AuditPage struct {
 	More bool  `json:"more"`
 }
 
-// mayRead keeps a team from another's events. Those of no team are the log's own
-// and the policy's, which belong to the operator's.
+// mayRead keeps a team from another's events. The operator reads all, with the log's own and the policy's.
 func (p Principal) mayRead(event audit.Stored) bool {
-	return event.Team == p.Team || event.Team == "" && p.Team == DefaultTeam
+	return event.Team == p.Team || p.IsOperator()
 }
 
 func explainDamage(err error) error {
@@ -91,19 +90,16 @@ func (c *Control) AuditCheckpoint(ctx context.Context) (audit.Checkpoint, error)
 
 // AuditSinks says how far each sink has got.
 func (c *Control) AuditSinks(by Principal) ([]sink.Status, error) {
-	if err := c.require(by, Admin, "reading the audit log"); err != nil {
+	if err := c.requireOperator(by, "seeing the audit sinks"); err != nil {
 		return nil, err
 	}
 	return c.evidence.sinks.Statuses(), nil
 }
 
-// VerifyAudit checks the whole log, which is the operator's team's to ask.
+// VerifyAudit checks the whole log, which is the operator's to ask.
 func (c *Control) VerifyAudit(ctx context.Context, by Principal, trust audit.Trust) (audit.Verdict, error) {
-	if err := c.require(by, Admin, "verifying the audit log"); err != nil {
+	if err := c.requireOperator(by, "verifying the audit log"); err != nil {
 		return audit.Verdict{}, err
-	}
-	if by.Team != DefaultTeam {
-		return audit.Verdict{}, fault.New(fault.Forbidden, "the whole log is for the team %s to verify: export a sandbox's record instead", DefaultTeam)
 	}
 	var err error
 	if trust.Key == "" {

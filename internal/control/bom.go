@@ -32,9 +32,9 @@ type BOMRequest struct {
 // installation is where a bill finds the programs and the built-in templates.
 type installation struct{ binDir, cacheDir string }
 
-// BOM lists what this Caisson is made of. It is for an admin, since it shows the policy's rules.
+// BOM lists what this Caisson is made of. It is for the operator, since it shows the policy's rules.
 func (c *Control) BOM(ctx context.Context, by Principal, request BOMRequest) (*bom.Bill, error) {
-	if err := c.require(by, Admin, "reading the bill of materials"); err != nil {
+	if err := c.requireOperator(by, "reading the bill of materials"); err != nil {
 		return nil, err
 	}
 	parts, err := bom.CheckParts(request.Parts)

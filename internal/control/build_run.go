@@ -126,6 +126,11 @@ func (r *buildRun) build(ctx context.Context) (err error) {
 	r.log.info(fmt.Sprintf("built in %s", time.Since(began).Round(100*time.Millisecond)))
 	r.record.Result, r.record.Size = string(encoded), flat.Size
 	return asNoTemplate(r.control.changeTemplates(ctx, result.Layers, func(records *store.Store) error {
+		// An admin may have built it meanwhile.
+		named, err := records.Template(ctx, r.by.Team, r.record.Template)
+		if err = cmp.Or(err, r.control.checkUnprotected(r.by, named)); err != nil {
+			return err
+		}
 		return records.FinishBuild(ctx, r.record)
 	}), r.name)
 }

@@ -19,6 +19,9 @@ import (
 // buildLabel is the metadata by which a build's sandboxes can be told from others.
 const buildLabel = "template-build"
 
+// quotaPatience bounds a build's wait for its own team's quotas, during which it holds a place that other teams wait for.
+const quotaPatience = 90 * time.Second
+
 // createSandbox makes one under the ordinary policy and audit. It outwaits a server that is full.
 func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grants policy.OperatorGrants) (*entry, error) {
 	c := r.control
@@ -28,7 +31,7 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 	if profile, err := c.policy().Resolve(policy.Request{Profile: c.policy().BuildProfile(), OneShot: true}); err == nil && profile.Tier == policy.MicroVM {
 		return nil, fault.New(fault.Unsupported, "the tier %s cannot build templates: name a profile of another tier in images.build_profile", profile.Tier)
 	}
-	for {
+	for began := time.Now(); ; {
 		sandbox, err := c.create(ctx, r.by, CreateRequest{
 			Template: r.name, CPUs: r.record.CPUs, Memory: policy.Size(r.record.Memory), Network: policy.NetworkRequest{Operator: grants},
 			Metadata: map[string]string{ChoiceOneShot: "true", ChoiceProfile: c.policy().BuildProfile(), buildLabel: r.record.ID},
@@ -37,7 +40,7 @@ func (r *buildRun) createSandbox(ctx context.Context, t template.Template, grant
 		if err == nil {
 			return c.liveEntry(ctx, r.by, sandbox.ID)
 		}
-		if !fault.Is(err, fault.Busy) {
+		if !fault.Is(err, fault.Busy) || isOverQuota(err) && time.Since(began) > quotaPatience {
 			return nil, err
 		}
 		r.log.info(outcomeOf(err) + "; still waiting")

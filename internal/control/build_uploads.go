@@ -31,7 +31,9 @@ type upload struct {
 }
 
 // uploadKey has the principal in it. The hash is a client's word, so none may plant files for another.
-func uploadKey(by Principal, hash string) string { return image.Key("upload", by, hash) }
+func uploadKey(by Principal, hash string) string {
+	return image.Key("upload", Principal{Team: by.Team, Name: by.Name, Role: by.Role}, hash)
+}
 
 func uploaded(session *image.Session, by Principal, hash string) (image.Layer, error) {
 	layer, ok := image.Recall[image.Layer](session, uploadKey(by, hash))
@@ -44,7 +46,7 @@ func uploaded(session *image.Session, by Principal, hash string) (image.Layer, e
 // OfferUpload says whether the files of a COPY are here. Unless they are, or whether or not if the
 // client wants to, one upload with the token takes them.
 func (c *Control) OfferUpload(ctx context.Context, by Principal, templateID, hash string) (present bool, token string, err error) {
-	if _, _, _, err := c.ownTemplate(ctx, by, templateID); err != nil {
+	if _, _, _, err := c.changeableTemplate(ctx, by, templateID); err != nil {
 		return false, "", err
 	}
 	if !filesHash.MatchString(hash) {
@@ -64,7 +66,7 @@ func (c *Control) OfferUpload(ctx context.Context, by Principal, templateID, has
 	held, oldest := 0, ""
 	maps.DeleteFunc(t.uploads, func(_ string, u upload) bool { return time.Now().After(u.expires) })
 	for other, u := range t.uploads {
-		if u.by == by {
+		if u.by.Team == by.Team && u.by.Name == by.Name {
 			if held++; oldest == "" || u.expires.Before(t.uploads[oldest].expires) {
 				oldest = other
 			}
@@ -85,7 +87,7 @@ func (c *Control) Upload(ctx context.Context, token string, content io.Reader) e
 	u, known := t.uploads[token]
 	delete(t.uploads, token)
 	t.mu.Unlock()
-	if !known || time.Now().After(u.expires) {
+	if !known || time.Now().After(u.expires) || u.by.Until().Err() != nil {
 		return fault.New(fault.Forbidden, "this upload's URL has been used, has expired, or is not one of this server's")
 	}
 	if err := c.record(u.by.event("template.upload", audit.Details{"hash": u.hash})); err != nil {
@@ -100,6 +102,9 @@ func (c *Control) Upload(ctx context.Context, token string, content io.Reader) e
 		layer, err := session.PutLayer("", content)
 		if err != nil {
 			return image.About("the upload", err)
+		}
+		if err := context.Cause(u.by.Until()); err != nil {
+			return err
 		}
 		return image.Remember(session, uploadKey(u.by, u.hash), layer)
 	})

@@ -58,7 +58,7 @@ func (c *Control) RequestBuild(ctx context.Context, by Principal, request BuildR
 			err = fault.New(fault.TooLarge, "a team has at most %d templates: remove some, or use images as templates", maxTemplates)
 		}
 	} else if err == nil {
-		name, err = t.Name, checkRoomForTags(ctx, records, t.ID, tags)
+		name, err = t.Name, cmp.Or(c.checkUnprotected(by, t), checkRoomForTags(ctx, records, t.ID, tags))
 	}
 	b = store.Build{
 		ID: uuid.NewString(), Team: by.Team, Principal: by.Name, Tags: tags, CPUs: request.CPUs, Memory: int64(request.Memory), CreatedAt: time.Now(),
@@ -67,13 +67,15 @@ func (c *Control) RequestBuild(ctx context.Context, by Principal, request BuildR
 		err = c.record(by.event("template.request", audit.Details{"template": name, "build": b.ID, "tags": tags}))
 	}
 	if err == nil {
-		t, err = records.EnsureTemplate(ctx, store.Template{ID: "t" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Name: name, CreatedAt: b.CreatedAt})
+		t, err = records.EnsureTemplate(ctx, store.Template{
+			ID: "t" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Name: name, Protected: by.Role == Admin, CreatedAt: b.CreatedAt,
+		})
 	}
 	if b.Template = t.ID; err == nil {
 		err = records.AddBuild(ctx, b)
 	}
 	if err != nil {
-		return t, b, asNoTemplate(err, name)
+		return t, b, asNoTemplate(c.overQuota(by, err), name)
 	}
 	forgotten, err := records.ForgetOldBuilds(ctx, t.ID)
 	for _, id := range forgotten {
@@ -96,7 +98,7 @@ func (c *Control) admitBuild(by Principal, request BuildRequest) (name string, t
 		tags = append([]string{cmp.Or(full.tag, DefaultTag)}, tags...)
 	}
 	if tags, err = checkTags(tags); err == nil {
-		_, err = c.policy().Resolve(policy.Request{Profile: c.policy().BuildProfile(), CPUs: request.CPUs, Memory: request.Memory, Operator: by.Role == Admin})
+		_, err = c.resolveFor(by, policy.Request{Profile: c.policy().BuildProfile(), CPUs: request.CPUs, Memory: request.Memory, Operator: by.IsOperator()})
 	}
 	return full.name, tags, err
 }
@@ -142,7 +144,7 @@ func (s BuildSpec) check() (err error) {
 // StartBuild runs a build in the background.
 func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id string, spec BuildSpec) error {
 	records, named, b, err := c.ownBuild(ctx, by, templateID, id)
-	if err != nil {
+	if err = cmp.Or(err, c.checkUnprotected(by, named)); err != nil {
 		return err
 	}
 	if b.Status != store.BuildWaiting {
@@ -173,9 +175,7 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 
 	details := audit.Details{"template": named.Name, "build": b.ID, "from": audit.Text(spec.FromImage + spec.FromTemplate), "operator": spec.Grants}
 	if err = c.record(by.event("template.build", details)); err == nil {
-		if err = records.StartBuild(ctx, b.ID); errors.Is(err, store.ErrNotFound) {
-			err = errBuildStarted
-		}
+		err = c.markStarted(ctx, records, by, b)
 	}
 	if err == nil {
 		if err = spec.check(); err != nil {
@@ -189,18 +189,34 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 	go func() {
 		defer end()
 		defer context.AfterFunc(t.closing, func() { stop(errBuildCut) })()
+		defer context.AfterFunc(by.Until(), func() { stop(context.Cause(by.Until())) })()
 		run.conclude(records, run.inTurn(buildCtx))
 	}()
 	return nil
 }
 
+// markStarted counts a build against its team's quota.
+func (c *Control) markStarted(ctx context.Context, records *store.Store, by Principal, b store.Build) error {
+	err := records.StartBuild(ctx, b)
+	if _, over := errors.AsType[*store.QuotaError](err); over {
+		// A crash leaves builds that count as running until they are looked at.
+		if _, err = c.Templates(ctx, by); err == nil {
+			err = records.StartBuild(ctx, b)
+		}
+	}
+	if errors.Is(err, store.ErrNotFound) {
+		return errBuildStarted
+	}
+	return c.overQuota(by, err)
+}
+
 // CancelBuild stops a build that is running.
 func (c *Control) CancelBuild(ctx context.Context, by Principal, templateID, id string) error {
-	_, t, b, err := c.ownBuild(ctx, by, templateID, id)
-	if err != nil {
+	_, named, b, err := c.ownBuild(ctx, by, templateID, id)
+	if err = cmp.Or(err, c.checkUnprotected(by, named)); err != nil {
 		return err
 	}
-	c.note(by.event("template.cancel", audit.Details{"template": t.Name, "build": b.ID}))
+	c.note(by.event("template.cancel", audit.Details{"template": named.Name, "build": b.ID}))
 	if !c.stopBuild(b.ID) {
 		return fault.New(fault.Conflict, "the build is not running on this server")
 	}

@@ -94,11 +94,15 @@ type Control struct {
 	// live holds an *entry for each sandbox that is starting, running or paused.
 	live sync.Map
 	// requests holds the calls with an idempotency key that are under way.
-	requests  sync.Map
-	approvals approvals
-	alerts    alerts
-	templates templates
-	volumes   volumes
+	requests sync.Map
+	// credentials holds a *credential for each key and session that is in use.
+	credentials sync.Map
+	teams       teams
+	metering    metering
+	approvals   approvals
+	alerts      alerts
+	templates   templates
+	volumes     volumes
 
 	workspaces workspaces
 	guards     guards
@@ -120,6 +124,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	c.workspaces = workspacesOf(config)
 	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
+	c.teams.forget()
 	c.mcp.dirs.Data, c.mcp.dirs.Cache = config.DataDir, config.CacheDir
 	c.vault, c.authority, c.mirrors = Once(c.openVault), Once(c.openAuthority), sync.OnceValue(c.findMirrors)
 	if c.dialer, err = dial.New(c.policy().Outside); err != nil {
@@ -176,6 +181,8 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 	if config.SnapshotDir != "" {
 		if err = c.takeOver(ctx, inherited); err != nil {
 			c.node.Close()
+		} else {
+			c.startMetering()
 		}
 	}
 	return err
@@ -190,6 +197,7 @@ func (c *Control) Close() {
 	if c.node != nil {
 		c.node.Close()
 	}
+	c.stopMetering()
 	c.closeAlerts()
 	// Those that are left are on disk.
 	for _, e := range c.live.Range {

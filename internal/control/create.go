@@ -99,7 +99,7 @@ func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *en
 	return &entry{record: store.Sandbox{
 		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
 		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
-		Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID},
+		Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID, Credential: by.Credential},
 	}}
 }
 
@@ -118,15 +118,24 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	if from.request.Key != "" {
 		ctx = context.WithoutCancel(ctx) // its caller will ask again
 	}
+	release, err := c.reserve(ctx, e.record)
+	if err != nil {
+		c.closeTape(e)
+		refusal := eventOf(e.record, "sandbox.refused", audit.Details{"reason": outcomeOf(err)})
+		refusal.Sandbox = ""
+		c.note(refusal)
+		return Sandbox{}, err
+	}
 	// The lock keeps the sandbox's end from being recorded before its start.
 	e.mu.Lock()
 	c.watchSandbox(e, request.forBuild)
 	e.setImage(from.template.Image.Digest)
 	c.live.Store(e.record.ID, e)
 	started, err := c.start(ctx, e, request, from)
+	release()
 	record := e.record
 	if started {
-		c.watchEnd(record)
+		c.watchEnd(e)
 	}
 	e.mu.Unlock()
 	if err == nil && ctx.Err() != nil {
@@ -135,7 +144,8 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	switch {
 	case err == nil:
 		c.watchUntil(record.ID, record.EndAt)
-		return c.describe(record), nil
+		creator := e.tokenHolders()[0]
+		return Sandbox{Sandbox: record, AccessToken: creator.access, TrafficToken: creator.traffic}, nil
 	case started:
 		_ = c.node.Kill(record.ID) // it may have ended by itself
 	default:
@@ -158,7 +168,7 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	if e.asked.Network, err = forCaller(by, record.Profile, request.Network); err != nil {
 		return err
 	}
-	record.Profile.ByOperator = record.Profile.ByOperator || by.Role == Admin && (isOneShot(*record) || !request.Network.Operator.IsZero())
+	record.Profile.ByOperator = record.Profile.ByOperator || by.IsOperator() && (isOneShot(*record) || !request.Network.Operator.IsZero())
 	mounts, err := c.resolveMounts(ctx, by.Team, record.Profile, request.Mounts)
 	if err != nil {
 		return err

@@ -41,6 +41,8 @@ type entry struct {
 	image string
 	// provenance is the record's, for those who cannot take the lock.
 	provenance atomic.Pointer[store.Provenance]
+	// holders have its tokens, once it has started.
+	holders atomic.Pointer[[]holder]
 	// At most one of these is set, before the sandbox starts.
 	recorder *cassette.Recorder
 	player   *cassette.Player

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -84,6 +85,10 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 		starting.Go(func() { forks[i].Sandbox, forks[i].Err = c.launch(ctx, e, asked, from) })
 	}
 	starting.Wait()
+	// Only a refusal of the whole call can say when to try again.
+	if !slices.ContainsFunc(forks, func(f Fork) bool { return !isOverQuota(f.Err) }) {
+		return nil, forks[0].Err
+	}
 	return forks, nil
 }
 

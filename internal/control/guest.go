@@ -1,9 +1,10 @@
 package control
 
 import (
+	"cmp"
 	"context"
-	"crypto/hmac"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -24,6 +25,7 @@ type Guest struct {
 	entry   *entry
 	record  store.Sandbox
 	entered time.Time
+	until   context.Context
 }
 
 // IsRunning is all that is told without a token.
@@ -40,24 +42,19 @@ func (c *Control) IsRunning(id string) error {
 
 // Enter opens a running sandbox with one of its tokens.
 func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token string) (*Guest, error) {
-	valid := hmac.Equal([]byte(token), []byte(c.token(kind, id)))
-	found, live := c.live.Load(id)
-	switch {
-	case live && valid:
-		return c.enter(ctx, found.(*entry))
-	case live:
-		return nil, fault.New(fault.Unauthenticated, "the sandbox's %s token is missing or wrong", kind)
-	case !valid:
-		return nil, c.unlessUnconfirmed(ctx, id, errGone)
-	}
-	if err := c.confirmGone(ctx, id); err != nil {
-		return nil, err
+	shown := func(h holder) bool { return h.has(kind, token) }
+	if found, live := c.live.Load(id); live {
+		h, valid := found.(*entry).findHolder(shown)
+		if !valid {
+			return nil, fault.New(fault.Unauthenticated, "the sandbox's %s token is missing or wrong", kind)
+		}
+		return c.enterAs(ctx, found.(*entry), h)
 	}
 	record, err := c.store.Sandbox(ctx, id)
-	if errors.Is(err, store.ErrNotFound) {
-		return nil, errGone
+	if errors.Is(err, store.ErrNotFound) || err == nil && !slices.ContainsFunc(c.holdersOf(record), shown) {
+		return nil, c.unlessUnconfirmed(ctx, id, errGone)
 	}
-	if err != nil {
+	if err = cmp.Or(err, c.confirmGone(ctx, id)); err != nil {
 		return nil, err
 	}
 	cause := node.Cause(record.Cause)
@@ -75,8 +72,11 @@ func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
 			return nil, err
 		}
 	}
-	return &Guest{c, e, record, time.Now()}, nil
+	return &Guest{c, e, record, time.Now(), context.Background()}, nil
 }
+
+// Until returns a context that ends with the key whose token opened it. A door ends the call then.
+func (g *Guest) Until() context.Context { return g.until }
 
 // Explain says in a clause which of the sandbox's limits was reached.
 func (g *Guest) Explain(limit wire.Limit) string { return node.ExplainLimit(limit, g.record.Profile) }

@@ -92,7 +92,7 @@ func (c *Control) imageAsTemplate(ctx context.Context, by Principal, name string
 		return template.Template{}, notFound
 	}
 	// To a client it may as well be a snapshot or a template that has gone.
-	if err := c.policy().Images.Check(ref, by.Role == Admin); err != nil {
+	if err := c.policy().Images.Check(ref, by.IsOperator()); err != nil {
 		return template.Template{}, fault.New(fault.NotFound, "template %.200q not found, and %v", name, err)
 	}
 	return c.shared(ctx, image.Key(by, ref), "image "+ref.String(), func(ctx context.Context, session *image.Session) (template.Template, error) {
@@ -114,7 +114,7 @@ func (c *Control) pullFlat(ctx context.Context, session *image.Session, by Princ
 
 // pull takes every decision on an image.
 func (c *Control) pull(ctx context.Context, session *image.Session, by Principal, ref policy.ImageRef, login image.Login, withLayers bool) (image.Pulled, error) {
-	rules, operator := &c.policy().Images, by.Role == Admin
+	rules, operator := &c.policy().Images, by.IsOperator()
 	if err := rules.Check(ref, operator); err != nil {
 		c.note(by.event("image.refused", audit.Details{"image": ref.String(), "reason": outcomeOf(err)}))
 		return image.Pulled{}, err
@@ -161,7 +161,7 @@ func (c *Control) Prefetch(ctx context.Context, by Principal, reference string, 
 	}
 	err = c.templates.withSession(ctx, progress, func(ctx context.Context, session *image.Session) error {
 		pulled, flat, err := c.pullFlat(ctx, session, by, ref)
-		if pinned := ref.Pinned(pulled.Digest); c.policy().Images.Check(pinned, by.Role == Admin) == nil {
+		if pinned := ref.Pinned(pulled.Digest); c.policy().Images.Check(pinned, by.IsOperator()) == nil {
 			ref = pinned
 		}
 		ready = Image{ref.String(), pulled.Digest, flat.Size, pulled.Manifest.Config.Command()}
@@ -177,9 +177,9 @@ type Imported struct {
 	Missing []string `json:"missing"`
 }
 
-// ImportImage takes an image's OCI configuration. It is for an admin, since it can name any layer in the cache.
+// ImportImage takes an image's OCI configuration. It is for the operator, since it can name any layer in the cache.
 func (c *Control) ImportImage(ctx context.Context, by Principal, config []byte) (imported Imported, _ error) {
-	if err := c.require(by, Admin, "importing an image from a file"); err != nil {
+	if err := c.requireOperator(by, "importing an image from a file"); err != nil {
 		return imported, err
 	}
 	err := c.templates.withSession(ctx, func(string) {}, func(_ context.Context, session *image.Session) error {
@@ -198,7 +198,7 @@ func (c *Control) ImportImage(ctx context.Context, by Principal, config []byte) 
 
 // ImportLayer takes a layer, by the SHA-256 that it has uncompressed.
 func (c *Control) ImportLayer(ctx context.Context, by Principal, digest string, content io.Reader) error {
-	if err := c.require(by, Admin, "importing an image from a file"); err != nil {
+	if err := c.requireOperator(by, "importing an image from a file"); err != nil {
 		return err
 	}
 	if err := c.record(by.event("image.layer", audit.Details{"layer": audit.Text(digest)})); err != nil {

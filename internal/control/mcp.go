@@ -42,7 +42,7 @@ type MCPRequest struct {
 	Only  []string     `json:"only,omitempty"`
 	// Lock yields to the operator's.
 	Lock *lockfile.Lock `json:"lock,omitempty"`
-	// AllowPrivate names private hosts that remote servers may be. Only an admin may set it.
+	// AllowPrivate names private hosts that remote servers may be. Only the operator may set it.
 	AllowPrivate []string `json:"allowPrivate,omitempty"`
 	// Client says for the audit log whom the caller has let in.
 	Client string `json:"client,omitempty"`
@@ -115,8 +115,10 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 	switch {
 	case c.node == nil:
 		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
-	case len(request.AllowPrivate) > 0 && by.Role != Admin:
+	case len(request.AllowPrivate) > 0 && !by.IsOperator():
 		return nil, fault.New(fault.Forbidden, "private hosts take an admin key, or a rule with private: true in mcp.servers.NAME.egress of the policy")
+	case request.Plans == nil && !by.IsOperator() && !c.policy().MCP.Teams.Has(by.Team):
+		return nil, fault.New(fault.Forbidden, "the operator's MCP servers are not for team %s: name a file of your own, or have it added to mcp.teams in the policy", by.Team)
 	case len(request.Plans) > config.MaxServers || len(request.Client) > 512:
 		return nil, fault.New(fault.TooLarge, "a request has at most %d servers, and a client's name 512 bytes", config.MaxServers)
 	}
@@ -146,12 +148,12 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 		}
 	}
 	for i := range request.Plans {
-		h := &mcpHost{control: c, by: by, plan: &request.Plans[i], request: request, trusted: configured || by.Role == Admin}
-		if configured && by.Role != Admin && h.plan.Error != "" {
+		h := &mcpHost{control: c, by: by, plan: &request.Plans[i], request: request, trusted: configured || by.IsOperator()}
+		if configured && !by.IsOperator() && h.plan.Error != "" {
 			c.log.Error("an MCP server of mcp.config cannot be started", "server", h.plan.Name, "error", h.plan.Error)
 			h.plan.Error = "its entry in mcp.config cannot be used; the server's log says why"
 		}
-		if configured && by.Role != Admin {
+		if configured && !by.IsOperator() {
 			h.plan.Notices = nil
 		}
 		if slices.ContainsFunc(hosts, func(other *mcpHost) bool { return other.plan.Name == h.plan.Name }) || len(h.plan.Name) > 200 || h.plan.Name == "" {
@@ -223,6 +225,13 @@ func (c *Control) keepSession(by Principal, request MCPRequest, options gateway.
 	}
 	options.OwnLock = lock == ""
 	session = gateway.Open(options)
+	go func() {
+		select {
+		case <-by.Until().Done():
+			session.Close()
+		case <-watching.Done():
+		}
+	}()
 	if c.mcp.sessions == nil {
 		c.mcp.sessions = map[*gateway.Session]Principal{}
 	}
@@ -253,7 +262,7 @@ func (c *Control) closeMCP() {
 // MCPInspections is what servers showed when each was started by itself.
 type MCPInspections struct {
 	Servers []MCPInspection `json:"servers"`
-	// LockFile is the operator's, if the request had to use that. Only an admin is told.
+	// LockFile is the operator's, if the request had to use that. Only the operator is told.
 	LockFile string `json:"lockFile,omitempty"`
 }
 
@@ -271,7 +280,7 @@ type MCPInspection struct {
 // InspectMCP starts servers, and returns their packages and what they offer.
 func (c *Control) InspectMCP(ctx context.Context, by Principal, request MCPRequest) (all MCPInspections, _ error) {
 	defer func() { request.Plans.Close() }()
-	if by.Role == Admin {
+	if by.IsOperator() {
 		all.LockFile = c.operatorsLock(request)
 	}
 	hosts, err := c.hostsFor(by, &request)
@@ -328,17 +337,17 @@ func (h *mcpHost) admit() (err error) {
 	settings := c.policy().MCP
 	h.rules, err = settings.Server(plan.Name)
 	switch {
-	case h.request.Scan && h.by.Role == Admin && err != nil: // a server is scanned before it is listed
+	case h.request.Scan && h.by.IsOperator() && err != nil: // a server is scanned before it is listed
 		h.rules, _ = policy.MCP{}.Server(plan.Name)
 	case err != nil:
 		plan.Error = outcomeOf(err)
 	case !h.trusted && settings.Lists(plan.Name):
 		// Or an agent could put its own program under a name that has a secret.
-		plan.Error = "its rules in mcp.servers are for the operator's server of that name, and this is an agent key: name no file, to get those of mcp.config"
+		plan.Error = "its rules in mcp.servers are for the operator's server of that name, and this is an agent key or another team's: name no file, to get those of mcp.config"
 	case plan.Error == "" && plan.URL == "" && len(plan.Argv) == 0:
 		plan.Error = "it has no command and no URL"
 	}
-	if h.profile, err = c.policy().Resolve(policy.Request{Profile: h.rules.Profile}); err != nil {
+	if h.profile, err = c.resolveFor(h.by, policy.Request{Profile: h.rules.Profile}); err != nil {
 		return err
 	}
 	if h.trusted {

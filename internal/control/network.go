@@ -73,12 +73,12 @@ func (c *Control) unseal(sealed, context string) ([]byte, error) {
 // are still asked for, within the ceiling.
 func forCaller(by Principal, profile policy.Profile, request policy.NetworkRequest) (policy.NetworkRequest, error) {
 	grants := request.Operator
-	if by.Role == Admin {
+	if by.IsOperator() {
 		return request, nil
 	}
 	if len(grants.AllowPrivate) > 0 || grants.Packages && !profile.Egress.Packages {
 		return request, fault.New(fault.Forbidden,
-			"private hosts and package mirrors take an admin key, or a setting in profiles.%s.egress of the policy", profile.Name)
+			"private hosts and package mirrors take the operator's admin key, or a setting in profiles.%s.egress of the policy", profile.Name)
 	}
 	request.AllowOut, request.Operator = append(slices.Clip(request.AllowOut), grants.Allow...), policy.OperatorGrants{}
 	return request, nil

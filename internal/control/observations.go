@@ -44,7 +44,7 @@ type Metrics struct {
 
 // Metrics returns those of a sandbox that has not ended.
 func (o *Observer) Metrics(ctx context.Context, by Principal, id string) (Metrics, error) {
-	sandbox, err := o.control.Get(ctx, by, id)
+	sandbox, err := o.control.usable(ctx, by, id)
 	if err != nil {
 		return Metrics{}, err
 	}
@@ -58,7 +58,7 @@ func (o *Observer) MetricsOfRunning(ctx context.Context, by Principal, ids []str
 	}
 	all := map[string]Metrics{}
 	for _, id := range ids {
-		switch sandbox, err := o.control.Get(ctx, by, id); {
+		switch sandbox, err := o.control.usable(ctx, by, id); {
 		case fault.Is(err, fault.NotFound) || fault.Is(err, fault.Forbidden):
 		case err != nil:
 			return nil, err
@@ -105,8 +105,8 @@ func (o *Observer) Logs(ctx context.Context, by Principal, id string, query LogQ
 	if err != nil {
 		return nil, err
 	}
-	if sandbox.Profile.ByOperator && by.Role != Admin {
-		return nil, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key can read its logs", id)
+	if sandbox.Profile.ByOperator && !by.IsOperator() {
+		return nil, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its logs", id, DefaultTeam)
 	}
 	if query.Limit == 0 {
 		return nil, nil

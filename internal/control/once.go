@@ -39,9 +39,10 @@ func (c *Control) onlyOnce(ctx context.Context, by Principal, key string, reques
 	}
 	made := make([]Sandbox, len(records))
 	for i, record := range records {
-		if made[i] = c.describe(record); record.Request != id || record.Profile.ByOperator && by.Role != Admin {
+		if record.Request != id || by.checkUse(record.ID, record.Profile) != nil {
 			return nil, fault.New(fault.Conflict, "this Idempotency-Key was used with other parameters: use a new key")
 		}
+		made[i] = c.describe(ctx, by, record)
 	}
 	return made, nil
 }

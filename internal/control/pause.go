@@ -33,9 +33,13 @@ func (c *Control) withTurn(ctx context.Context, by Principal, id string, operati
 	if err != nil {
 		return err
 	}
+	return c.inTurn(ctx, e, operation)
+}
+
+func (c *Control) inTurn(ctx context.Context, e *entry, operation func(*entry, store.Sandbox) error) (err error) {
 	e.turn.Lock()
 	defer e.turn.Unlock()
-	record := e.read()
+	record, id := e.read(), e.record.ID
 	if record.State == store.Ended {
 		return cmp.Or(c.confirmGone(ctx, id), errNoSandbox(id))
 	}
@@ -191,7 +195,9 @@ func (c *Control) Connect(ctx context.Context, by Principal, id string, request 
 		} else {
 			err = c.moveDeadline(ctx, by, e, request.Timeout, "sandbox.connect", true)
 		}
-		sandbox = c.describe(e.read())
+		if err == nil {
+			sandbox = c.describe(ctx, by, e.read())
+		}
 		return err
 	})
 	return sandbox, resumed, err
@@ -203,6 +209,12 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	if err != nil {
 		return err
 	}
+	release, err := c.reserve(ctx, next)
+	if err != nil {
+		c.note(by.eventOn(next.ID, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
+		return err
+	}
+	defer release()
 	left := next.LastMoment().Sub(next.PausedAt)
 	if err := c.record(by.eventOn(next.ID, "sandbox.resume", audit.Details{"memory": !request.FilesOnly, "limits": next.Profile.Limits})); err != nil {
 		return err

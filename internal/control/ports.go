@@ -2,7 +2,6 @@ package control
 
 import (
 	"context"
-	"crypto/hmac"
 	"sync"
 	"time"
 
@@ -55,6 +54,8 @@ type PortRequest struct {
 type PortConnection struct {
 	*wire.Tunnel
 	Options policy.Inbound
+	// Until ends with the key whose token let it in, if one did.
+	Until context.Context
 	// Done closes it, and counts the bytes that went in to the guest and out of it.
 	Done func(in, out int64)
 }
@@ -76,7 +77,11 @@ func (p *Ports) Connect(ctx context.Context, request PortRequest) (*PortConnecti
 	record, options := e.record, e.asked.Network.Inbound
 	e.mu.Unlock()
 
-	t, err := p.admit(record, request, p.checkToken(record, options, request.Token))
+	until, refusal := context.Background(), p.checkPublic(record, options)
+	if h, has := e.findHolder(func(h holder) bool { return h.has(TrafficToken, request.Token) }); has && refusal != nil {
+		until, refusal = c.lasting(ctx, h.credential)
+	}
+	t, err := p.admit(record, request, refusal)
 	if err != nil {
 		return nil, err
 	}
@@ -88,17 +93,16 @@ func (p *Ports) Connect(ctx context.Context, request PortRequest) (*PortConnecti
 		p.leave(t, 0, 0)
 		return nil, err
 	}
-	return &PortConnection{tunnel, options, func(in, out int64) {
+	return &PortConnection{tunnel, options, until, func(in, out int64) {
 		tunnel.Close()
 		p.leave(t, in, out)
 	}}, nil
 }
 
-func (p *Ports) checkToken(record store.Sandbox, options policy.Inbound, token string) error {
+// checkPublic says why a sandbox's ports take a token, if they do.
+func (p *Ports) checkPublic(record store.Sandbox, options policy.Inbound) error {
 	var because string
 	switch {
-	case hmac.Equal([]byte(token), []byte(p.control.token(TrafficToken, record.ID))):
-		return nil
 	case !options.IsPublic():
 		because = "it was created with allowPublicTraffic off"
 	case p.requireToken:

@@ -28,8 +28,8 @@ func (c *Control) Report(by Principal, id string) (report.Report, error) {
 		return report.Report{}, err
 	case !found:
 		return report.Report{}, errNoSandbox(id)
-	case builder.ByOperator && by.Role != Admin:
-		return report.Report{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key can read its report", id)
+	case builder.ByOperator && !by.IsOperator():
+		return report.Report{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its report", id, DefaultTeam)
 	}
 	return builder.Finish(live), nil
 }

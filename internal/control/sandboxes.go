@@ -3,9 +3,6 @@ package control
 import (
 	"cmp"
 	"context"
-	"crypto/hmac"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"time"
 
@@ -31,31 +28,11 @@ type Sandbox struct {
 	Asked policy.NetworkRequest
 }
 
-func (c *Control) describe(record store.Sandbox) Sandbox {
-	return Sandbox{Sandbox: record, AccessToken: c.token(AccessToken, record.ID), TrafficToken: c.token(TrafficToken, record.ID)}
-}
-
-// TokenKind is one of a sandbox's two tokens.
-type TokenKind string
-
-// E2B's clients send the access token to the daemon, and on some interpreter
-// routes only the traffic token.
-const (
-	AccessToken  TokenKind = "access"
-	TrafficToken TokenKind = "traffic"
-)
-
-func (c *Control) token(kind TokenKind, id string) string {
-	mac := hmac.New(sha256.New, c.tokenKey)
-	mac.Write([]byte(string(kind) + ":" + id))
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
 func errNoSandbox(id string) error {
 	return fault.New(fault.NotFound, "sandbox %.64q was not found", id)
 }
 
-// Lookup returns a sandbox of the caller's team, which may have ended.
+// Lookup returns a sandbox of the caller's team, which may have ended, without tokens.
 func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox, error) {
 	if err := c.require(by, Agent, "using a sandbox"); err != nil {
 		return Sandbox{}, err
@@ -69,11 +46,41 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 			return Sandbox{}, err
 		}
 	}
-	return c.describe(record), err
+	return Sandbox{Sandbox: record}, err
 }
 
-// Get returns a running or paused sandbox of the caller's team.
+// Get returns a running or paused sandbox that the caller may use, with tokens that last as long as the caller's key.
 func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, error) {
+	found, err := c.usable(ctx, by, id)
+	if err != nil {
+		return found, err
+	}
+	sandbox := c.describe(ctx, by, found.Sandbox)
+	sandbox.Asked = found.Asked
+	return sandbox, nil
+}
+
+// usable is Get without the tokens.
+func (c *Control) usable(ctx context.Context, by Principal, id string) (Sandbox, error) {
+	sandbox, err := c.unended(ctx, by, id)
+	if err == nil {
+		err = by.checkUse(id, sandbox.Profile)
+	}
+	if err != nil {
+		return Sandbox{}, err
+	}
+	return sandbox, nil
+}
+
+// checkUse keeps a caller out of a sandbox that has more than the caller could ask for.
+func (p Principal) checkUse(id string, profile policy.Profile) error {
+	if profile.ByOperator && !p.IsOperator() {
+		return fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can use it", id, DefaultTeam)
+	}
+	return p.checkProfile(profile.Name)
+}
+
+func (c *Control) unended(ctx context.Context, by Principal, id string) (Sandbox, error) {
 	sandbox, err := c.Lookup(ctx, by, id)
 	if e, ok := c.live.Load(id); ok && err == nil && sandbox.State != store.Ended {
 		e := e.(*entry)
@@ -88,14 +95,11 @@ func (c *Control) Get(ctx context.Context, by Principal, id string) (Sandbox, er
 	if err == nil && sandbox.State == store.Ended {
 		err = fault.New(fault.NotFound, "sandbox %q was not found: %s", id, node.Cause(sandbox.Cause).Explain(sandbox.Profile))
 	}
-	if err == nil && sandbox.Profile.ByOperator && by.Role != Admin {
-		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key can use it", id)
-	}
 	return sandbox, err
 }
 
 func (c *Control) liveEntry(ctx context.Context, by Principal, id string) (*entry, error) {
-	if _, err := c.Get(ctx, by, id); err != nil {
+	if _, err := c.usable(ctx, by, id); err != nil {
 		return nil, err
 	}
 	if e, ok := c.live.Load(id); ok {
@@ -115,7 +119,7 @@ func (c *Control) List(ctx context.Context, by Principal) ([]store.Sandbox, erro
 
 // Usage measures a sandbox from outside. One that is paused or hibernates uses nothing.
 func (c *Control) Usage(ctx context.Context, by Principal, id string) (node.Usage, error) {
-	if sandbox, err := c.Get(ctx, by, id); err != nil || sandbox.State == store.Paused {
+	if sandbox, err := c.usable(ctx, by, id); err != nil || sandbox.State == store.Paused {
 		return node.Usage{}, err
 	}
 	usage, err := c.node.Usage(id)
@@ -125,26 +129,31 @@ func (c *Control) Usage(ctx context.Context, by Principal, id string) (node.Usag
 // Kill ends a sandbox, and returns when nothing of it is left.
 func (c *Control) Kill(ctx context.Context, by Principal, id string) error {
 	c.awaitStop(ctx, id, true) // so that the record has the first cause
-	if _, err := c.Get(ctx, by, id); err != nil {
+	sandbox, err := c.unended(ctx, by, id)
+	if err == nil && by.Role != Admin { // who can end all that counts against the team
+		err = by.checkUse(id, sandbox.Profile)
+	}
+	if err != nil {
 		return err
 	}
 	c.note(by.eventOn(id, "sandbox.kill", nil)) // stopping code is always safe
-	err := c.kill(ctx, by, id)
+	err = c.kill(ctx, id)
 	if err == nil || fault.Is(err, fault.NotFound) {
 		return cmp.Or(c.confirmGone(ctx, id), err)
 	}
 	return err
 }
 
-func (c *Control) kill(ctx context.Context, by Principal, id string) error {
+func (c *Control) kill(ctx context.Context, id string) error {
 	// First without the turn, which a long pause or fork may hold.
 	if err := c.node.Kill(id); !fault.Is(err, fault.Gone) {
 		return err
 	}
-	if _, live := c.live.Load(id); !live { // it has ended, and a full disk may have kept that from its record
+	found, live := c.live.Load(id)
+	if !live { // it has ended, and a full disk may have kept that from its record
 		return goneAsNotFound(c.store.EndSandbox(ctx, id, c.epoch, time.Now(), string(node.Killed)), id)
 	}
-	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
+	return c.inTurn(ctx, found.(*entry), func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
 			return c.endPaused(e, node.Killed)
 		}
@@ -221,6 +230,7 @@ func (c *Control) forget(e *entry, cause node.Cause) {
 	e.record.State, e.record.Cause = store.Ended, string(cause)
 	c.armExpiry(e)
 	c.closeTape(e)
+	c.retireTokens(e.tokenHolders()...)
 	c.sendEnd(e.record)
 	if c.endings.Add(1)%forgetEvery == 0 {
 		if err := c.store.ForgetSandboxes(context.Background(), time.Now().Add(-remembered)); err != nil {

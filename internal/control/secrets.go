@@ -174,6 +174,11 @@ func (c *Control) SetSecret(ctx context.Context, by Principal, name, value strin
 	if err := c.require(by, Admin, "setting an operator's secret"); err != nil {
 		return SecretInfo{}, err
 	}
+	if binding.TokenURL != "" { // the server calls it, outside any profile's rules
+		if err := c.requireOperator(by, "setting a secret with a token URL"); err != nil {
+			return SecretInfo{}, err
+		}
+	}
 	stored, err := c.findSecret(ctx, by.Team, name)
 	if err != nil && !fault.Is(err, fault.NotFound) {
 		return SecretInfo{}, err

@@ -59,17 +59,22 @@ func (c *Control) EnterSigned(ctx context.Context, url SignedURL) (*Guest, error
 		return nil, errBadSignature
 	}
 	subject := []byte(url.Path.Path + ":" + url.operation() + ":" + url.User + ":")
-	var signer *entry
-	c.live.Range(func(id, e any) bool {
-		if sum := sha256.Sum256(append(subject, c.token(AccessToken, id.(string))+expiry...)); hmac.Equal(sum[:], given) {
-			signer = e.(*entry)
+	var signed *entry
+	var signer holder
+	for _, found := range c.live.Range {
+		h, has := found.(*entry).findHolder(func(h holder) bool {
+			sum := sha256.Sum256(append(subject, h.access+expiry...))
+			return hmac.Equal(sum[:], given)
+		})
+		if has {
+			signed, signer = found.(*entry), h
+			break
 		}
-		return signer == nil
-	})
-	if signer == nil {
+	}
+	if signed == nil {
 		return nil, errBadSignature
 	}
-	guest, err := c.enter(ctx, signer)
+	guest, err := c.enterAs(ctx, signed, signer)
 	if err != nil {
 		return nil, err
 	}

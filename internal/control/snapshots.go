@@ -33,6 +33,9 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 		if err := cmp.Or(c.checkSnapshotName(ctx, by, name), c.checkNotHeld(record), checkCopyable(e, record)); err != nil {
 			return err
 		}
+		if err := c.checkRoom(ctx, by, store.Snapshots); err != nil {
+			return err
+		}
 		made = store.Snapshot{
 			ID: snapshotPrefix + randomHex(10), Team: by.Team, Principal: by.Name, Node: c.nodeID, Name: name,
 			Sandbox: id, Template: record.Template, Profile: record.Profile, Mounts: record.Mounts,
@@ -42,7 +45,7 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 		}
 		err := c.node.Snapshot(ctx, id, made.ID, filesOnly)
 		if made.CreatedAt, made.Marks = time.Now(), e.marks(); err == nil {
-			err = c.store.AddSnapshot(context.WithoutCancel(ctx), made)
+			err = c.overQuota(by, c.store.AddSnapshot(context.WithoutCancel(ctx), made))
 		}
 		if err != nil {
 			_ = c.store.DeleteSnapshot(context.WithoutCancel(ctx), made.ID) // only its sync may have failed
@@ -75,10 +78,10 @@ func (c *Control) namesTemplate(ctx context.Context, by Principal, name string) 
 }
 
 func mayUse(by Principal, snapshot store.Snapshot) error {
-	if snapshot.Profile.ByOperator && by.Role != Admin {
-		return fault.New(fault.Forbidden, "snapshot %q is of a sandbox with an operator's grants, so only an admin key can use it", snapshot.ID)
+	if snapshot.Profile.ByOperator && !by.IsOperator() {
+		return fault.New(fault.Forbidden, "snapshot %q is of a sandbox with an operator's grants, so only an admin key of team %s can use it", snapshot.ID, DefaultTeam)
 	}
-	return nil
+	return by.checkProfile(snapshot.Profile.Name)
 }
 
 // Snapshots returns those of the caller's team, newest first, of one sandbox or name if that is given.
@@ -102,7 +105,9 @@ func (c *Control) DeleteSnapshot(ctx context.Context, by Principal, idOrName str
 	}
 	snapshots, err := c.store.SnapshotsCalled(ctx, by.Team, strings.TrimSuffix(idOrName, defaultTag))
 	for _, snapshot := range snapshots {
-		err = cmp.Or(err, mayUse(by, snapshot))
+		if by.Role != Admin { // who can delete all that counts against the team
+			err = cmp.Or(err, mayUse(by, snapshot))
+		}
 	}
 	for _, snapshot := range snapshots {
 		if err == nil {

@@ -34,8 +34,13 @@ func (c *Control) specOf(ctx context.Context, e *entry) (node.Spec, error) {
 	if err != nil {
 		return node.Spec{}, err
 	}
+	// A team's admin can make any number of names, and must not gain turns by that.
+	tenant := record.Team
+	if tenant == DefaultTeam {
+		tenant += "/" + record.Principal
+	}
 	return node.Spec{
-		ID: record.ID, Tenant: record.Team + "/" + record.Principal, Profile: record.Profile, Mounts: mounts,
+		ID: record.ID, Tenant: tenant, Account: node.Account{Team: record.Team, Principal: record.Principal}, Profile: record.Profile, Mounts: mounts,
 		OneShot: isOneShot(record), PauseAtDeadline: record.Lifecycle.PauseAtDeadline, TraceLog: c.traceLog(e, record),
 		Egress: egress.Spec{Network: network, Supervisor: &supervisor{c, e, record}, Tape: e.tape()},
 	}, nil

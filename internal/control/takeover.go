@@ -25,6 +25,7 @@ func (c *Control) takeOver(ctx context.Context, inherited []store.Sandbox) error
 		wanted.Snapshots[snapshot.ID] = true
 	}
 	var entries []*entry
+	var counted []store.Sandbox
 	for _, record := range inherited {
 		e := c.inherit(record)
 		switch e.record.State {
@@ -35,7 +36,10 @@ func (c *Control) takeOver(ctx context.Context, inherited []store.Sandbox) error
 		default:
 			continue
 		}
-		entries = append(entries, e)
+		entries, counted = append(entries, e), append(counted, e.record)
+	}
+	if err := c.store.Recount(ctx, c.nodeID, counted); err != nil {
+		return err
 	}
 	recovered, err := c.node.Recover(wanted)
 	if err != nil {
@@ -65,11 +69,13 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	if last := record.LastMoment(); record.State == store.Running && record.EndAt.After(last) {
 		record.EndAt = last
 	}
+	// An older server's tokens were the same for every key, and end with the creator's.
+	record.Provenance.Credential = cmp.Or(record.Provenance.Credential, record.Provenance.KeyID)
 	e := &entry{record: record}
 	c.watchSandbox(e, false)
 	e.marked.Store(&record.Marks)
 	e.setImage("")
-	c.watchEnd(record)
+	c.watchEnd(e)
 	c.live.Store(record.ID, e)
 	if at, paused := c.node.WasPaused(record.ID); paused && record.State == store.Running {
 		_ = c.notePaused(e, at, "") // the next start finds the same

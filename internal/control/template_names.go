@@ -84,7 +84,7 @@ func (c *Control) FindTemplate(ctx context.Context, by Principal, name string) (
 
 // PublishTemplate lets other teams use a template as TEAM/NAME, or stops them.
 func (c *Control) PublishTemplate(ctx context.Context, by Principal, name string, public bool) (store.Template, error) {
-	records, found, _, err := c.ownTemplate(ctx, by, name)
+	records, found, _, err := c.changeableTemplate(ctx, by, name)
 	if err == nil {
 		err = c.record(by.event("template.publish", audit.Details{"template": found.Name, "public": public}))
 	}
@@ -104,7 +104,7 @@ func asNoTemplate(err error, name string) error {
 // DeleteTemplate removes a template of the caller's team, or one tag if the name has one. Sandboxes
 // that started from it go on.
 func (c *Control) DeleteTemplate(ctx context.Context, by Principal, name string) error {
-	records, found, tag, err := c.ownTemplate(ctx, by, name)
+	records, found, tag, err := c.changeableTemplate(ctx, by, name)
 	if err != nil {
 		return err
 	}
@@ -160,7 +160,7 @@ func checkRoomForTags(ctx context.Context, records *store.Store, id string, tags
 
 // AssignTags gives more tags to the build that NAME[:TAG] means, and returns its ID and them.
 func (c *Control) AssignTags(ctx context.Context, by Principal, target string, tags []string) (build string, _ []string, err error) {
-	records, found, _, err := c.ownTemplate(ctx, by, target)
+	records, found, _, err := c.changeableTemplate(ctx, by, target)
 	if err != nil {
 		return "", nil, err
 	}
@@ -182,7 +182,7 @@ func (c *Control) AssignTags(ctx context.Context, by Principal, target string, t
 
 // DeleteTags removes tags. A build that is left with none is dropped.
 func (c *Control) DeleteTags(ctx context.Context, by Principal, name string, tags []string) error {
-	_, found, _, err := c.ownTemplate(ctx, by, name)
+	_, found, _, err := c.changeableTemplate(ctx, by, name)
 	if err == nil {
 		tags, err = checkTags(tags)
 	}

@@ -186,6 +186,23 @@ func (c *Control) ownTemplate(ctx context.Context, by Principal, text string) (_
 	return records, found, tag, err
 }
 
+// changeableTemplate is ownTemplate for what changes it.
+func (c *Control) changeableTemplate(ctx context.Context, by Principal, text string) (_ *store.Store, _ store.Template, tag string, _ error) {
+	records, found, tag, err := c.ownTemplate(ctx, by, text)
+	if err == nil {
+		err = c.checkUnprotected(by, found)
+	}
+	return records, found, tag, err
+}
+
+// checkUnprotected keeps an agent from putting its own code where an admin's is expected.
+func (c *Control) checkUnprotected(by Principal, t store.Template) error {
+	if !t.Protected {
+		return nil
+	}
+	return c.require(by, Admin, "changing template "+t.Name+", which an admin has built,")
+}
+
 // usableBuild returns the build that a name means. The template is set even if it has no such build.
 func (c *Control) usableBuild(ctx context.Context, by Principal, text string) (store.Template, store.Build, error) {
 	records, found, tag, err := c.findTemplate(ctx, by, text)

@@ -56,7 +56,7 @@ func (v *verification) close() {
 // Verify scores this deployment. A report of all controls is kept as the latest.
 func (c *Control) Verify(ctx context.Context, by Principal, request score.Request) (report score.Report, err error) {
 	v := &c.verification
-	if err := c.require(by, Admin, "verifying the deployment"); err != nil {
+	if err := c.requireOperator(by, "verifying the deployment"); err != nil {
 		return report, err
 	}
 	if v.run == nil {
@@ -106,7 +106,7 @@ func (c *Control) awaitSinks(ctx context.Context) ([]sink.Status, error) {
 
 // LatestVerification returns the last report of all controls.
 func (c *Control) LatestVerification(by Principal) (report score.Report, err error) {
-	if err := c.require(by, Admin, "reading the deployment's score"); err != nil {
+	if err := c.requireOperator(by, "reading the deployment's score"); err != nil {
 		return report, err
 	}
 	encoded, err := os.ReadFile(c.verification.file)

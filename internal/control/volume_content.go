@@ -25,22 +25,47 @@ const (
 	maxVolumeListing = 100_000
 )
 
-// VolumeToken returns what opens the content of a volume that the caller has been shown. It dies with the volume.
-func (c *Control) VolumeToken(v Volume) string { return c.issued(volumeToken, v.ID) }
+// VolumeToken returns what opens the content of a volume that the caller has been shown. It names
+// the caller's credential, and dies with that or with the volume.
+func (c *Control) VolumeToken(by Principal, v Volume) string {
+	digits := c.token(volumeToken, v.ID+"/"+by.Credential)
+	c.evidence.own.Store(digits, v.ID)
+	return by.Credential + "." + digits
+}
+
+func (c *Control) retireVolumeTokens(id string) {
+	for digits, of := range c.evidence.own.Range {
+		if of == id {
+			c.evidence.own.Delete(digits)
+		}
+	}
+}
 
 // VolumeContent is the files of a volume, for a caller who has shown its token.
 type VolumeContent struct {
 	control *Control
 	record  store.Volume
 	volume  *volume.Volume
+	until   context.Context
 }
 
 // EnterVolume returns a handle for the caller to close.
 func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeContent, error) {
-	if subtle.ConstantTimeCompare([]byte(token), []byte(c.token(volumeToken, id))) != 1 {
+	// An older server's token names no credential.
+	subject, credential, digits := id, "", token
+	dot := strings.LastIndexByte(token, '.')
+	if dot >= 0 {
+		credential, digits = token[:dot], token[dot+1:]
+		subject += "/" + credential
+	}
+	if strings.Contains(id, "/") || subtle.ConstantTimeCompare([]byte(digits), []byte(c.token(volumeToken, subject))) != 1 {
 		return nil, fault.New(fault.Unauthenticated, "this takes the volume's token, as \"Authorization: Bearer TOKEN\"")
 	}
-	c.issued(volumeToken, id) // perhaps by an earlier server
+	c.evidence.own.Store(digits, id) // it may be an earlier server's
+	until, err := c.lasting(ctx, credential)
+	if err != nil {
+		return nil, err
+	}
 	records, err := c.secrets()
 	if err != nil {
 		return nil, err
@@ -49,12 +74,27 @@ func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeCon
 	if errors.Is(err, store.ErrNotFound) {
 		err = errNoVolume(id)
 	}
+	if err == nil && dot < 0 {
+		err = c.checkNoneRevoked(ctx, record.Team)
+	}
 	if err != nil {
 		return nil, err
 	}
 	v, err := c.openVolume(id)
-	return &VolumeContent{c, record, v}, err
+	return &VolumeContent{c, record, v, until}, err
 }
+
+// checkNoneRevoked is for a token that any of a team's keys may have been given.
+func (c *Control) checkNoneRevoked(ctx context.Context, name string) error {
+	team, err := c.team(ctx, name)
+	if err == nil && !team.RevokedAt.IsZero() {
+		err = fault.New(fault.Unauthenticated, "this token is an older server's, and a key has been revoked since: connect to the volume again")
+	}
+	return err
+}
+
+// Until returns a context that ends with the key whose token opened it.
+func (v *VolumeContent) Until() context.Context { return v.until }
 
 // Close releases the handle.
 func (v *VolumeContent) Close() { v.volume.Close() }

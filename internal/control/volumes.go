@@ -203,6 +203,9 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 	if most := c.policy().Volumes.PerTeam(); len(others) >= most {
 		return Volume{}, fault.New(fault.Forbidden, "a team may have %d volumes: delete one, or have an operator raise volumes.per_team in the policy", most)
 	}
+	if err := c.checkRoom(ctx, by, store.Volumes); err != nil {
+		return Volume{}, err
+	}
 	if err := c.record(by.event("volume.create", volumeDetails(record))); err != nil {
 		return Volume{}, err
 	}
@@ -219,7 +222,7 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 	}
 	if err := records.AddVolume(context.WithoutCancel(ctx), record); err != nil {
 		c.destroyVolume(c.volumeDir(record.ID))
-		return Volume{}, err
+		return Volume{}, c.overQuota(by, err)
 	}
 	return c.describeVolume(record, true), nil
 }
@@ -280,11 +283,13 @@ func (c *Control) changeVolume(ctx context.Context, by Principal, idOrName strin
 		return Volume{}, err
 	}
 	defer v.Close()
-	if err := v.SetLimits(limitsOf(changed)); err != nil {
-		return Volume{}, contentFault(err, record, "/")
+	// The record first, so that the volume is never larger than the team's quota allows.
+	ctx = context.WithoutCancel(ctx)
+	if err := records.SetVolumeLimits(ctx, changed); err != nil {
+		return Volume{}, c.overQuota(by, err)
 	}
-	if err := records.SetVolumeLimits(context.WithoutCancel(ctx), changed); err != nil {
-		return Volume{}, errors.Join(err, v.SetLimits(limitsOf(record)))
+	if err := v.SetLimits(limitsOf(changed)); err != nil {
+		return Volume{}, errors.Join(contentFault(err, record, "/"), records.SetVolumeLimits(ctx, record))
 	}
 	return c.describeVolume(changed, true), nil
 }
@@ -314,7 +319,7 @@ func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Pri
 	}
 	if err == nil {
 		err = c.record(by.event("volume.delete", volumeDetails(record)))
-		c.retire(record.ID, volumeToken)
+		c.retireVolumeTokens(record.ID)
 	}
 	if err != nil {
 		return "", err

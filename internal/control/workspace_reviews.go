@@ -94,7 +94,7 @@ type ApplyRequest struct {
 	Review  string `json:"review"`
 	Branch  string `json:"branch,omitempty"`
 	Message string `json:"message,omitempty"`
-	// Worktree is an absolute path, which only an admin may give.
+	// Worktree is an absolute path, which only the operator may give.
 	Worktree string `json:"worktree,omitempty"`
 }
 
@@ -136,7 +136,7 @@ func (c *Control) destinationOf(by Principal, w *workspace.Workspace, request Ap
 			to.Branch += fmt.Sprint("-", len(w.Applied)+1)
 		}
 	}
-	if by.Role != Admin {
+	if !by.IsOperator() {
 		to.Branch = branchPrefix + strings.TrimPrefix(to.Branch, branchPrefix)
 	}
 	switch {
@@ -146,8 +146,8 @@ func (c *Control) destinationOf(by Principal, w *workspace.Workspace, request Ap
 		if to.Worktree = filepath.Join(folder, name); strings.EqualFold(name, "node_modules") {
 			return to, fault.New(fault.Invalid, "Node would load modules from a worktree named %s in all the others: name another branch", name)
 		}
-	case by.Role != Admin:
-		return to, fault.New(fault.Forbidden, "only an admin key can name the worktree's folder")
+	case !by.IsOperator():
+		return to, fault.New(fault.Forbidden, "only an admin key can name the worktree's folder, and only one of team %s", DefaultTeam)
 	case !filepath.IsAbs(to.Worktree):
 		return to, fault.New(fault.Invalid, "the worktree must be an absolute path")
 	}

@@ -43,7 +43,7 @@ func workspacesOf(config Config) workspaces {
 
 // WorkspaceRequest asks for a copy of a repository.
 type WorkspaceRequest struct {
-	// Repository is a name in the policy, or for an admin an absolute path.
+	// Repository is a name in the policy, or for the operator an absolute path.
 	Repository string `json:"repository"`
 	// Sandbox is one that is marked private. Without it, the fields below describe a new one.
 	Sandbox  string            `json:"sandbox,omitempty"`
@@ -83,9 +83,9 @@ func (c *Control) describeWorkspace(ctx context.Context, by Principal, w *worksp
 	return shown
 }
 
-// appliedFor keeps the host's paths from an agent.
+// appliedFor keeps the host's paths from all but the operator.
 func appliedFor(by Principal, applied workspace.Applied) workspace.Applied {
-	if by.Role != Admin {
+	if !by.IsOperator() {
 		applied.Worktree = ""
 	}
 	return applied
@@ -104,9 +104,9 @@ func (c *Control) stateOf(ctx context.Context, id string) store.State {
 	return store.Ended
 }
 
-// explainGit gives git's words to an admin, whose paths they are.
+// explainGit gives git's words to the operator, whose paths they are.
 func explainGit(by Principal, err error) error {
-	if failed, ok := errors.AsType[*workspace.GitError](err); ok && by.Role == Admin {
+	if failed, ok := errors.AsType[*workspace.GitError](err); ok && by.IsOperator() {
 		return fault.New(fault.Invalid, "%v", failed)
 	}
 	return err
@@ -118,14 +118,14 @@ func withinStep(ctx context.Context) (context.Context, context.CancelFunc) {
 
 // findRepository is the one place where a caller's words become a path on the host.
 func (c *Control) findRepository(ctx context.Context, by Principal, asked string) (name, top string, err error) {
-	if filepath.IsAbs(asked) && by.Role == Admin {
+	if filepath.IsAbs(asked) && by.IsOperator() {
 		top, err = workspace.Top(ctx, asked)
 		return "", top, err
 	}
 	if !c.mayCopy(by, asked) {
 		c.note(by.event("access.denied", audit.Details{"wanted": "copying a repository", "repository": audit.Text(asked)}))
-		return "", "", fault.New(fault.Forbidden, "%.200q is no repository that the policy's workspaces.repositories gives this key, which has %s; only an admin key can name a path",
-			asked, cmp.Or(strings.Join(c.policy().Workspaces.NamesFor(by.Name), ", "), "none"))
+		return "", "", fault.New(fault.Forbidden, "%.200q is no repository that the policy's workspaces.repositories gives this key, which has %s; only an admin key can name a path, and only one of team %s",
+			asked, cmp.Or(strings.Join(c.repositoriesOf(by), ", "), "none"), DefaultTeam)
 	}
 	named := c.policy().Workspaces.Repositories[asked].Path
 	if top, err = workspace.Top(ctx, named); err != nil {
@@ -139,8 +139,15 @@ func (c *Control) findRepository(ctx context.Context, by Principal, asked string
 }
 
 func (c *Control) mayCopy(by Principal, name string) bool {
-	_, named := c.policy().Workspaces.Repositories[name]
-	return named && (by.Role == Admin || slices.Contains(c.policy().Workspaces.NamesFor(by.Name), name))
+	all := c.policy().Workspaces
+	repository, named := all.Repositories[name]
+	return named && (by.IsOperator() || repository.Teams.Has(by.Team) && (by.Role == Admin || slices.Contains(all.NamesFor(by.Name), name)))
+}
+
+func (c *Control) repositoriesOf(by Principal) []string {
+	names := slices.AppendSeq([]string{}, maps.Keys(c.policy().Workspaces.Repositories))
+	slices.Sort(names)
+	return slices.DeleteFunc(names, func(name string) bool { return !c.mayCopy(by, name) })
 }
 
 // CreateWorkspace copies a repository into a sandbox.
@@ -281,14 +288,14 @@ func (c *Control) makeRoomForWorkspace(ctx context.Context, by Principal) error 
 	return nil
 }
 
-// mayUseWorkspace gives an agent only its own, and those only while the policy gives it their repository.
+// mayUseWorkspace gives an agent its own and an admin its team's, and those only while the policy gives it their repository.
 func (c *Control) mayUseWorkspace(by Principal, w *workspace.Workspace) bool {
-	if w.Team != by.Team || by.Role == Admin {
+	if w.Team != by.Team || by.IsOperator() {
 		return w.Team == by.Team
 	}
 	// Under another policy on the same data directory, the name may have meant another.
 	named, _ := filepath.EvalSymlinks(c.policy().Workspaces.Repositories[w.Name].Path)
-	return w.Principal == by.Name && c.mayCopy(by, w.Name) && named == w.Repositories[0].Dir
+	return (w.Principal == by.Name || by.Role == Admin) && c.mayCopy(by, w.Name) && named == w.Repositories[0].Dir
 }
 
 func (c *Control) findWorkspace(by Principal, id string) (*workspace.Workspace, error) {
@@ -344,9 +351,7 @@ func (c *Control) Repositories(by Principal) ([]string, error) {
 	if err := c.require(by, Agent, "listing repositories"); err != nil {
 		return nil, err
 	}
-	names := slices.AppendSeq([]string{}, maps.Keys(c.policy().Workspaces.Repositories))
-	slices.Sort(names)
-	return slices.DeleteFunc(names, func(name string) bool { return !c.mayCopy(by, name) }), nil
+	return c.repositoriesOf(by), nil
 }
 
 // RemoveWorkspace kills its sandbox and drops its reviews. Branches and worktrees stay.

@@ -7,6 +7,7 @@ package fault
 import (
 	"errors"
 	"fmt"
+	"time"
 )
 
 // Kind says what a caller can do about an error. Doors map it to a status.
@@ -40,6 +41,8 @@ type Error struct {
 	Message string
 	// FromGuest marks an answer of the guest's, which says nothing of Caisson's health.
 	FromGuest bool
+	// RetryAfter, if set on a Busy error, is how long to wait.
+	RetryAfter time.Duration
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -48,6 +51,11 @@ func (e *Error) Error() string { return e.Message }
 // paths out of the arguments.
 func New(kind Kind, format string, args ...any) error {
 	return &Error{Kind: kind, Message: fmt.Sprintf(format, args...)}
+}
+
+// Retry is New for a Busy error that says how long to wait.
+func Retry(after time.Duration, format string, args ...any) error {
+	return &Error{Kind: Busy, Message: fmt.Sprintf(format, args...), RetryAfter: after}
 }
 
 // As returns the part of err that is safe to show, if it has one.

@@ -263,6 +263,7 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	if err != nil {
 		return Started{}, err
 	}
+	m.openAccount(now)
 
 	n.mu.Lock()
 	defer n.mu.Unlock()

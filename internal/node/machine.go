@@ -46,6 +46,8 @@ type machine struct {
 	// traced is set if its system calls were asked for.
 	traced bool
 	sieve  sieve.Sieve
+	// reading is how much of its use has been accounted for.
+	reading reading
 
 	mu    sync.Mutex // guards the fields below
 	state state
@@ -195,6 +197,7 @@ func (m *machine) claim(why error) bool {
 
 // release frees what the machine held. One that is not destroyed is left to the watchdog.
 func (m *machine) release(destroy bool) {
+	m.account(true)
 	m.session.Close()
 	m.guest.Close()
 	if destroy {

@@ -101,6 +101,7 @@ type Node struct {
 	wakeRefill chan struct{}
 	poolHits   atomic.Int64
 	poolMisses atomic.Int64
+	accounts   accounts
 
 	// closing ends background work, which work counts.
 	closing context.Context

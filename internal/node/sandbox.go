@@ -21,7 +21,8 @@ const pauseRetry = 10 * time.Second
 type Spec struct {
 	ID string
 	// Tenant is whose turn a wait for a sandbox counts against.
-	Tenant string
+	Tenant  string
+	Account Account
 	// Template has only its name if it is built in.
 	Template template.Template
 	Profile  policy.Profile

@@ -27,6 +27,8 @@ const (
 type MCP struct {
 	// Config and Lock are the operator's own files, if there are any.
 	Config, Lock string
+	// Teams may use the servers of Config.
+	Teams Teams
 	// Wait is how long a client's first request waits for servers that are starting.
 	Wait time.Duration
 
@@ -167,6 +169,7 @@ func (m *MCP) reader() reader {
 		err := fields(map[string]reader{
 			"config":   scalar(&m.Config, text),
 			"lock":     scalar(&m.Lock, text),
+			"teams":    m.Teams.reader(),
 			"wait":     scalar(&m.Wait, mcpTimeRange.parse(ParseDuration)),
 			"unlisted": scalar(&m.denyUnlisted, either("allow", "deny")),
 			"defaults": func(v value) error {

@@ -16,6 +16,8 @@ type Repository struct {
 	Worktrees string
 	// Keys are the names of those that may use it. If it is nil, all may.
 	Keys []string
+	// Teams are those whose keys these are.
+	Teams Teams
 	// Ask has every apply wait for approval.
 	Ask bool
 }
@@ -56,6 +58,7 @@ func (w *Workspaces) reader() reader {
 			if e.value.node.Kind != yaml.ScalarNode {
 				read = fields(map[string]reader{
 					"path": read, "worktrees": scalar(&r.Worktrees, absolutePath), "keys": list(&r.Keys, text), "ask": scalar(&r.Ask, boolean),
+					"teams": r.Teams.reader(),
 				})
 			}
 			if err := read(e.value); err != nil {

@@ -3,6 +3,7 @@ package store
 import (
 	"context"
 	"database/sql"
+	"encoding/json"
 	"time"
 )
 
@@ -14,22 +15,33 @@ type Key struct {
 	Role      string
 	Hash      string
 	CreatedAt time.Time
+	// Profiles is nil for all of its team's, and ExpiresAt zero for never.
+	Profiles  []string
+	ExpiresAt time.Time
 }
 
-const selectKeys = `SELECT id, team, principal, role, hash, created_at FROM keys `
+const selectKeys = `SELECT id, team, principal, role, hash, created_at, profiles, expires_at FROM keys `
 
 func scanKey(rows *sql.Rows) (k Key, err error) {
-	var created int64
-	err = rows.Scan(&k.ID, &k.Team, &k.Principal, &k.Role, &k.Hash, &created)
-	k.CreatedAt = time.UnixMilli(created)
-	return k, err
+	var created, expires int64
+	var profiles []byte
+	if err := rows.Scan(&k.ID, &k.Team, &k.Principal, &k.Role, &k.Hash, &created, &profiles, &expires); err != nil {
+		return k, err
+	}
+	k.CreatedAt, k.ExpiresAt = time.UnixMilli(created), timeOrZero(expires)
+	return k, json.Unmarshal(profiles, &k.Profiles)
 }
 
 // PutKey adds a key, or gives the one of that ID a new secret.
 func (s *Store) PutKey(ctx context.Context, k Key) error {
-	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO keys (id, team, principal, role, hash, created_at)
-		VALUES ($1, $2, $3, $4, $5, $6) ON CONFLICT (id) DO UPDATE SET hash = $5, created_at = $6`,
-		k.ID, k.Team, k.Principal, k.Role, k.Hash, k.CreatedAt.UnixMilli()))
+	return s.durably(ctx, s.changeWithinQuotas(ctx, k.Team, nil, `INSERT INTO keys (id, team, principal, role, hash, created_at, profiles, expires_at)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE SET hash = $5, created_at = $6`,
+		k.ID, k.Team, k.Principal, k.Role, k.Hash, k.CreatedAt.UnixMilli(), jsonText(k.Profiles), millisOrZero(k.ExpiresAt)))
+}
+
+// Key returns one, whatever its team.
+func (s *Store) Key(ctx context.Context, id string) (Key, error) {
+	return one(query(ctx, s, scanKey, selectKeys+`WHERE id = $1`, id))
 }
 
 // KeyByHash returns the key that has a secret.
@@ -44,7 +56,12 @@ func (s *Store) Keys(ctx context.Context, team string) ([]Key, error) {
 
 // DeleteKey revokes a key.
 func (s *Store) DeleteKey(ctx context.Context, team, id string) error {
-	return s.durably(ctx, s.changeOne(ctx, `DELETE FROM keys WHERE team = $1 AND id = $2`, team, id))
+	return s.durably(ctx, s.transact(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `UPDATE teams SET revoked_at = $2 WHERE name = $1`, team, time.Now().UnixMilli()); err != nil {
+			return err
+		}
+		return oneRow(tx.ExecContext(ctx, `DELETE FROM keys WHERE team = $1 AND id = $2`, team, id))
+	}))
 }
 
 // durably puts a change that succeeded on disk, so that a power cut cannot

@@ -41,6 +41,8 @@ type Sandbox struct {
 	Marks     policy.Marks
 
 	Provenance Provenance
+	// Holders are the credentials, beside its creator's, that have been given its tokens.
+	Holders []string
 
 	State     State
 	StartedAt time.Time
@@ -79,6 +81,8 @@ type Lifecycle struct {
 type Provenance struct {
 	KeyID string `json:"keyID,omitempty"`
 	Image string `json:"image,omitempty"`
+	// Credential is what its creator showed.
+	Credential string `json:"credential,omitempty"`
 }
 
 // lifecycleColumn holds both, since every migration slows the start of a one-shot run.
@@ -103,22 +107,20 @@ func (b Sandbox) ExpiresAt() (time.Time, bool) {
 }
 
 const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network,
-	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash, marks`
+	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash, marks, holders`
 
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
-	var profile, metadata, lifecycle, mounts, marks []byte
+	var profile, metadata, lifecycle, mounts, marks, holders []byte
 	var started, end, pausedAt, pausedFor int64
 	err = rows.Scan(&b.ID, &b.Team, &b.Principal, &b.Node, &b.Epoch, &b.Template, &profile, &metadata,
-		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash, &marks)
+		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash, &marks, &holders)
 	if err != nil {
 		return b, err
 	}
 	b.StartedAt, b.EndAt, b.PausedFor = time.UnixMilli(started), time.UnixMilli(end), time.Duration(pausedFor)*time.Millisecond
-	if pausedAt != 0 {
-		b.PausedAt = time.UnixMilli(pausedAt)
-	}
+	b.PausedAt = timeOrZero(pausedAt)
 	return b, errors.Join(json.Unmarshal(profile, &b.Profile), json.Unmarshal(metadata, &b.Metadata),
-		json.Unmarshal(lifecycle, b.lifecycleColumn()), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks))
+		json.Unmarshal(lifecycle, b.lifecycleColumn()), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks), json.Unmarshal(holders, &b.Holders))
 }
 
 func jsonText(value any) string {
@@ -128,11 +130,12 @@ func jsonText(value any) string {
 
 // AddSandbox records a new sandbox.
 func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19)`,
+	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory)
+		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19, 'null', $20, $21)`,
 		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, jsonText(b.Profile), jsonText(b.Metadata),
 		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network,
-		jsonText(b.lifecycleColumn()), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks))
+		jsonText(b.lifecycleColumn()), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks),
+		milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory))
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -166,13 +169,10 @@ func (s *Store) SetDeadline(ctx context.Context, id string, epoch int64, deadlin
 
 // SetState records all that a pause or a resume changes, for a sandbox of that epoch which has not ended.
 func (s *Store) SetState(ctx context.Context, b Sandbox) error {
-	var pausedAt int64
-	if !b.PausedAt.IsZero() {
-		pausedAt = b.PausedAt.UnixMilli()
-	}
-	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7
-		WHERE id = $8 AND epoch = $9 AND state <> $10`,
-		b.State, b.EndAt.UnixMilli(), pausedAt, b.PausedFor.Milliseconds(), b.Notice, jsonText(b.lifecycleColumn()), jsonText(b.Profile), b.ID, b.Epoch, Ended)
+	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7,
+		milli_cpus = $11, memory = $12 WHERE id = $8 AND epoch = $9 AND state <> $10`,
+		b.State, b.EndAt.UnixMilli(), millisOrZero(b.PausedAt), b.PausedFor.Milliseconds(), b.Notice, jsonText(b.lifecycleColumn()), jsonText(b.Profile),
+		b.ID, b.Epoch, Ended, milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory))
 }
 
 // Sync puts every change so far on disk.
@@ -186,6 +186,11 @@ func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network 
 // SetMarks replaces the marks of a sandbox of that epoch.
 func (s *Store) SetMarks(ctx context.Context, id string, epoch int64, marks policy.Marks) error {
 	return s.changeOne(ctx, `UPDATE sandboxes SET marks = $1 WHERE id = $2 AND epoch = $3`, jsonText(marks), id, epoch)
+}
+
+// SetHolders replaces those of a sandbox of that epoch.
+func (s *Store) SetHolders(ctx context.Context, id string, epoch int64, holders []string) error {
+	return s.changeOne(ctx, `UPDATE sandboxes SET holders = $1 WHERE id = $2 AND epoch = $3`, jsonText(holders), id, epoch)
 }
 
 // EndSandbox records the end of a sandbox of that epoch.

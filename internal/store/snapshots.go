@@ -42,7 +42,8 @@ func scanSnapshot(rows *sql.Rows) (s Snapshot, err error) {
 
 // AddSnapshot records a new one.
 func (s *Store) AddSnapshot(ctx context.Context, b Snapshot) error {
-	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO snapshots (`+snapshotColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
+	return s.durably(ctx, s.changeWithinQuotas(ctx, b.Team, []Resource{Snapshots},
+		`INSERT INTO snapshots (`+snapshotColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11)`,
 		b.ID, b.Team, b.Principal, b.Node, b.Name, b.Sandbox, b.Template, jsonText(b.Profile), jsonText(b.Mounts), b.CreatedAt.UnixMilli(), jsonText(b.Marks)))
 }
 

@@ -95,8 +95,31 @@ func (s *Store) changeOne(ctx context.Context, statement string, args ...any) er
 	return ErrNotFound
 }
 
+// transact makes a change as one.
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
+	tx, err := s.db.BeginTx(ctx, nil)
+	if err != nil {
+		return err
+	}
+	defer tx.Rollback() //nolint:errcheck // it fails after a commit
+	if err := change(tx); err != nil {
+		return err
+	}
+	return tx.Commit()
+}
+
+// querier is the database, or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
+	QueryRowContext(ctx context.Context, statement string, args ...any) *sql.Row
+}
+
 func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
-	rows, err := s.db.QueryContext(ctx, statement, args...)
+	return queryOn(ctx, s.db, scan, statement, args...)
+}
+
+func queryOn[T any](ctx context.Context, on querier, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
+	rows, err := on.QueryContext(ctx, statement, args...)
 	if err != nil {
 		return nil, err
 	}

@@ -69,7 +69,7 @@ func TestRecordsSurviveReopening(t *testing.T) {
 	if got, err := s.Sandbox(ctx, "s"); err != nil || !reflect.DeepEqual(got, sandbox) {
 		t.Errorf("got %+v, %v; want %+v", got, err, sandbox)
 	}
-	if got, err := s.KeyByHash(ctx, "hash"); err != nil || got != key {
+	if got, err := s.KeyByHash(ctx, "hash"); err != nil || !reflect.DeepEqual(got, key) {
 		t.Errorf("got %+v, %v; want %+v", got, err, key)
 	}
 	if got, err := s.Setting(ctx, "name", "second"); err != nil || got != "first" {

@@ -14,7 +14,9 @@ const keptBuilds = 20
 type Template struct {
 	ID, Team, Principal, Name string
 	Public                    bool
-	CreatedAt                 time.Time
+	// Protected is set once an admin has built it.
+	Protected bool
+	CreatedAt time.Time
 }
 
 // BuildStatus is how far a build has come.
@@ -52,13 +54,13 @@ type Tag struct {
 }
 
 const (
-	templateColumns = `id, team, principal, name, public, created_at`
+	templateColumns = `id, team, principal, name, public, created_at, protected`
 	buildColumns    = `id, template, team, principal, status, tags, cpus, memory, reason, failed_step, result, size, created_at, updated_at`
 )
 
 func scanTemplate(rows *sql.Rows) (t Template, err error) {
 	var created int64
-	err = rows.Scan(&t.ID, &t.Team, &t.Principal, &t.Name, &t.Public, &created)
+	err = rows.Scan(&t.ID, &t.Team, &t.Principal, &t.Name, &t.Public, &created, &t.Protected)
 	t.CreatedAt = time.UnixMilli(created)
 	return t, err
 }
@@ -80,11 +82,15 @@ func scanText(rows *sql.Rows) (text string, err error) {
 	return text, err
 }
 
-// EnsureTemplate returns the team's template of that name, and adds this one if there is none.
-func (s *Store) EnsureTemplate(ctx context.Context, t Template) (Template, error) {
-	return one(query(ctx, s, scanTemplate, `INSERT INTO templates (`+templateColumns+`) VALUES ($1, $2, $3, $4, FALSE, $5)
-		ON CONFLICT (team, name) DO UPDATE SET name = $4 RETURNING `+templateColumns,
-		t.ID, t.Team, t.Principal, t.Name, t.CreatedAt.UnixMilli()))
+// EnsureTemplate returns the team's template of that name, and adds this one if there is none. One that is protected stays so.
+func (s *Store) EnsureTemplate(ctx context.Context, t Template) (stored Template, _ error) {
+	err := s.withinQuotas(ctx, t.Team, []Resource{Templates}, func(tx *sql.Tx) (err error) {
+		stored, err = one(queryOn(ctx, tx, scanTemplate, `INSERT INTO templates (`+templateColumns+`) VALUES ($1, $2, $3, $4, FALSE, $5, $6)
+			ON CONFLICT (team, name) DO UPDATE SET protected = templates.protected OR $6 RETURNING `+templateColumns,
+			t.ID, t.Team, t.Principal, t.Name, t.CreatedAt.UnixMilli(), t.Protected))
+		return err
+	})
+	return stored, err
 }
 
 // Template returns a team's template by its ID or its name.
@@ -142,9 +148,9 @@ func (s *Store) BuildResults(ctx context.Context) ([]string, error) {
 }
 
 // StartBuild returns ErrNotFound unless the build was waiting.
-func (s *Store) StartBuild(ctx context.Context, id string) error {
-	return s.changeOne(ctx, `UPDATE template_builds SET status = $2, updated_at = $3 WHERE id = $1 AND status = $4`,
-		id, BuildRunning, time.Now().UnixMilli(), BuildWaiting)
+func (s *Store) StartBuild(ctx context.Context, b Build) error {
+	return s.changeWithinQuotas(ctx, b.Team, []Resource{Builds}, `UPDATE template_builds SET status = $2, updated_at = $3 WHERE id = $1 AND status = $4`,
+		b.ID, BuildRunning, time.Now().UnixMilli(), BuildWaiting)
 }
 
 // FailBuild returns ErrNotFound unless the build was running.
@@ -225,20 +231,14 @@ func (s *Store) ForgetOldBuilds(ctx context.Context, template string) ([]string,
 
 // changeTemplate makes a change as one, and drops the results of the builds that it leaves with no tag.
 func (s *Store) changeTemplate(ctx context.Context, id string, change func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
+	return s.durably(ctx, s.transact(ctx, func(tx *sql.Tx) error {
+		if err := change(tx); err != nil {
+			return err
+		}
+		_, err := tx.ExecContext(ctx, `UPDATE template_builds SET result = '' WHERE template = $1
+			AND id NOT IN (SELECT build FROM template_tags WHERE template = $1)`, id)
 		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails after a commit
-	if err := change(tx); err != nil {
-		return err
-	}
-	_, err = tx.ExecContext(ctx, `UPDATE template_builds SET result = '' WHERE template = $1
-		AND id NOT IN (SELECT build FROM template_tags WHERE template = $1)`, id)
-	if err != nil {
-		return err
-	}
-	return s.durably(ctx, tx.Commit())
+	}))
 }
 
 func oneRow(result sql.Result, err error) error {

@@ -31,14 +31,16 @@ func scanVolume(rows *sql.Rows) (v Volume, err error) {
 
 // AddVolume returns ErrNotFound if the team has one of that name.
 func (s *Store) AddVolume(ctx context.Context, v Volume) error {
-	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO volumes (`+volumeColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
+	return s.durably(ctx, s.changeWithinQuotas(ctx, v.Team, []Resource{Volumes, VolumeBytes},
+		`INSERT INTO volumes (`+volumeColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9)
 		ON CONFLICT (team, name) DO NOTHING`,
 		v.ID, v.Team, v.Principal, v.Name, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly, v.CreatedAt.UnixMilli(), v.Private))
 }
 
 // SetVolumeLimits stores a volume's quota, and whether it is read-only and private.
 func (s *Store) SetVolumeLimits(ctx context.Context, v Volume) error {
-	return s.durably(ctx, s.changeOne(ctx, `UPDATE volumes SET max_bytes = $2, max_files = $3, read_only = $4, private = $5 WHERE id = $1`,
+	return s.durably(ctx, s.changeWithinQuotas(ctx, v.Team, []Resource{VolumeBytes},
+		`UPDATE volumes SET max_bytes = $2, max_files = $3, read_only = $4, private = $5 WHERE id = $1`,
 		v.ID, int64(v.Quota.Size), v.Quota.Files, v.ReadOnly, v.Private))
 }
 

@@ -99,6 +99,9 @@ class Server:
     def kill_sandboxes(self):
         for sandbox_id in self.sandbox_ids():
             self.admin("DELETE", f"/sandboxes/{sandbox_id}")
+        for team in self.admin("GET", "/caisson/v1/teams").raise_for_status().json():
+            if team["name"] != "default" and team["used"]["keptSandboxes"]:
+                self.admin("DELETE", f"/caisson/v1/teams/{team['name']}?force=true")
 
     @property
     def options(self):
@@ -122,9 +125,14 @@ class Server:
     def admin(self, method, path, **request):
         return self.http(method, path, key=self.admin_key, **request)
 
-    def new_key(self, name, role="agent"):
-        created = self.admin("POST", "/caisson/v1/keys", json={"name": name, "role": role})
+    def new_key(self, name, role="agent", **fields):
+        created = self.admin("POST", "/caisson/v1/keys", json={"name": name, "role": role, **fields})
         return created.raise_for_status().json()["secret"]
+
+    def new_team(self, name, **fields):
+        """Makes a team, and returns the key of an admin of it."""
+        self.admin("POST", "/caisson/v1/teams", json={"name": name, **fields}).raise_for_status()
+        return self.new_key("lead", "admin", team=name)
 
     def sandbox_ids(self):
         """Returns those that are running or paused."""

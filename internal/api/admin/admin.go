@@ -49,6 +49,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("POST "+Prefix+"/keys", d.Keyed(http.StatusCreated, d.createKey))
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
 	mux.Handle("POST "+Prefix+"/guard", d.Keyed(http.StatusOK, d.guardText))
+	d.registerTeams(mux)
 	d.registerAlerts(mux)
 	d.registerAudit(mux)
 	d.registerEgress(mux)
@@ -73,10 +74,12 @@ type Status struct {
 	Version string            `json:"version"`
 	Caller  control.Principal `json:"caller"`
 	Node    node.Stats        `json:"node"`
+	// Operator is set if the caller runs the deployment.
+	Operator bool `json:"operator"`
 }
 
 func (d door) status(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
-	return Status{d.version, by, d.Control.Stats()}, nil
+	return Status{d.version, by, d.Control.Stats(), by.IsOperator()}, nil
 }
 
 // Sandbox is what a sandbox was given, and how it ended.
@@ -136,21 +139,18 @@ func (d door) usage(_ http.ResponseWriter, r *http.Request, by control.Principal
 }
 
 // KeyRequest asks for a key.
-type KeyRequest struct {
-	Name string       `json:"name"`
-	Role control.Role `json:"role"`
-}
+type KeyRequest = control.KeyRequest
 
 func (d door) listKeys(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	return d.Control.Keys(r.Context(), by)
+	return d.Control.Keys(r.Context(), by, r.URL.Query().Get("team"))
 }
 
 func (d door) createKey(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	request := KeyRequest{Role: control.Agent}
-	if err := httpio.ReadJSON(w, r, policy.MiB, &request); err != nil {
+	if err := httpio.ReadKnownJSON(w, r, &request); err != nil {
 		return nil, err
 	}
-	return d.Control.CreateKey(r.Context(), by, request.Name, request.Role)
+	return d.Control.CreateKey(r.Context(), by, request)
 }
 
 func (d door) revokeKey(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {

@@ -51,6 +51,11 @@ func (d door) registerMCP(mux *http.ServeMux) {
 	mux.HandleFunc("POST "+Prefix+"/mcp/sessions", func(w http.ResponseWriter, r *http.Request) {
 		by, err := d.Caller(r)
 		if err == nil {
+			err = d.Control.Throttle(r.Context(), by)
+		}
+		r, done := httpio.While(w, r, by.Until())
+		defer done()
+		if err == nil {
 			err = d.serveMCP(w, r, by)
 		}
 		if err != nil {

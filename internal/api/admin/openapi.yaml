@@ -60,7 +60,8 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/keys:
     get:
-      summary: List keys (admin)
+      summary: List a team's keys (admin)
+      parameters: [{name: team, in: query, description: "The caller's, unless the operator names another.", schema: {type: string}}]
       responses:
         "200":
           description: The keys, without their secrets.
@@ -78,6 +79,10 @@ paths:
               properties:
                 name: {type: string, pattern: "^[A-Za-z0-9][A-Za-z0-9._@-]{0,62}$"}
                 role: {$ref: "#/components/schemas/Role"}
+                team: {type: string, description: "The caller's, unless the operator names another."}
+                profiles: {type: array, items: {type: string}, description: Without any it has those of the key that makes it.}
+                expiresAt: {type: string, format: date-time, description: At the latest that of the key that makes it.}
+              additionalProperties: false
       responses:
         "201":
           description: The key, with its secret for this once.
@@ -88,11 +93,77 @@ paths:
     delete:
       summary: Revoke a key (admin)
       responses:
-        "204": {description: It no longer works.}
+        "204": {description: "It no longer works, nor do the tokens that it was given."}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/teams:
+    get:
+      summary: List all teams for the operator, and for others their own
+      responses:
+        "200":
+          description: The teams, by name.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Team"}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Make a team (operator)
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              allOf:
+                - $ref: "#/components/schemas/TeamSettings"
+                - {type: object, required: [name], properties: {name: {type: string, pattern: "^[a-z][a-z0-9-]{0,62}$"}}}
+      responses:
+        "201":
+          description: The team, which has no keys yet.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Team"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/teams/{name}:
+    parameters: [{$ref: "#/components/parameters/name"}]
+    get:
+      summary: A team's quotas, and what it uses of them (its members, and the operator)
+      responses:
+        "200":
+          description: The team.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Team"}}}
+        default: {$ref: "#/components/responses/Error"}
+    patch:
+      summary: Change a team's profiles or quotas (operator)
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TeamSettings"}}}
+      responses:
+        "200":
+          description: The team as it now is.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Team"}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Remove a team, with its keys, secrets and cassettes (operator)
+      parameters:
+        - {name: force, in: query, description: "Also delete its sandboxes, snapshots, volumes and templates.", schema: {type: boolean}}
+      responses:
+        "204": {description: Only its usage and its audit records are left.}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/usage:
+    get:
+      summary: What sandboxes have used, in the caller's team (admin) or in all (operator)
+      parameters:
+        - {name: team, in: query, schema: {type: string}}
+        - {name: from, in: query, description: Rounded down to the hour., schema: {type: string, format: date-time}}
+        - {name: to, in: query, description: Rounded up to the hour., schema: {type: string, format: date-time}}
+        - {name: per, in: query, description: In UTC., schema: {type: string, enum: [hour, day, month]}}
+        - {name: principals, in: query, description: Keep apart those who created the sandboxes., schema: {type: boolean}}
+        - {name: format, in: query, schema: {type: string, enum: [json, csv], default: json}}
+      responses:
+        "200":
+          description: Sums by team, time and principal. There is none for a period with no use.
+          content:
+            application/json: {schema: {type: array, items: {$ref: "#/components/schemas/TeamUsage"}}}
+            text/csv: {}
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/bom:
     get:
-      summary: The server's bill of materials (admin)
+      summary: The server's bill of materials (operator)
       parameters:
         - {name: only, in: query, schema: {type: array, items: {type: string, enum: [templates, runtimes, mcp, skills, endpoints]}}}
         - {name: template, in: query, description: Templates or images to list in place of all templates., schema: {type: array, items: {type: string}}}
@@ -156,7 +227,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/audit/sinks:
     get:
-      summary: How far each sink has got (admin)
+      summary: How far each sink has got (operator)
       responses:
         "200":
           description: The sinks, in the policy's order.
@@ -164,7 +235,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/audit/verify:
     post:
-      summary: Check the whole audit log (admin)
+      summary: Check the whole audit log (operator)
       requestBody:
         content:
           application/json:
@@ -560,7 +631,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/images:
     post:
-      summary: Begin to import an image from its OCI configuration (admin)
+      summary: Begin to import an image from its OCI configuration (operator)
       requestBody:
         required: true
         content:
@@ -579,7 +650,7 @@ paths:
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/images/layers/{digest}:
     put:
-      summary: Send a missing layer, compressed or not (admin)
+      summary: Send a missing layer, compressed or not (operator)
       parameters:
         - {name: digest, in: path, required: true, schema: {type: string}, description: "The SHA-256 of the uncompressed layer, in hex."}
       requestBody:
@@ -721,6 +792,43 @@ components:
         team: {type: string}
         name: {type: string}
         role: {$ref: "#/components/schemas/Role"}
+        profiles: {type: array, items: {type: string}, description: Left out if it may use all.}
+        expiresAt: {type: string, format: date-time}
+    Resource:
+      type: string
+      enum: [sandboxes, keptSandboxes, cpus, memoryBytes, snapshots, volumes, volumeBytes, templates, builds, startsPerMinute, requestsPerMinute]
+    TeamSettings:
+      type: object
+      description: What is left out stays as it is.
+      properties:
+        profiles: {type: array, items: {type: string}, description: An empty list is all of them.}
+        quotas:
+          type: object
+          description: Null lifts one.
+          propertyNames: {$ref: "#/components/schemas/Resource"}
+          additionalProperties: {type: [number, "null"], minimum: 0}
+    Team:
+      type: object
+      required: [name, quotas, used]
+      properties:
+        name: {type: string}
+        profiles: {type: array, items: {type: string}, description: Left out if it may use all.}
+        quotas: &amounts {type: object, propertyNames: {$ref: "#/components/schemas/Resource"}, additionalProperties: {type: number}}
+        used: *amounts
+        createdAt: {type: string, format: date-time}
+    TeamUsage:
+      type: object
+      required: [team, sandboxSeconds, cpuSeconds, memoryGiBSeconds, reservedGiBSeconds, egressBytes]
+      properties:
+        team: {type: string}
+        principal: {type: string}
+        from: {type: string, format: date-time}
+        to: {type: string, format: date-time}
+        sandboxSeconds: {type: number, description: Time that sandboxes were neither paused nor hibernating.}
+        cpuSeconds: {type: number}
+        memoryGiBSeconds: {type: number, description: Memory in use over that time.}
+        reservedGiBSeconds: {type: number, description: Their limits on memory over that time.}
+        egressBytes: {type: integer, description: Sent and received through the gateway.}
     Key:
       allOf:
         - $ref: "#/components/schemas/Principal"
@@ -736,6 +844,7 @@ components:
       properties:
         version: {type: string}
         caller: {$ref: "#/components/schemas/Principal"}
+        operator: {type: boolean, description: The caller is an admin of the team default.}
         node:
           type: object
           required: [running, capacity, queued, pooled, ready, warm, poolHits, poolMisses]
@@ -891,7 +1000,7 @@ components:
         review: {type: string}
         branch: {type: string, description: "An agent's is put under caisson/."}
         message: {type: string}
-        worktree: {type: string, description: An absolute path (admin).}
+        worktree: {type: string, description: An absolute path (operator).}
     Applied:
       type: object
       required: [review, branch, commit]

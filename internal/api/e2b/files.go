@@ -61,12 +61,7 @@ func (d door) withTokenOrSignature(route guestFunc) http.HandlerFunc {
 			Path: wire.Path{Path: query.Get("path"), User: userOf(r)}, Write: r.Method == http.MethodPost,
 			Expiry: query.Get("signature_expiration"), Signature: query.Get("signature"),
 		})
-		if err == nil {
-			err = route(w, r, guest)
-		}
-		if err != nil {
-			d.WriteError(w, r, err)
-		}
+		serveGuest(w, r, guest, err, d.WriteError, route)
 	}
 }
 

@@ -98,11 +98,19 @@ func (d door) withToken(kind control.TokenKind, header string, writeError errorW
 			return
 		}
 		guest, err := d.Control.Enter(r.Context(), id, kind, r.Header.Get(header))
-		if err == nil {
-			err = route(w, r, guest)
-		}
-		if err != nil {
-			writeError(w, r, err)
-		}
+		serveGuest(w, r, guest, err, writeError, route)
+	}
+}
+
+// serveGuest answers with the refusal of an entry, or runs a route for as long as the token's key lasts.
+func serveGuest(w http.ResponseWriter, r *http.Request, guest *control.Guest, err error, writeError errorWriter, route guestFunc) {
+	if err == nil {
+		var done func()
+		r, done = httpio.While(w, r, guest.Until())
+		defer done()
+		err = route(w, r, guest)
+	}
+	if err != nil {
+		writeError(w, r, err)
 	}
 }

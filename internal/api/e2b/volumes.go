@@ -29,7 +29,8 @@ func (d door) registerVolumes(mux *http.ServeMux) {
 	mux.Handle("POST /volumes", d.Keyed(http.StatusCreated, d.createVolume))
 	mux.Handle("GET /volumes", d.Keyed(http.StatusOK, d.listVolumes))
 	mux.Handle("GET /volumes/{id}", d.Keyed(http.StatusOK, func(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-		return d.withVolumeToken(d.Control.Volume(r.Context(), by, r.PathValue("id"), false))
+		v, err := d.Control.Volume(r.Context(), by, r.PathValue("id"), false)
+		return d.withVolumeToken(by, v, err)
 	}))
 	mux.Handle("DELETE /volumes/{id}", d.Keyed(http.StatusNoContent, func(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		return nil, d.Control.DeleteVolume(r.Context(), by, r.PathValue("id"))
@@ -45,8 +46,11 @@ func (d door) registerVolumes(mux *http.ServeMux) {
 	mux.Handle("DELETE"+content+"path", d.inVolume(removeVolumePath))
 }
 
-func (d door) withVolumeToken(v control.Volume, err error) (any, error) {
-	return Volume{v.ID, v.Name, d.Control.VolumeToken(v)}, err
+func (d door) withVolumeToken(by control.Principal, v control.Volume, err error) (any, error) {
+	if err != nil {
+		return nil, err
+	}
+	return Volume{v.ID, v.Name, d.Control.VolumeToken(by, v)}, nil
 }
 
 func (d door) createVolume(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
@@ -54,7 +58,8 @@ func (d door) createVolume(w http.ResponseWriter, r *http.Request, by control.Pr
 	if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
 		return nil, err
 	}
-	return d.withVolumeToken(d.Control.CreateVolume(r.Context(), by, body.Name, control.VolumeSettings{}))
+	v, err := d.Control.CreateVolume(r.Context(), by, body.Name, control.VolumeSettings{})
+	return d.withVolumeToken(by, v, err)
 }
 
 func (d door) listVolumes(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
@@ -117,6 +122,9 @@ func (d door) inVolume(route func(*volumeCall) error) http.HandlerFunc {
 		content, err := d.Control.EnterVolume(r.Context(), r.PathValue("id"), strings.TrimPrefix(r.Header.Get("Authorization"), "Bearer "))
 		if err == nil {
 			defer content.Close()
+			var done func()
+			r, done = httpio.While(w, r, content.Until())
+			defer done()
 			call := &volumeCall{w: w, r: r, content: content}
 			if err = call.parse(r.URL.RawQuery); err == nil {
 				err = route(call)

@@ -2,6 +2,8 @@
 package httpio
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/json"
@@ -9,6 +11,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"strconv"
 	"strings"
 	"time"
 
@@ -24,6 +27,7 @@ const (
 	// bodyTimeout frees the server from a client that never finishes a JSON body.
 	bodyTimeout = time.Minute
 	maxEchoedID = 64
+	usualRetry  = 2 * time.Second
 )
 
 var statuses = map[fault.Kind]int{
@@ -58,6 +62,9 @@ func (d Door) Public(r *http.Request, err error) *fault.Error {
 	if known, ok := fault.As(err); ok {
 		return known
 	}
+	if revoked, ok := fault.As(context.Cause(r.Context())); ok {
+		return revoked
+	}
 	if r.Context().Err() != nil || errors.Is(err, context.Canceled) {
 		return &fault.Error{Kind: fault.Unavailable, Message: "the request was cancelled"}
 	}
@@ -69,7 +76,7 @@ func (d Door) Public(r *http.Request, err error) *fault.Error {
 // Status returns the HTTP status of a fault, and sets the headers that go with it.
 func Status(w http.ResponseWriter, f *fault.Error) int {
 	if f.Kind == fault.Busy {
-		w.Header().Set("Retry-After", "2")
+		w.Header().Set("Retry-After", strconv.Itoa(int(cmp.Or(f.RetryAfter, usualRetry).Seconds())))
 	}
 	if f.FromGuest || f.Kind == fault.Guest {
 		w.Header().Set("Caisson-From-Guest", "true")
@@ -119,6 +126,12 @@ type WithStatus struct {
 	Answer any
 }
 
+// File is an answer to be saved under a name.
+type File struct {
+	Name, Type string
+	io.Reader
+}
+
 // Caller says whose key a request has.
 func (d Door) Caller(r *http.Request) (control.Principal, error) {
 	secret := r.Header.Get("X-API-Key")
@@ -132,6 +145,11 @@ func (d Door) Caller(r *http.Request) (control.Principal, error) {
 func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		by, err := d.Caller(r)
+		if err == nil && r.Method != http.MethodDelete { // a team can always free what it holds
+			err = d.Control.Throttle(r.Context(), by)
+		}
+		r, done := While(w, r, by.Until())
+		defer done()
 		var answer any
 		if err == nil {
 			answer, err = route(w, r, by)
@@ -145,6 +163,10 @@ func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 			d.WriteError(w, r, err)
 		case isBytes:
 			MarkAsDownload(w)
+			if file, named := answer.(File); named {
+				w.Header().Set("Content-Type", file.Type)
+				w.Header().Set("Content-Disposition", "attachment; filename="+file.Name)
+			}
 			if _, err := io.Copy(w, download); err != nil {
 				panic(http.ErrAbortHandler) // a part must not pass for the whole
 			}
@@ -197,6 +219,23 @@ func ReadJSON(w http.ResponseWriter, r *http.Request, limit policy.Size, into an
 		return err
 	}
 	return DecodeJSON(body, into)
+}
+
+// ReadKnownJSON is ReadJSON for a body of limits, in which a mistyped name must not pass for none.
+func ReadKnownJSON(w http.ResponseWriter, r *http.Request, into any) error {
+	body, err := ReadBody(w, r, policy.MiB)
+	if err != nil || len(body) == 0 {
+		return err
+	}
+	if err := DecodeJSON(body, into); err != nil {
+		return err
+	}
+	strict := json.NewDecoder(bytes.NewReader(body))
+	strict.DisallowUnknownFields()
+	if err := strict.Decode(into); err != nil {
+		return fault.New(fault.Invalid, "the request's body has an %.200s", strings.TrimPrefix(err.Error(), "json: "))
+	}
+	return nil
 }
 
 // DecodeJSON decodes a request, and says what is wrong in the caller's terms.
