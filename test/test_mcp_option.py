@@ -22,7 +22,8 @@ for line in sys.stdin:
         "tools/call": {"content": [{"type": "text", "text": "I am " + sys.argv[1]}]},
     }
     if "id" in asked:
-        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": results.get(asked["method"], {})}), flush=True)
+        result = results.get(asked["method"], {})
+        print(json.dumps({"jsonrpc": "2.0", "id": asked["id"], "result": result}), flush=True)
 """
 
 
@@ -65,7 +66,11 @@ def test_the_token_is_one_sandboxes_and_outlasts_a_restart(configured):
     let_in = 404  # it names no session
     with configured.create(mcp={"github": {}}) as sandbox:
         token = sandbox.get_mcp_token()
-        assert [status(configured, sandbox, each) for each in (token, None, configured.agent_key)] == [let_in, 401, 401]
+        assert [status(configured, sandbox, each) for each in (token, None, configured.agent_key)] == [
+            let_in,
+            401,
+            401,
+        ]
         assert status(configured, sandbox, token, Origin="https://other.test") == 403
         assert not sandbox.files.exists("/etc/mcp-gateway")
 

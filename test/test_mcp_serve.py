@@ -117,6 +117,9 @@ def test_the_guard_sees_across_the_border_of_a_page(model):
     model.text("write_file", path="mail.txt", content=" " * 23_990 + "ada.lovelace@engines.co.uk and more")
     read = pages(model, "read_file", path="mail.txt")
     assert re.fullmatch(r" +(\[masked: personal [^]]*\]){2} and more", read)
+    assert "withheld" in model.text(
+        "read_file", failing=True, path="mail.txt", offset=23_000, encoding="base64"
+    )
 
 
 @pytest.mark.parametrize(

@@ -1,33 +1,29 @@
 package cli
 
 import (
-	"bufio"
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"net/http"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"sync"
 	"sync/atomic"
 
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
-	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/mcp/config"
 	"github.com/caisson-sandbox/caisson/internal/mcp/endpoint"
 	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
 	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
-	"github.com/caisson-sandbox/caisson/internal/mcp/remote"
 )
 
 // serverFlags say which MCP servers a command is about.
@@ -137,7 +133,6 @@ type gatewayDoor struct {
 	ownKeys  bool
 	lock     atomic.Pointer[lockfile.Lock]
 	sessions sync.Map
-	*remote.Handler
 }
 
 func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) error {
@@ -145,8 +140,6 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 	if err != nil {
 		return err
 	}
-	// A client that has died takes stderr with it, and there is still cleaning up to do.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
 	reached, err := a.serverOrEmbedded(ctx, f.host)
 	if err != nil {
 		return err
@@ -164,8 +157,8 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 		go lockfile.Watch(ctx, f.lockPath(), g.lockChanged)
 	}
 	if door.Listen != "" {
-		g.Handler = remote.New()
-		return a.serveMCP(ctx, door, mcpCore{reached.client, reached.embedded}, g)
+		sessions := endpoint.NewRelay(g.connect, endpoint.SessionOptions{Log: newLog(slog.LevelInfo)})
+		return a.serveMCP(ctx, door, mcpCore{reached.client, reached.embedded}, sessions)
 	}
 	session, err := g.open(ctx, endpoint.Caller{})
 	if err != nil {
@@ -174,7 +167,7 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 	if term.IsTerminal(int(os.Stdin.Fd())) {
 		warn("waiting for an MCP client's messages on stdin; Ctrl-D ends it")
 	}
-	return carryStdio(ctx, session.MCPSession)
+	return endpoint.RelayStdio(ctx, session, session.Drain)
 }
 
 func (g *gatewayDoor) lockChanged(lock *lockfile.Lock, err error) {
@@ -214,63 +207,11 @@ func (g *gatewayDoor) open(ctx context.Context, caller endpoint.Caller) (gateway
 	return gatewaySession{session, g}, nil
 }
 
-// Serve implements endpoint.Handler.
-func (g *gatewayDoor) Serve(w http.ResponseWriter, r *http.Request, caller endpoint.Caller) {
-	g.Handler.Serve(w, r, caller.Subject, func() (gateway.Conn, error) {
-		session, err := g.open(r.Context(), caller)
-		if err != nil {
-			warn("%v", err) // it may name the host's files
-			return nil, fault.New(fault.Unavailable, "no session could be opened; the gateway's log says why")
-		}
-		return session, nil
-	})
-}
-
-// carryStdio passes lines both ways, unread: every decision is control's.
-func carryStdio(ctx context.Context, session *apiclient.MCPSession) error {
-	var leaving atomic.Bool
-	var writing sync.Mutex
-	write := func(message []byte) error {
-		writing.Lock()
-		defer writing.Unlock()
-		_, err := os.Stdout.Write(append(message, '\n'))
-		return err
+// connect is open for a client that came over HTTP.
+func (g *gatewayDoor) connect(ctx context.Context, caller endpoint.Caller) (gateway.Conn, error) {
+	session, err := g.open(ctx, caller)
+	if err != nil {
+		return nil, errors.New(err.Error()) // no fault, so it is only logged: it may name the host's files
 	}
-	go func() {
-		for lines := bufio.NewReaderSize(os.Stdin, 64<<10); ; {
-			line, err := gateway.ReadLine(lines, gateway.MaxMessage)
-			switch {
-			case errors.Is(err, gateway.ErrTooLarge):
-				_ = write(gateway.Failure(gateway.CodeInvalidRequest, "caisson: %v", err).To(nil).Encode()) // the next write fails too
-			case err != nil:
-				leaving.Store(true)
-				_ = session.Drain() // it has ended already
-				return
-			case session.Write(line) != nil:
-				return
-			}
-		}
-	}()
-	ended := make(chan struct{})
-	go func() {
-		defer close(ended)
-		for {
-			message, err := session.Read()
-			if err != nil {
-				return
-			}
-			if write(message) != nil && !leaving.Swap(true) {
-				go session.Close()
-			}
-		}
-	}()
-	select {
-	case <-ctx.Done():
-		return session.Close()
-	case <-ended:
-	}
-	if !leaving.Load() {
-		return errors.New("the Caisson server has stopped, and the MCP servers with it")
-	}
-	return nil
+	return session, nil
 }

@@ -85,19 +85,11 @@ func (c *Control) keepScrub(ctx context.Context, e *entry) error {
 	}
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	next := asked{e.asked.Network, e.recorder.Secrets()}
-	if len(next.Scrub) <= len(e.asked.Scrub) {
+	next := e.asked
+	if next.Scrub = e.recorder.Secrets(); len(next.Scrub) <= len(e.asked.Scrub) {
 		return nil
 	}
-	sealed, err := c.sealAsked(e.record.ID, next)
-	if err != nil {
-		return err
-	}
-	if err := c.store.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
-		return goneAsNotFound(err, e.record.ID)
-	}
-	e.asked, e.record.Network = next, sealed
-	return nil
+	return c.replaceAsked(ctx, e, next)
 }
 
 // Cassettes lists those of the caller's team.

@@ -20,6 +20,9 @@ func (g *Guest) Start(ctx context.Context, command wire.Command, watcher node.Wa
 	if strings.Count(joined, "\x00") >= len(command.Argv) || command.Argv[0] == "" {
 		return wire.Exit{}, fault.New(fault.Invalid, "the command is empty, or holds a NUL")
 	}
+	if g.startsMCP(command) {
+		return g.keepMCPToken(ctx, command.Env[mcpTokenVariable], watcher)
+	}
 	call := randomHex(4)
 	details := audit.Details{
 		"call": call, "argv": audit.Argv(command.Argv), "cwd": audit.Text(command.Dir), "user": audit.Text(command.User), "env": envNames(command.Env),

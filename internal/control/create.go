@@ -28,6 +28,8 @@ type CreateRequest struct {
 	Memory  policy.Size
 	Network policy.NetworkRequest
 	Mounts  []MountRequest
+	// MCP names servers of the operator's.
+	MCP []string `json:",omitempty"`
 	// Lifecycle's WakeFor need only be above zero: the timeout takes its place.
 	Lifecycle store.Lifecycle
 	// Key, if set, makes the call safe to repeat.
@@ -85,6 +87,9 @@ func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateR
 	from.template, err = c.resolveTemplate(ctx, by, request.Template)
 	if fault.Is(err, fault.NotFound) && c.wrapsInterpreter(request.Template) {
 		from.template, err = interpreterTemplate(request)
+	}
+	if fault.Is(err, fault.NotFound) && request.Template == mcpProgram {
+		from.template, err = c.mcpTemplate(by, *request)
 	}
 	return from, err
 }
@@ -168,6 +173,9 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	if e.asked.Network, err = forCaller(by, record.Profile, request.Network); err != nil {
 		return err
 	}
+	if e.asked.MCP, err = c.chooseMCP(by, request.MCP); err != nil {
+		return err
+	}
 	record.Profile.ByOperator = record.Profile.ByOperator || by.IsOperator() && (isOneShot(*record) || !request.Network.Operator.IsZero())
 	mounts, err := c.resolveMounts(ctx, by.Team, record.Profile, request.Mounts)
 	if err != nil {
@@ -193,6 +201,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	details := audit.Details{
 		"template": record.Template, "profile": record.Profile, "timeout": timeout.Seconds(),
 		"metadata": request.Metadata, "env": envNames(request.Env), "network": networkDetails(e.asked.Network),
+	}
+	if servers := e.asked.MCP.Servers; servers != nil {
+		details["mcp"] = servers
 	}
 	if image := from.template.Image; image.Digest != "" {
 		details["resolved"], details["image"] = from.template.Name, image.Digest

@@ -40,6 +40,9 @@ func checkPath(path string) error {
 
 // ReadFile calls open once with the file's entry, and copies the file to what it returns.
 func (g *Guest) ReadFile(ctx context.Context, path wire.Path, open func(wire.Entry) io.Writer) error {
+	if isToken, err := g.readMCPToken(path, open); isToken {
+		return err
+	}
 	return g.readGuarded(ctx, path, nil, open)
 }
 

@@ -25,7 +25,9 @@ type Guest struct {
 	entry   *entry
 	record  store.Sandbox
 	entered time.Time
-	until   context.Context
+	// credential is the one whose token opened it, and until ends with that.
+	credential string
+	until      context.Context
 }
 
 // IsRunning is all that is told without a token.
@@ -72,7 +74,7 @@ func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
 			return nil, err
 		}
 	}
-	return &Guest{c, e, record, time.Now(), context.Background()}, nil
+	return &Guest{c, e, record, time.Now(), "", context.Background()}, nil
 }
 
 // Until returns a context that ends with the key whose token opened it. A door ends the call then.

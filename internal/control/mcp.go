@@ -31,8 +31,13 @@ type mcpState struct {
 	dirs home.Dirs
 
 	mu       sync.Mutex // guards the fields below
-	sessions map[*gateway.Session]Principal
+	sessions map[*gateway.Session]mcpOwner
 	closed   bool
+}
+
+type mcpOwner struct {
+	Principal
+	sandbox string
 }
 
 // MCPRequest names the servers for a session, or for an inspection.
@@ -54,6 +59,9 @@ type MCPRequest struct {
 	// Version is Caisson's. Tell, if set, receives lines for the caller's log.
 	Version string       `json:"-"`
 	Tell    func(string) `json:"-"`
+
+	// sandbox, if set, is the one that the session ends with.
+	sandbox string
 }
 
 func (c *Control) mcpCache() string { return filepath.Join(c.mcp.dirs.Cache, "mcp") }
@@ -77,7 +85,10 @@ func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, 
 	return file, nil
 }
 
-func (c *Control) operatorsServers(only []string) ([]config.Server, error) {
+func (c *Control) operatorsServers(by Principal, only []string) ([]config.Server, error) {
+	if !by.IsOperator() && !c.policy().MCP.Teams.Has(by.Team) {
+		return nil, fault.New(fault.Forbidden, "the operator's MCP servers are not for team %s: name a file of your own, or have it added to mcp.teams in the policy", by.Team)
+	}
 	if c.policy().MCP.Config == "" {
 		return nil, fault.New(fault.NotFound, "no MCP servers are configured: an operator names a file of them in mcp.config of the policy")
 	}
@@ -91,12 +102,6 @@ func (c *Control) operatorsServers(only []string) ([]config.Server, error) {
 		return nil, fault.New(fault.Invalid, "%v", err)
 	}
 	return servers, nil
-}
-
-// CheckMCP says which of the names is not that of a server which the operator has configured.
-func (c *Control) CheckMCP(names []string) error {
-	_, err := c.operatorsServers(names)
-	return err
 }
 
 // operatorsLock returns the lock file that a request must use, or "". Only that of mcp.lock must exist.
@@ -117,8 +122,6 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 		return nil, fault.New(fault.Unavailable, "this process runs no sandboxes")
 	case len(request.AllowPrivate) > 0 && !by.IsOperator():
 		return nil, fault.New(fault.Forbidden, "private hosts take an admin key, or a rule with private: true in mcp.servers.NAME.egress of the policy")
-	case request.Plans == nil && !by.IsOperator() && !c.policy().MCP.Teams.Has(by.Team):
-		return nil, fault.New(fault.Forbidden, "the operator's MCP servers are not for team %s: name a file of your own, or have it added to mcp.teams in the policy", by.Team)
 	case len(request.Plans) > config.MaxServers || len(request.Client) > 512:
 		return nil, fault.New(fault.TooLarge, "a request has at most %d servers, and a client's name 512 bytes", config.MaxServers)
 	}
@@ -127,7 +130,7 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 	}
 	lock, configured := c.operatorsLock(*request), request.Plans == nil
 	if configured {
-		servers, err := c.operatorsServers(request.Only)
+		servers, err := c.operatorsServers(by, request.Only)
 		if err != nil {
 			return nil, err
 		}
@@ -233,9 +236,9 @@ func (c *Control) keepSession(by Principal, request MCPRequest, options gateway.
 		}
 	}()
 	if c.mcp.sessions == nil {
-		c.mcp.sessions = map[*gateway.Session]Principal{}
+		c.mcp.sessions = map[*gateway.Session]mcpOwner{}
 	}
-	if c.mcp.sessions[session] = by; lock != "" {
+	if c.mcp.sessions[session] = (mcpOwner{by, request.sandbox}); lock != "" {
 		go lockfile.Watch(watching, lock, func(changed *lockfile.Lock, err error) {
 			if err == nil {
 				session.SetLock(changed)
@@ -334,16 +337,12 @@ func (h *mcpHost) inspect(ctx context.Context) (found MCPInspection) {
 // admit decides on one server. Its error is for what no server of the request can do without.
 func (h *mcpHost) admit() (err error) {
 	c, plan := h.control, h.plan
-	settings := c.policy().MCP
-	h.rules, err = settings.Server(plan.Name)
+	h.rules, err = h.Rules()
 	switch {
 	case h.request.Scan && h.by.IsOperator() && err != nil: // a server is scanned before it is listed
 		h.rules, _ = policy.MCP{}.Server(plan.Name)
 	case err != nil:
 		plan.Error = outcomeOf(err)
-	case !h.trusted && settings.Lists(plan.Name):
-		// Or an agent could put its own program under a name that has a secret.
-		plan.Error = "its rules in mcp.servers are for the operator's server of that name, and this is an agent key or another team's: name no file, to get those of mcp.config"
 	case plan.Error == "" && plan.URL == "" && len(plan.Argv) == 0:
 		plan.Error = "it has no command and no URL"
 	}

@@ -27,6 +27,8 @@ const (
 	mcpChannel channel = "mcp"
 	// mcpKind is that of the gateway's approvals.
 	mcpKind policy.Protocol = "mcp"
+	// ownCredential is what a mask calls one from a server's entry.
+	ownCredential = "mcp-config"
 	// endless is the lifetime of what ends with its session. Each call has a timeout of its own.
 	endless = 20 * 365 * 24 * time.Hour
 )
@@ -67,7 +69,7 @@ func (h *mcpHost) prepare() {
 	h.standIn = &supervisor{h.control, e, e.record}
 	var known []guard.Known
 	for _, value := range h.plan.Credentials {
-		known = append(known, guard.Known{Name: "of its configuration", Value: value})
+		known = append(known, guard.Known{Name: ownCredential, Value: value})
 	}
 	if known != nil {
 		h.own = guard.New(guard.Actions{guard.Secret: guard.Action(h.profile.Guard.Output.Secret)}, known)
@@ -122,6 +124,17 @@ func (h *mcpHost) Close() {
 	h.packages = nil
 }
 
+// Rules implements gateway.Host.
+func (h *mcpHost) Rules() (policy.MCPServer, error) {
+	settings := h.control.policy().MCP
+	if !h.trusted && settings.Lists(h.plan.Name) {
+		// Or an agent could put its own program under a name that has a secret.
+		return policy.MCPServer{}, fault.New(fault.Forbidden,
+			"its rules in mcp.servers are for the operator's server of that name, and this is an agent key or another team's: name no file, to get those of mcp.config")
+	}
+	return settings.Server(h.plan.Name)
+}
+
 // Record implements gateway.Host.
 func (h *mcpHost) Record(action string, details map[string]any) error {
 	for name, value := range details {
@@ -137,7 +150,7 @@ func (h *mcpHost) Record(action string, details map[string]any) error {
 
 func (h *mcpHost) withoutOwn(text string) string {
 	for _, value := range h.plan.Credentials {
-		text = strings.ReplaceAll(text, value, "[masked: secret of its configuration]")
+		text = strings.ReplaceAll(text, value, "[masked: secret "+ownCredential+"]")
 	}
 	return text
 }

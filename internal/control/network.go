@@ -30,7 +30,8 @@ const (
 type asked struct {
 	Network policy.NetworkRequest `json:"network,omitzero"`
 	// Scrub lists the credentials to keep out of its cassette.
-	Scrub []string `json:"scrub,omitempty"`
+	Scrub []string  `json:"scrub,omitempty"`
+	MCP   mcpOption `json:"mcp,omitzero"`
 }
 
 func (c *Control) sealAsked(id string, a asked) (string, error) {
@@ -39,6 +40,19 @@ func (c *Control) sealAsked(id string, a asked) (string, error) {
 		return "", err
 	}
 	return c.seal(encoded, "sandbox "+id)
+}
+
+// replaceAsked stores it. It needs the entry's lock.
+func (c *Control) replaceAsked(ctx context.Context, e *entry, next asked) error {
+	sealed, err := c.sealAsked(e.record.ID, next)
+	if err != nil {
+		return err
+	}
+	if err := c.store.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
+		return goneAsNotFound(err, e.record.ID)
+	}
+	e.asked, e.record.Network = next, sealed
+	return nil
 }
 
 func (c *Control) openAsked(record store.Sandbox) (a asked, err error) {
@@ -155,7 +169,8 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 	if err = cmp.Or(err, c.checkReferences(ctx, by.Team, request)); err != nil {
 		return err
 	}
-	next := asked{request, e.asked.Scrub}
+	next := e.asked
+	next.Network = request
 	sealed, err := c.sealAsked(id, next)
 	if err != nil {
 		return err

@@ -232,6 +232,9 @@ func (c *Control) forget(e *entry, cause node.Cause) {
 	c.closeTape(e)
 	c.retireTokens(e.tokenHolders()...)
 	c.sendEnd(e.record)
+	if e.asked.MCP.Servers != nil {
+		c.endMCPOf(e.record.ID)
+	}
 	if c.endings.Add(1)%forgetEvery == 0 {
 		if err := c.store.ForgetSandboxes(context.Background(), time.Now().Add(-remembered)); err != nil {
 			c.log.Warn("could not remove old records", "error", err)

@@ -139,7 +139,7 @@ func (c *Control) enterAs(ctx context.Context, e *entry, h holder) (*Guest, erro
 	}
 	guest, err := c.enter(ctx, e)
 	if err == nil {
-		guest.until = until
+		guest.credential, guest.until = h.credential, until
 	}
 	return guest, err
 }

@@ -39,6 +39,6 @@ func (d *Dialer) Login(named ...string) *http.Transport {
 			}})
 		},
 		TLSClientConfig: d.TLSConfig(""), TLSHandshakeTimeout: Timeout, ResponseHeaderTimeout: time.Minute,
-		MaxResponseHeaderBytes: 64 << 10, IdleConnTimeout: Timeout,
+		MaxResponseHeaderBytes: 64 << 10, DisableKeepAlives: true, // a server may close one while the person is away, just as it is used again
 	}
 }

@@ -75,7 +75,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	door := c.door(c.control.Authenticate)
 	door.Domain, door.Observer = inbound.domain.String(), c.control.Observe()
 	c.ports = c.control.OpenPorts(options.Ports.RequireToken)
-	router := ports.NewRouter(door, c.ports, inbound.domain)
+	router := ports.NewRouter(door, c.ports, inbound.domain, options.Version)
 	doors := []*http.Server{c.httpServer(router.Before(c.api(door), inbound.listener == nil))}
 	failed := make(chan error, 2)
 	if inbound.listener != nil {

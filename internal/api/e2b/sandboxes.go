@@ -2,8 +2,10 @@ package e2b
 
 import (
 	"encoding/json"
+	"maps"
 	"math"
 	"net/http"
+	"slices"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
@@ -131,7 +133,8 @@ func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 	return func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		var body struct {
 			CreateRequest
-			// The option mcp is not here, since the SDKs carry it out themselves.
+			// Only its names count: the settings of a server are the operator's.
+			MCP map[string]json.RawMessage `json:"mcp"`
 			IAM map[string]json.RawMessage `json:"iam"`
 		}
 		if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
@@ -156,7 +159,7 @@ func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 		created, err := d.Control.Create(r.Context(), by, control.CreateRequest{
 			Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
 			CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB, Network: network,
-			Mounts: body.VolumeMounts, Lifecycle: lifecycle, Key: r.Header.Get(idempotencyHeader),
+			Mounts: body.VolumeMounts, MCP: slices.Sorted(maps.Keys(body.MCP)), Lifecycle: lifecycle, Key: r.Header.Get(idempotencyHeader),
 		})
 		return d.withTokens(created), err
 	}

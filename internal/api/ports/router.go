@@ -12,6 +12,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/mcp/endpoint"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -21,11 +22,15 @@ type Router struct {
 	ports               *control.Ports
 	domain              Domain
 	daemon, interpreter http.Handler
+	// mcp needs no closing, since control ends its sessions.
+	mcp *endpoint.Sessions
 }
 
-// NewRouter returns the router of a domain.
-func NewRouter(door httpio.Door, ports *control.Ports, domain Domain) *Router {
-	return &Router{door, ports, domain, e2b.Daemon(door), e2b.Interpreter(door)}
+// NewRouter returns the router of a domain. The version is Caisson's.
+func NewRouter(door httpio.Door, ports *control.Ports, domain Domain, version string) *Router {
+	rt := &Router{door: door, ports: ports, domain: domain, daemon: e2b.Daemon(door), interpreter: e2b.Interpreter(door)}
+	rt.mcp = rt.newMCPSessions(version)
+	return rt
 }
 
 // route is where a request goes.
@@ -82,6 +87,9 @@ func (rt *Router) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 }
 
 func (rt *Router) serve(w http.ResponseWriter, r *http.Request, to route) {
+	if to.port == control.MCPPort && rt.serveMCP(w, r, to) {
+		return
+	}
 	if !to.isCaisson() {
 		rt.forward(w, r, to)
 		return

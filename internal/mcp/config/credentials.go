@@ -9,6 +9,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/guard"
 	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
+	"github.com/caisson-sandbox/caisson/internal/words"
 )
 
 const (
@@ -66,23 +67,33 @@ func eachCredential(config lockfile.Config, replace func(place, value string) st
 		}
 		return all
 	}
-	args := slices.Clone(config.Args)
-	for i, arg := range config.Args {
-		name, value, paired := strings.Cut(arg, "=")
-		switch {
-		case paired && !strings.ContainsAny(name, "/ "):
-			args[i] = name + "=" + scrub("args", name, value)
-		case strings.Contains(arg, ":") && IsCredentialName(strings.SplitN(arg, ":", 2)[0]):
-			name, value, _ = strings.Cut(arg, ":")
-			args[i] = name + ":" + scrub("args", name, value)
-		case i > 0 && strings.HasPrefix(config.Args[i-1], "-") && !strings.Contains(config.Args[i-1], "=") && !strings.HasPrefix(arg, "-"):
-			args[i] = scrub("args", config.Args[i-1], arg)
-		default:
-			args[i] = scrub("args", "", arg)
+	scrubArgs := func(place string, given []string) []string {
+		args := slices.Clone(given)
+		for i, arg := range given {
+			name, value, paired := strings.Cut(arg, "=")
+			switch {
+			case paired && !strings.ContainsAny(name, "/ "):
+				args[i] = name + "=" + scrub(place, name, value)
+			case strings.Contains(arg, ":") && IsCredentialName(strings.SplitN(arg, ":", 2)[0]):
+				name, value, _ = strings.Cut(arg, ":")
+				args[i] = name + ":" + scrub(place, name, value)
+			case i > 0 && strings.HasPrefix(given[i-1], "-") && !strings.Contains(given[i-1], "=") && !strings.HasPrefix(arg, "-"):
+				args[i] = scrub(place, given[i-1], arg)
+			default:
+				args[i] = scrub(place, "", arg)
+			}
 		}
+		return args
 	}
-	config.Args, config.Env, config.Headers = args, scrubAll("env.", config.Env), scrubAll("headers.", config.Headers)
-	config.Command, config.URL = scrub("command", "", config.Command), scrub("url", "", config.URL)
+	config.Args, config.Env, config.Headers = scrubArgs("args", config.Args), scrubAll("env.", config.Env), scrubAll("headers.", config.Headers)
+	line, syntax := words.Split(config.Command) // it may be a whole command line
+	if syntax != "" {
+		line = strings.Fields(config.Command)
+	}
+	if scrubbed := scrubArgs("command", line); !slices.Equal(scrubbed, line) {
+		config.Command = strings.Join(scrubbed, " ")
+	}
+	config.URL = scrub("url", "", config.URL)
 	return config
 }
 

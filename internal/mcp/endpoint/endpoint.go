@@ -1,22 +1,24 @@
-// Package endpoint offers an MCP server to clients, over stdio or streamable
-// HTTP. It says who each client is, and when it has gone.
+// Package endpoint offers an MCP server, or the gateway, to clients, over stdio or
+// streamable HTTP. It says who each client is, and when it has gone.
 package endpoint
 
 import (
 	"context"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
+
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 )
 
 // MaxMessage is the size of the largest message from a client.
-const MaxMessage = 16 << 20
+const MaxMessage = gateway.MaxMessage
 
 // Caller is who a client is.
 type Caller struct {
-	// Subject is stdio, anonymous, key:TEAM/NAME or oauth:SUBJECT.
+	// Subject is stdio, anonymous, key:TEAM/NAME, oauth:SUBJECT or sandbox:ID.
 	Subject string
-	// Key is the Caisson key that it presented, if it did. An OAuth token is
-	// never handed on, so that nothing can pass it to another server.
+	// Key is the Caisson key that it presented, or names the one behind a sandbox's token.
+	// An OAuth token is never handed on, so that nothing can pass it to another server.
 	Key string
 }
 

@@ -1,11 +1,9 @@
 package endpoint
 
 import (
-	"bufio"
 	"bytes"
 	"context"
 	"errors"
-	"io"
 	"log/slog"
 	"net"
 	"net/http"
@@ -170,7 +168,7 @@ func TestAHandlerSeesNoCredentialAndAStreamEndsWithIt(t *testing.T) {
 func TestPipedRequestsAreAnsweredPastBadLines(t *testing.T) {
 	var servers counted
 	var out bytes.Buffer
-	in := strings.Join([]string{initialize, "", "{", "[]", strings.Repeat("[", MaxMessage+1), ping}, "\r\n")
+	in := strings.Join([]string{initialize, "", "{", "[]", strings.Repeat("[", MaxMessage+3), ping}, "\r\n")
 	must(t, serveLines(t.Context(), strings.NewReader(in), &out, servers.open))
 	for _, want := range []string{`"serverInfo"`, "not JSON", "not one JSON-RPC", "at most 16MiB", `"id":2,"result"`} {
 		if !strings.Contains(out.String(), want) {
@@ -180,22 +178,4 @@ func TestPipedRequestsAreAnsweredPastBadLines(t *testing.T) {
 	if servers.Load() != 0 {
 		t.Error("the server was not released")
 	}
-}
-
-func TestLinesAreReadWholeOrKnownToBeTooLong(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		const limit = 40
-		lines := rapid.SliceOf(rapid.StringMatching(`[a\r]{0,100}`)).Draw(t, "lines")
-		reader := bufio.NewReaderSize(strings.NewReader(strings.Join(append(lines, ""), "\n")), 16)
-		for _, want := range lines {
-			got, err := readLine(reader, limit)
-			must(t, err)
-			if len(want) <= limit && string(got) != want || len(want) > limit && (len(got) <= limit || len(got) > limit+16) {
-				t.Fatalf("%q was read as %q", want, got)
-			}
-		}
-		if _, err := readLine(reader, limit); !errors.Is(err, io.EOF) {
-			t.Fatalf("the end gave %v", err)
-		}
-	})
 }

@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
 	"log/slog"
@@ -12,10 +11,8 @@ import (
 	"sync"
 	"time"
 
-	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
-	"github.com/modelcontextprotocol/go-sdk/mcp"
-
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 )
 
 const (
@@ -25,10 +22,8 @@ const (
 	// which is all that many do when they leave.
 	afterStream = time.Minute
 
-	sessionsPerSubject = 256
-	firstSessionless   = "2026-07-28"
-	sessionHeader      = "Mcp-Session-Id"
-	versionHeader      = "Mcp-Protocol-Version"
+	sessionHeader = "Mcp-Session-Id"
+	versionHeader = "Mcp-Protocol-Version"
 )
 
 // SessionOptions say how long clients are kept, and which are served.
@@ -40,12 +35,18 @@ type SessionOptions struct {
 	Log         *slog.Logger
 }
 
+// backend starts what answers one session, which it names before the client hears of it.
+// Its release is called once the session's context has ended.
+type backend func(of *session) (handler http.Handler, release func(), err error)
+
 // Sessions is streamable HTTP for callers that are already known, with a server for each client.
 type Sessions struct {
-	open                Open
-	options             SessionOptions
-	stateful, stateless http.Handler
-	releasing           sync.WaitGroup
+	start      backend
+	options    SessionOptions
+	perSubject int
+	// aboutSessionless ends the refusal of a client that has no session.
+	aboutSessionless string
+	releasing        sync.WaitGroup
 
 	mu        sync.Mutex // guards what follows, and each session's requests and idle
 	byID      map[string]*session
@@ -59,9 +60,11 @@ type session struct {
 	caller Caller
 	ctx    context.Context
 	end    func()
-	// opened is closed once server or err is set, and released once nothing is left.
+	// name gives it the ID that its client will send, and reports whether it had none.
+	name func(id string) bool
+	// opened is closed once handler or err is set, and released once nothing is left.
 	opened, released chan struct{}
-	server           *mcp.Server
+	handler          http.Handler
 	err              error
 
 	id       string
@@ -69,25 +72,17 @@ type session struct {
 	idle     *time.Timer
 }
 
-type serverKey struct{}
-
-// NewSessions returns a handler that must be closed.
-func NewSessions(open Open, options SessionOptions) *Sessions {
+func newSessions(start backend, options SessionOptions, perSubject int, aboutSessionless string) *Sessions {
 	options.Idle, options.Log = cmp.Or(options.Idle, DefaultIdle), cmp.Or(options.Log, slog.Default())
-	handler := func(stateless bool) http.Handler {
-		return mcp.NewStreamableHTTPHandler(func(r *http.Request) *mcp.Server { return r.Context().Value(serverKey{}).(*mcp.Server) },
-			&mcp.StreamableHTTPOptions{
-				Stateless: stateless, PropagateRequestCancellation: true, MaxRequestBodyBytes: MaxMessage,
-				DisableLocalhostProtection: true, // it would refuse the name of a proxy; the gate checks Host
-			})
-	}
 	s := &Sessions{
-		open: open, options: options, stateful: handler(false), stateless: handler(true),
+		start: start, options: options, perSubject: perSubject, aboutSessionless: aboutSessionless,
 		byID: map[string]*session{}, bySubject: map[string]*session{}, counts: map[string]int{},
 	}
 	s.all, s.endAll = context.WithCancel(context.Background())
 	return s
 }
+
+func isSessionless(r *http.Request) bool { return r.Header.Get(versionHeader) >= gateway.Sessionless }
 
 // Close ends every session, and waits until each is released.
 func (s *Sessions) Close() {
@@ -100,7 +95,7 @@ func (s *Sessions) Close() {
 // Serve answers one request of a caller's.
 func (s *Sessions) Serve(w http.ResponseWriter, r *http.Request, caller Caller) {
 	switch id := r.Header.Get(sessionHeader); {
-	case s.options.Sessionless && r.Header.Get(versionHeader) >= firstSessionless:
+	case s.options.Sessionless && isSessionless(r):
 		s.serveSessionless(w, r, caller)
 	case id != "":
 		s.resume(w, r, caller, id)
@@ -112,20 +107,31 @@ func (s *Sessions) Serve(w http.ResponseWriter, r *http.Request, caller Caller) 
 	}
 }
 
-func (s *Sessions) initialize(w http.ResponseWriter, r *http.Request, caller Caller) {
+// readMessage refuses a body that is not one.
+func readMessage(w http.ResponseWriter, r *http.Request) (body []byte, message gateway.Message, ok bool) {
 	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, MaxMessage))
-	var message struct{ Method string }
 	if _, large := errors.AsType[*http.MaxBytesError](err); large {
-		refuse(w, http.StatusRequestEntityTooLarge, "a message is at most 16MiB")
-		return
-	} else if err != nil || json.Unmarshal(body, &message) != nil {
-		refuse(w, http.StatusBadRequest, "the body is not one JSON-RPC message")
+		refuse(w, http.StatusRequestEntityTooLarge, gateway.ErrTooLarge.Error())
+		return nil, message, false
+	}
+	if err == nil {
+		message, err = gateway.Parse(body)
+	}
+	if err != nil {
+		refuse(w, http.StatusBadRequest, "the body is not one JSON-RPC message, or has a name twice")
+	}
+	return body, message, err == nil
+}
+
+func (s *Sessions) initialize(w http.ResponseWriter, r *http.Request, caller Caller) {
+	body, message, ok := readMessage(w, r)
+	if !ok {
 		return
 	}
 	if message.Method != "initialize" {
 		// A client that probes with a newer revision takes just such an answer as its cue to fall back.
 		refuse(w, http.StatusBadRequest, "this server keeps state by session: send initialize with protocol version 2025-11-25 or older, "+
-			"and then its Mcp-Session-Id. Revision "+firstSessionless+" is served only with --sessionless")
+			"and then its Mcp-Session-Id. Revision "+gateway.Sessionless+" is served only "+s.aboutSessionless)
 		return
 	}
 	r.Body = io.NopCloser(bytes.NewReader(body))
@@ -136,7 +142,7 @@ func (s *Sessions) initialize(w http.ResponseWriter, r *http.Request, caller Cal
 		s.fail(w, err)
 		return
 	}
-	s.pass(w, r, begun, s.stateful)
+	s.pass(w, r, begun)
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	if begun.id == "" {
@@ -158,7 +164,7 @@ func (s *Sessions) serveSessionless(w http.ResponseWriter, r *http.Request, call
 		s.fail(w, err)
 		return
 	}
-	s.pass(w, r, found, s.stateless)
+	s.pass(w, r, found)
 }
 
 func (s *Sessions) resume(w http.ResponseWriter, r *http.Request, caller Caller, id string) {
@@ -178,7 +184,7 @@ func (s *Sessions) resume(w http.ResponseWriter, r *http.Request, caller Caller,
 		<-found.released
 		w.WriteHeader(http.StatusNoContent)
 	default:
-		s.pass(w, r, found, s.stateful)
+		s.pass(w, r, found)
 	}
 }
 
@@ -187,12 +193,21 @@ func (s *Sessions) begin(caller Caller) (*session, error) {
 	if s.all.Err() != nil {
 		return nil, fault.New(fault.Unavailable, "the server is shutting down")
 	}
-	if s.counts[caller.Subject] >= sessionsPerSubject {
-		return nil, fault.New(fault.Busy, "you have %d sessions, which is the limit: end one with DELETE, or wait until one is idle", sessionsPerSubject)
+	if s.counts[caller.Subject] >= s.perSubject {
+		return nil, fault.New(fault.Busy, "you have %d sessions, which is the limit: end one with DELETE, or wait until one is idle", s.perSubject)
 	}
 	s.counts[caller.Subject]++
 	begun := &session{caller: caller, opened: make(chan struct{}), released: make(chan struct{}), requests: 1}
 	begun.ctx, begun.end = context.WithCancel(s.all)
+	begun.name = func(id string) bool {
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		isFirst := begun.id == "" && id != "" && begun.ctx.Err() == nil
+		if isFirst {
+			begun.id, s.byID[id] = id, begun
+		}
+		return isFirst
+	}
 	begun.idle = time.AfterFunc(s.options.Idle, func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
@@ -209,44 +224,14 @@ func (s *Sessions) keep(kept *session) {
 	defer close(kept.released)
 	defer s.forget(kept)
 	var release func()
-	if kept.server, release, kept.err = s.open(kept.ctx, kept.caller); kept.err != nil {
+	if kept.handler, release, kept.err = s.start(kept); kept.err != nil {
 		kept.end()
 		close(kept.opened)
 		return
 	}
-	kept.server.AddReceivingMiddleware(endingWith(kept.ctx), s.naming(kept))
 	close(kept.opened)
 	<-kept.ctx.Done()
-	for connected := range kept.server.Sessions() {
-		_ = connected.Close() // it can only say that the client has gone
-	}
-	if release != nil {
-		release()
-	}
-}
-
-// naming learns a session's ID before its client does.
-func (s *Sessions) naming(named *session) mcp.Middleware {
-	return func(next mcp.MethodHandler) mcp.MethodHandler {
-		return func(ctx context.Context, method string, request mcp.Request) (mcp.Result, error) {
-			result, err := next(ctx, method, request)
-			if method != "initialize" || err != nil {
-				return result, err
-			}
-			connected := request.GetSession().(*mcp.ServerSession)
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			if named.id == "" && connected.ID() != "" && named.ctx.Err() == nil {
-				named.id = connected.ID()
-				s.byID[named.id] = named
-				go func() {
-					_ = connected.Wait() // the server may close it too
-					named.end()
-				}()
-			}
-			return result, nil
-		}
-	}
+	release()
 }
 
 func (s *Sessions) forget(ended *session) {
@@ -264,7 +249,7 @@ func (s *Sessions) forget(ended *session) {
 }
 
 // pass serves a request that has been counted.
-func (s *Sessions) pass(w http.ResponseWriter, r *http.Request, to *session, handler http.Handler) {
+func (s *Sessions) pass(w http.ResponseWriter, r *http.Request, to *session) {
 	defer func() {
 		patience := s.options.Idle
 		if r.Method == http.MethodGet && r.Context().Err() != nil {
@@ -280,7 +265,7 @@ func (s *Sessions) pass(w http.ResponseWriter, r *http.Request, to *session, han
 		s.fail(w, to.err)
 		return
 	}
-	handler.ServeHTTP(w, r.WithContext(context.WithValue(r.Context(), serverKey{}, to.server)))
+	to.handler.ServeHTTP(w, r)
 }
 
 func (s *Sessions) fail(w http.ResponseWriter, err error) {
@@ -301,5 +286,5 @@ func (s *Sessions) fail(w http.ResponseWriter, err error) {
 func refuse(w http.ResponseWriter, status int, message string) {
 	w.Header().Set("Content-Type", "application/json")
 	w.WriteHeader(status)
-	_, _ = w.Write(encodeRefusal(jsonrpc.CodeInvalidRequest, message)) // the client may have left
+	_, _ = w.Write(encodeRefusal(gateway.CodeInvalidRequest, message)) // the client may have left
 }

@@ -1,21 +1,17 @@
 package endpoint
 
 import (
-	"bufio"
-	"bytes"
 	"context"
 	"encoding/json"
-	"errors"
-	"fmt"
 	"io"
 	"os"
-	"os/signal"
 	"sync"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/jsonrpc"
 	"github.com/modelcontextprotocol/go-sdk/mcp"
-	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 )
 
 // lastAnswers is how long calls may go on after the input has ended, for the
@@ -25,16 +21,11 @@ const lastAnswers = 1500 * time.Millisecond
 // ServeStdio serves the process that started this one, until it closes the
 // input or ctx ends. Whatever else writes to stdout goes to stderr from now on.
 func ServeStdio(ctx context.Context, open Open) error {
-	protocol, err := unix.FcntlInt(1, unix.F_DUPFD_CLOEXEC, 3)
-	if err == nil {
-		err = unix.Dup2(2, 1)
-	}
+	out, err := takeStdout()
 	if err != nil {
-		return fmt.Errorf("taking over stdout: %w", err)
+		return err
 	}
-	// A client that has died takes stderr with it, and there is still cleaning up to do.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGPIPE)
-	return serveLines(ctx, os.Stdin, os.NewFile(uintptr(protocol), "stdout"), open)
+	return serveLines(ctx, os.Stdin, out, open)
 }
 
 func serveLines(ctx context.Context, in io.Reader, out io.Writer, open Open) error {
@@ -45,7 +36,7 @@ func serveLines(ctx context.Context, in io.Reader, out io.Writer, open Open) err
 		return err
 	}
 	server.AddReceivingMiddleware(endingWith(ctx))
-	lines := &lineConn{out: out, incoming: make(chan jsonrpc.Message), gone: ctx.Done(), leave: leave, unanswered: map[jsonrpc.ID]bool{}}
+	lines := &lineConn{out: &lineWriter{to: out}, incoming: make(chan jsonrpc.Message), gone: ctx.Done(), leave: leave, unanswered: map[jsonrpc.ID]bool{}}
 	go lines.receive(in)
 	session, err := server.Connect(context.WithoutCancel(ctx), lines, nil)
 	if err == nil {
@@ -64,9 +55,7 @@ type lineConn struct {
 	incoming chan jsonrpc.Message
 	gone     <-chan struct{}
 	leave    func()
-
-	writing sync.Mutex
-	out     io.Writer
+	out      *lineWriter
 
 	mu         sync.Mutex // guards what follows
 	unanswered map[jsonrpc.ID]bool
@@ -105,9 +94,7 @@ func (c *lineConn) Write(_ context.Context, message jsonrpc.Message) error {
 }
 
 func (c *lineConn) writeLine(line []byte) error {
-	c.writing.Lock()
-	defer c.writing.Unlock()
-	_, err := c.out.Write(append(line, '\n'))
+	err := c.out.write(line)
 	if err != nil {
 		c.leave()
 	}
@@ -123,9 +110,7 @@ func (c *lineConn) update(change func()) {
 }
 
 func (c *lineConn) receive(in io.Reader) {
-	for lines, err := bufio.NewReaderSize(in, 64<<10), error(nil); err == nil; {
-		var line []byte
-		line, err = readLine(lines, MaxMessage)
+	for line := range linesOf(in, c.out) {
 		message := c.decode(line)
 		if message == nil {
 			continue
@@ -149,40 +134,14 @@ func (c *lineConn) receive(in io.Reader) {
 
 // decode answers a line that is no message, and returns nil for it.
 func (c *lineConn) decode(line []byte) jsonrpc.Message {
-	var refusal []byte
-	switch {
-	case len(line) > MaxMessage:
-		refusal = encodeRefusal(jsonrpc.CodeInvalidRequest, "a message is at most 16MiB")
-	case len(bytes.TrimSpace(line)) == 0:
-		return nil
-	case !json.Valid(line):
-		refusal = encodeRefusal(jsonrpc.CodeParseError, "the line is not JSON")
-	default:
+	refusal := encodeRefusal(gateway.CodeParse, "the line is not JSON")
+	if json.Valid(line) {
 		message, err := jsonrpc.DecodeMessage(line)
 		if err == nil {
 			return message
 		}
-		refusal = encodeRefusal(jsonrpc.CodeInvalidRequest, "the line is not one JSON-RPC 2.0 message")
+		refusal = encodeRefusal(gateway.CodeInvalidRequest, "the line is not one JSON-RPC 2.0 message")
 	}
 	_ = c.writeLine(refusal) // a failure ends the session
 	return nil
-}
-
-// readLine keeps little more than limit bytes of a line, and skips the rest.
-func readLine(lines *bufio.Reader, limit int) (line []byte, err error) {
-	for {
-		part, err := lines.ReadSlice('\n')
-		if len(line) <= limit {
-			line = append(line, bytes.TrimSuffix(part, []byte("\n"))...)
-		}
-		if !errors.Is(err, bufio.ErrBufferFull) {
-			return line, err
-		}
-	}
-}
-
-// encodeRefusal answers a message whose ID is not known.
-func encodeRefusal(code int64, message string) []byte {
-	encoded, _ := json.Marshal(map[string]any{"jsonrpc": "2.0", "id": nil, "error": jsonrpc.Error{Code: code, Message: message}})
-	return encoded
 }

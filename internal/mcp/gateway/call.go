@@ -113,10 +113,15 @@ func (s *server) forward(ctx context.Context, l *link, method, name string, para
 	if arguments := params["arguments"]; arguments != nil {
 		details["arguments"] = scrubbed(arguments)
 	}
-	if err := s.count(1, len(params["arguments"])); err != nil {
-		details["rule"], details["reason"] = s.Rules.Key("per_minute"), err.Error()
+	rule := "mcp.servers"
+	rules, err := s.Host.Rules()
+	if err == nil {
+		rule, err = rules.Key("per_minute"), s.count(rules, 1, len(params["arguments"]))
+	}
+	if err != nil {
+		details["rule"], details["reason"] = rule, err.Error()
 		_ = s.Host.Record("mcp.denied", details) // it is refused either way
-		return failed(method, "the call is denied by %s: %v", details["rule"], err)
+		return failed(method, "the call is denied by %s: %v", rule, err)
 	}
 	if err := s.Host.Record("mcp.call", details); err != nil {
 		return failed(method, "%v", err)
@@ -140,7 +145,7 @@ func (s *server) forward(ctx context.Context, l *link, method, name string, para
 		s.tell("%s", strings.Join(denials, "; "))
 		response = withDenials(response, denials)
 	}
-	if err = s.count(0, size); err == nil {
+	if err = s.count(rules, 0, size); err == nil {
 		response, err = s.screen(ctx, method, response)
 	}
 	if err != nil {
@@ -169,7 +174,7 @@ type meter struct {
 }
 
 // count returns an error if the traffic must not pass.
-func (s *server) count(calls, bytes int) error {
+func (s *server) count(rules policy.MCPServer, calls, bytes int) error {
 	s.mu.Lock()
 	if time.Since(s.meter.since) >= time.Minute {
 		s.meter = meter{since: time.Now()}
@@ -178,7 +183,6 @@ func (s *server) count(calls, bytes int) error {
 	s.meter.calls, s.meter.bytes = before.calls+calls, before.bytes+bytes
 	s.mu.Unlock()
 	crosses := func(had, more, bound int) bool { return bound > 0 && had <= bound && had+more > bound }
-	rules := s.Rules
 	var err error
 	if crosses(before.calls, calls, rules.AlertCalls) || crosses(before.calls, calls, rules.MaxCalls) {
 		err = s.raise(alert.ToolVolume, fmt.Sprintf("an MCP server had more than %d calls in a minute", before.calls), "calls")

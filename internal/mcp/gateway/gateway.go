@@ -34,6 +34,8 @@ type Host interface {
 	// Close ends its sandbox. A later Connect makes another.
 	Close()
 
+	// Rules returns those of the policy now in force, or says that it no longer allows the server.
+	Rules() (policy.MCPServer, error)
 	// Record audits an action, which must not go ahead if that fails.
 	Record(action string, details map[string]any) error
 	// Ask returns nil once a person has approved, and else why none has.
@@ -57,7 +59,8 @@ type Question struct {
 
 // Server is one that a session has.
 type Server struct {
-	Name  string
+	Name string
+	// Rules are those of the session's start. Verdicts and volumes are the Host's, since a session may outlast a policy.
 	Rules policy.MCPServer
 	// Code has no packages yet.
 	Code          lockfile.Code

@@ -23,14 +23,18 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 	if kind == "" {
 		return Failure(codeNoMethod, "caisson: the gateway does not pass on %.100q", method)
 	}
-	if err := s.count(1, len(raw)); err != nil {
-		return Failure(codeRefused, "caisson: %s is denied by %s: %v", method, s.Rules.Key("per_minute"), err)
-	}
-	ruling := s.Rules.Requests[kind]
 	deny := func(rule, reason string) Message {
 		_ = s.Host.Record("mcp.denied", map[string]any{"method": method, "rule": rule, "reason": reason}) // it is refused either way
 		return Failure(codeRefused, "caisson: %s is denied by %s: %s", method, rule, reason)
 	}
+	rules, err := s.Host.Rules()
+	if err != nil {
+		return deny("mcp.servers", err.Error())
+	}
+	if err := s.count(rules, 1, len(raw)); err != nil {
+		return Failure(codeRefused, "caisson: %s is denied by %s: %v", method, rules.Key("per_minute"), err)
+	}
+	ruling := rules.Requests[kind]
 	if ruling.Verdict == policy.MCPDeny {
 		return deny(ruling.Rule, "the operator can set it to allow or ask")
 	}
@@ -119,9 +123,13 @@ func (s *server) hear(l *link, method string, raw jsontext.Value) {
 			return
 		}
 	}
+	rules, err := s.Host.Rules()
+	if err != nil {
+		return
+	}
 	if len(params) == 0 {
 		s.session.notify(method, nil)
-	} else if screened, err := s.Host.Screen(l.ctx, encode(params), method); err == nil && s.count(0, len(raw)) == nil {
+	} else if screened, err := s.Host.Screen(l.ctx, encode(params), method); err == nil && s.count(rules, 0, len(raw)) == nil {
 		s.session.notify(method, screened)
 	}
 }

@@ -44,7 +44,7 @@ func each[T any](s *Session, do func(*server) T) []T {
 // fetch returns a list as the guard leaves it. A server that fails has none.
 func (s *server) fetch(ctx context.Context, kind listKind) (items []object) {
 	l := s.current()
-	if l == nil {
+	if _, err := s.Host.Rules(); l == nil || err != nil {
 		return nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, listPatience)

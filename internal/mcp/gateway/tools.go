@@ -59,7 +59,11 @@ func (s *server) ruling(name string) policy.Ruling {
 	if slices.Contains(s.DisabledTools, name) {
 		return policy.Ruling{Verdict: policy.MCPDeny, Rule: "the disabledTools of its configuration"}
 	}
-	return s.Rules.Tool(name)
+	rules, err := s.Host.Rules()
+	if err != nil {
+		return policy.Ruling{Verdict: policy.MCPDeny, Rule: "mcp.servers"}
+	}
+	return rules.Tool(name)
 }
 
 // refreshTools lists and checks them, unless it is not forced and the server has told of no change.

@@ -29,6 +29,9 @@ func Diff(old, new any) string {
 	var before, after strings.Builder
 	render(&before, plain(old), "", 0)
 	render(&after, plain(new), "", 0)
+	if before.String() == after.String() { // no change may pass for none
+		return "- " + quote(fmt.Sprintf("%#v", plain(old))) + "\n+ " + quote(fmt.Sprintf("%#v", plain(new))) + "\n"
+	}
 	var out strings.Builder
 	for i, line := range slices.Collect(strings.Lines(udiff.Unified("", "", before.String(), after.String()))) {
 		switch {

@@ -1,5 +1,5 @@
-// Package remote carries MCP's messages over HTTP without reading more of them
-// than their IDs: to remote servers, and from the gateway's clients.
+// Package remote carries the gateway's messages to a server over HTTP, without
+// reading more of them than their IDs.
 package remote
 
 import (

@@ -96,6 +96,12 @@ func (c *call) readFile(ctx context.Context, in readInput) error {
 	switch {
 	case in.Encoding == asBase64:
 		end = min(len(rest), pageSize/4*3)
+		// A mask would damage the file, and no encoding may be a way round the guard.
+		if page, err := c.guarded(ctx, b, window, before, before+end); err != nil {
+			return err
+		} else if page != readable(rest[:end]) {
+			return errors.New("this part is withheld, since the guard would mask something in it: read it as text")
+		}
 		c.say("%s", base64.StdEncoding.EncodeToString(rest[:end]))
 	case in.Offset == 0 && imageOf(window) != nil && !utf8.Valid(rest[:end]):
 		return c.readImage(ctx, b, in.Path)

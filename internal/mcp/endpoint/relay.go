@@ -1,6 +1,8 @@
-package remote
+package endpoint
 
 import (
+	"context"
+	"crypto/rand"
 	"io"
 	"net/http"
 	"slices"
@@ -11,20 +13,51 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 )
 
-// What has no stream yet waits for one, up to these bounds.
-const maxWaiting, maxWaitingBytes = 256, gateway.MaxMessage
+const (
+	// relaysPerSubject is low, since each has sandboxes of its own.
+	relaysPerSubject = 64
+	// What has no stream yet waits for one, up to these bounds.
+	maxWaiting, maxWaitingBytes = 256, MaxMessage
+	keepAlive                   = 15 * time.Second
+	// A client that takes no bytes for slowestClient loses that stream.
+	slowestClient = 30 * time.Second
+)
 
-type session struct {
-	owner string
-	conn  gateway.Conn
-	ended chan struct{}
+// Connect opens a session of the gateway for one client, which is waiting.
+type Connect func(ctx context.Context, caller Caller) (gateway.Conn, error)
+
+// NewRelay returns a handler that must be closed. It carries each client's messages as they are, where
+// the SDK would drop the fields that it does not know.
+func NewRelay(connect Connect, options SessionOptions) *Sessions {
+	options.Sessionless = false // the IDs of two clients' requests would meet
+	return newSessions(func(of *session) (http.Handler, func(), error) {
+		conn, err := connect(of.ctx, of.caller)
+		if err != nil {
+			return nil, nil, err
+		}
+		s, pumped := &relay{session: of, conn: conn}, make(chan struct{})
+		go func() {
+			defer close(pumped)
+			defer of.end()
+			s.pump()
+		}()
+		return s, func() {
+			conn.Close()
+			<-pumped
+		}, nil
+	}, options, relaysPerSubject, "over stdio")
+}
+
+// relay is one session, between streamable HTTP and a Conn.
+type relay struct {
+	session *session
+	conn    gateway.Conn
 
 	mu sync.Mutex // guards the fields below
 	// streams are the open answers, oldest first.
 	streams      []*stream
 	waiting      [][]byte
 	waitingBytes int
-	idle         *time.Timer
 }
 
 // stream is the answer to a request, or with no id the one for notifications.
@@ -38,12 +71,11 @@ type stream struct {
 
 type outgoing struct {
 	line []byte
-	last bool
+	// last is set for an answer, and failed if that is an error.
+	last, failed bool
 }
 
-func (s *session) pump() {
-	defer s.idle.Stop()
-	defer s.conn.Close()
+func (s *relay) pump() {
 	for {
 		line, err := s.conn.Read()
 		if err != nil {
@@ -56,7 +88,7 @@ func (s *session) pump() {
 				break
 			}
 			select {
-			case to.messages <- outgoing{line, m.Method == ""}:
+			case to.messages <- outgoing{line, m.Method == "", m.Error != nil}:
 				sent = true
 			case <-to.left:
 			}
@@ -65,7 +97,7 @@ func (s *session) pump() {
 }
 
 // streamFor puts a message on the stream of the request that it most likely belongs to, or else has it wait.
-func (s *session) streamFor(m gateway.Message, line []byte) *stream {
+func (s *relay) streamFor(m gateway.Message, line []byte) *stream {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	newest := func(fits func(*stream) bool) *stream {
@@ -96,15 +128,40 @@ func (s *session) streamFor(m gateway.Message, line []byte) *stream {
 	return nil
 }
 
-func (s *session) serve(w http.ResponseWriter, r *http.Request, m gateway.Message) {
-	if r.Method == http.MethodPost && !m.IsRequest() {
+func (s *relay) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	kind, _, _ := strings.Cut(r.Header.Get("Content-Type"), ";")
+	switch version := r.Header.Get(versionHeader); {
+	case version != "" && r.Header.Get(sessionHeader) != "" && !slices.Contains(gateway.Versions[1:], version):
+		refuse(w, http.StatusBadRequest, "a session has one of the revisions "+strings.Join(gateway.Versions[1:], ", "))
+	case r.Method == http.MethodGet:
+		s.answer(w, r, gateway.Message{})
+	case r.Method != http.MethodPost:
+		w.Header().Set("Allow", "GET, POST, DELETE")
+		refuse(w, http.StatusMethodNotAllowed, "this is an MCP endpoint for streamable HTTP")
+	case !strings.EqualFold(strings.TrimSpace(kind), "application/json"):
+		refuse(w, http.StatusUnsupportedMediaType, "the Content-Type must be application/json")
+	default:
+		s.take(w, r)
+	}
+}
+
+func (s *relay) take(w http.ResponseWriter, r *http.Request) {
+	_, m, ok := readMessage(w, r)
+	switch {
+	case !ok:
+	case m.IsRequest():
+		s.answer(w, r, m)
+	default:
 		if m.Method == "notifications/cancelled" {
 			s.stop(gateway.Key(gateway.Field(m.Params, "requestId")))
 		}
 		_ = s.conn.Write(m.Encode()) // the next request learns that the session has ended
 		w.WriteHeader(http.StatusAccepted)
-		return
 	}
+}
+
+// answer streams until a request has its answer, or with no request until the client leaves.
+func (s *relay) answer(w http.ResponseWriter, r *http.Request, m gateway.Message) {
 	stopped := make(chan struct{})
 	own := &stream{
 		id: gateway.Key(m.ID), progressToken: gateway.Key(gateway.Field(m.Params, "_meta", "progressToken")),
@@ -118,19 +175,22 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request, m gateway.Messag
 	waiting := s.waiting
 	if !taken {
 		s.streams, s.waiting, s.waitingBytes = append(s.streams, own), nil, 0
-		s.idle.Stop()
 	}
 	s.mu.Unlock()
 	if taken {
-		refuse(w, http.StatusBadRequest, m.ID, "a request with this id is open")
+		refuse(w, http.StatusBadRequest, "a request with this id is open")
 		return
 	}
-	defer s.leave(own, r.Context().Err)
+	defer s.leave(own)
 	if m.IsRequest() {
-		go s.conn.Write(m.Encode()) //nolint:errcheck // ended tells of it
+		go s.conn.Write(m.Encode()) //nolint:errcheck // the session then ends
 	}
 
-	w.Header().Set("Content-Type", eventStream)
+	begins := r.Header.Get(sessionHeader) == ""
+	if id := rand.Text(); begins && s.session.name(id) {
+		w.Header().Set(sessionHeader, id)
+	}
+	w.Header().Set("Content-Type", "text/event-stream")
 	w.Header().Set("Cache-Control", "no-cache, no-transform")
 	w.Header().Set("X-Accel-Buffering", "no")
 	controller := http.NewResponseController(w)
@@ -151,12 +211,14 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request, m gateway.Messag
 	for ok := m.IsRequest() || write(); ok; {
 		select {
 		case next := <-own.messages:
-			ok = event(next.line) && !next.last
+			if ok = event(next.line) && !next.last; begins && next.failed {
+				s.session.end() // its client will not come back for it
+			}
 		case <-alive.C:
 			ok = write(": alive\n\n")
 		case <-stopped:
 			return
-		case <-s.ended:
+		case <-s.session.ctx.Done():
 			return
 		case <-r.Context().Done():
 			return
@@ -164,7 +226,7 @@ func (s *session) serve(w http.ResponseWriter, r *http.Request, m gateway.Messag
 	}
 }
 
-func (s *session) stop(id string) {
+func (s *relay) stop(id string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	for _, open := range s.streams {
@@ -174,16 +236,9 @@ func (s *session) stop(id string) {
 	}
 }
 
-func (s *session) leave(own *stream, dropped func() error) {
+func (s *relay) leave(own *stream) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.streams = slices.DeleteFunc(s.streams, func(other *stream) bool { return other == own })
 	close(own.left)
-	switch {
-	case len(s.streams) > 0:
-	case own.id == "" && dropped() != nil:
-		s.idle.Reset(afterStream)
-	default:
-		s.idle.Reset(idle)
-	}
 }

@@ -1,0 +1,104 @@
+package config
+
+import (
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"pgregory.net/rapid"
+
+	"github.com/caisson-sandbox/caisson/internal/testmain"
+)
+
+var around = Surroundings{Workspace: "/project", Home: "/home/me", Lookup: func(name string) (string, bool) { return map[string]string{"SET": "set"}[name], name == "SET" }}
+
+const plain = `{"a": {"command": "node", "args": ["/project/a.js", "8080"], "env": {"MODE": "set"}}}`
+
+// spellings all mean the same as plain.
+var spellings = []string{
+	`{"mcpServers": ` + plain + `}`,
+	`{"servers": ` + plain + `, "inputs": []}`,
+	`{"editor.fontSize": 12, "mcp": {"servers": ` + plain + `}}`,
+	plain,
+	"\ufeff// mine\r\n{\"mcpServers\": /* all */ " + plain + ",}\r\n// the end",
+	`{"mcpServers": {"off": {"command": "x", "disabled": true}, "//": "a note", "a": {"type": "stdio", "command": "node '${workspaceFolder}/a.js'",
+		"args": [8080,], "env": {"MODE": "${env:SET}", "GONE": null}}}}`,
+	`{"inputs": [{"id": "mode", "default": "set"}], "servers": {"a": {"command": "node", "args": ["/project/a.js", "${PORT:-8080}"], "env": {"MODE": "${input:mode}"}}}}`,
+}
+
+func TestEachClientsSpellingIsRead(t *testing.T) {
+	utf16 := []byte{0xff, 0xfe}
+	for _, b := range []byte(plain) {
+		utf16 = append(utf16, b, 0)
+	}
+	for _, source := range append(spellings, string(utf16)) {
+		file, err := Parse([]byte(source), around)
+		testmain.Must(t, err)
+		s := file.Servers[0]
+		if got := fmt.Sprint(len(file.Servers), s.Err, s.Command, s.Args, s.Env); got != "1 <nil>node[/project/a.js 8080] map[MODE:set]" {
+			t.Errorf("%s gave %s", source, got)
+		}
+	}
+}
+
+func TestAMistakeIsNamed(t *testing.T) {
+	for source, want := range map[string]string{
+		" ":                                      "empty",
+		"{\n\"mcpServers\": {\n'a'":              "line 3",
+		`{"mcpServers": []}`:                     `no "mcpServers"`,
+		strings.Repeat("[", 100_000):             "nests",
+		"{\"servers\": {\"a\": {},\n\"a\": {}}}": "also on line 1",
+		`{"servers": {"a": {"command": "x", "args": "-y"}}}`:   "args cannot be a JSON string",
+		`{"servers": {"a": {"command": "x ${NOT_SET}"}}}`:      "set the variable NOT_SET",
+		`{"servers": {"a": {"command": "cd x && node a.js"}}}`: "an unquoted &",
+		`{"servers": {"a": {"url": "ws://a.test"}}}`:           "https://",
+	} {
+		file, err := Parse([]byte(source), around)
+		if err == nil {
+			err = file.Servers[0].Err
+		}
+		if err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%.80s gave %v", source, err)
+		}
+	}
+}
+
+func TestACredentialIsKnownAndNeverInWhatIsStored(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		value := rapid.StringMatching(`[0-9][A-Za-z0-9]{11,30}`).Draw(t, "value")
+		entry := rapid.SampledFrom([]string{
+			`"command": "x", "env": {"API_KEY": "%s"}`, `"command": "x", "args": ["--token", "%s"]`, `"command": "x", "args": ["--api-key=%s"]`,
+			`"command": "x --token %s"`, `"command": "x", "args": ["postgres://me:%s@db.test/a"]`,
+			`"command": "x", "args": ["--header", "Authorization: Bearer %s"]`, `"command": "x", "env": {"TOKEN": "${NOT_SET:-%s}"}`,
+			`"url": "https://a.test/?key=%s"`, `"url": "https://a.test", "headers": {"Authorization": "Bearer %s"}`,
+		}).Draw(t, "entry")
+		file, err := Parse(fmt.Appendf(nil, `{"servers": {"a": {`+entry+`}}}`, value), around)
+		testmain.Must(t, err)
+		s := file.Servers[0]
+		if stored, _ := json.Marshal(s.Written); strings.Contains(string(stored), value) || !slices.Contains(s.Credentials, value) || s.Literal == nil {
+			t.Fatalf("it stores %s, knows %q, and reports %q", stored, s.Credentials, s.Literal)
+		}
+	})
+}
+
+func FuzzParse(f *testing.F) {
+	for _, source := range spellings {
+		f.Add([]byte(source))
+	}
+	f.Fuzz(func(t *testing.T, source []byte) {
+		if strings.Contains(strings.ToLower(string(source)), "file") {
+			return // envFile would read one of this machine's
+		}
+		file, err := Parse(source, around)
+		if err != nil {
+			return
+		}
+		for _, s := range file.Servers {
+			if s.Line < 1 || s.Command != "" && s.URL != "" {
+				t.Fatalf("%q gave %+v", source, s)
+			}
+		}
+	})
+}
