@@ -123,6 +123,9 @@ func Run(ctx context.Context, options server.Options, rounds int) (Report, error
 	if err := r.measureOversight(ctx, dirs, env, rounds); err != nil {
 		return nil, err
 	}
+	if err := r.measureGateway(ctx, work, env, rounds); err != nil {
+		return nil, err
+	}
 	return r.report(fmt.Sprintf("%d of %d creates hit the pool", status.Node.PoolHits, status.Node.PoolHits+status.Node.PoolMisses)), nil
 }
 
@@ -258,6 +261,9 @@ func (r *run) report(poolNote string) (report Report) {
 		Measure{Name: passedDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
 		Measure{Name: brokeredRequest, Unit: "ms"}.addsAtMost(2, directRequest),
+		{Name: directToolCall, Unit: "ms", Note: "an MCP server on the host, over stdio"},
+		Measure{Name: embeddedToolCall, Unit: "ms"}.addsAtMost(3, directToolCall),
+		Measure{Name: servedToolCall, Unit: "ms"}.addsAtMost(3, directToolCall),
 	}, append(stateMeasures(), oversightMeasures()...)...) {
 		if len(r.samples[m.Name]) == 0 {
 			m.Note = "not measured: this host has no cgroups for it"
