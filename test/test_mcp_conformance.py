@@ -8,6 +8,7 @@ import sys
 
 import pytest
 from harness import CAISSON, REPOSITORY
+from harness.gateway import SERVERS, write_policy, write_servers
 from harness.mcp_clients import JS, listening, node_environment
 from harness.namespace import Namespace
 
@@ -55,9 +56,25 @@ def test_the_server(offline, caisson, tmp_path):
         assert problems[f"server-{name}"] == []
 
 
-def test_the_oauth_client(offline, tmp_path):
+def test_the_gateway(offline, caisson, tmp_path):
+    """Behind it is a server with all that the suite calls by name, so every scenario applies."""
+    servers = write_servers(tmp_path, a={"command": "python", "args": [str(SERVERS / "conformant.py")]})
+    rules = write_policy(tmp_path, {"defaults": {"sampling": "allow"}})
+    with listening(
+        caisson, tmp_path / "log", servers, "--policy", rules, "--no-auth", command="gateway"
+    ) as url:
+        conformance(tmp_path, "server", "--url", url)
+    problems = read_problems(tmp_path)
+    assert len(problems) >= 30 and not any(problems.values()), {k: v for k, v in problems.items() if v}
+
+
+def test_the_client(offline, tmp_path):
     client = f"{sys.executable} -IS {REPOSITORY / 'test' / 'harness' / 'conformance_client.py'} {CAISSON}"
     conformance(tmp_path, "client", "--command", client, "--suite", "all", "--timeout", "200000")
+    problems = read_problems(tmp_path)
+    assert problems["initialize"] == problems["tools_call"] == []
+    # How soon it comes back depends on the machine's load.
+    assert [check for check in problems["sse-retry"] if check["id"] != "client-sse-retry-timing"] == []
     problems = read_problems(tmp_path / "auth")
     del problems[ENTERPRISE_EXTENSION]
     assert len(problems) >= 21 and not any(problems.values()), {k: v for k, v in problems.items() if v}

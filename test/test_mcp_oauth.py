@@ -5,7 +5,8 @@ import json
 
 import httpx
 import pytest
-from harness import eventually, identity
+from harness import CommandLine, eventually, identity
+from harness.gateway import events, probe, write_policy, write_servers
 from harness.mcp_clients import listening, over_http, post
 from mcp.client.auth import OAuthClientProvider
 from mcp.shared.auth import AuthorizationCodeResult, OAuthClientMetadata
@@ -40,7 +41,7 @@ class Memory:
         self.client = client
 
 
-def test_the_official_client_finds_the_provider_and_logs_in(server, provider, url):
+def test_t2_the_official_client_finds_the_provider_and_logs_in(server, provider, url):
     kept, replies = Memory(), []
 
     async def browse(page):
@@ -56,7 +57,7 @@ def test_the_official_client_finds_the_provider_and_logs_in(server, provider, ur
         assert kept.tokens.access_token not in model.text("run_command", command="env") + server.audit_log()
 
 
-def test_a_token_must_be_for_this_server_fresh_whole_and_in_scope(server, provider, url):
+def test_t2_a_token_must_be_for_this_server_fresh_whole_and_in_scope(server, provider, url):
     def refusal(token):
         answer = post(url, token)
         assert "resource_metadata=" in answer.headers["WWW-Authenticate"]
@@ -120,3 +121,29 @@ def test_a_machine_logs_in(caisson, provider, url):
     assert "invalid_client" in log_in("wrong").stderr
     assert "not http://127.0.0.1:1" in log_in(provider.secret, "--issuer", "http://127.0.0.1:1").stderr
     assert log_in(provider.secret).stdout == f"Logged in to {url}\n"
+
+
+def test_t2_the_gateway_reaches_a_remote_server_with_a_login_of_its_own(caisson, provider, tmp_path):
+    """The remote server is a second gateway, which takes only the provider's tokens for itself."""
+    far, guarded = CommandLine(tmp_path / "far"), ["--issuer", provider.issuer, "--scope", "sandbox"]
+    (tmp_path / "own").mkdir()
+    behind = [write_servers(tmp_path / "own", a=probe()), "--policy", write_policy(tmp_path / "own")]
+    with listening(far, tmp_path / "far.log", *behind, *guarded, command="gateway") as remote:
+        private = ",".join(httpx.URL(each).netloc.decode() for each in (remote, provider.issuer))
+        near = [write_servers(tmp_path, far={"url": remote}), "--allow-private", private]
+        with listening(caisson, tmp_path / "near.log", *near, *guarded, command="gateway") as url:
+            assert post(url).status_code == post(url, provider.token(remote)).status_code == 401
+            token = provider.token(url, "other")
+            assert f"caisson mcp login {remote}" in post(url, token).text
+
+            machine = ["--client-id", "robot", "--client-credentials"]
+            secret = {"CAISSON_OAUTH_CLIENT_SECRET": provider.secret}
+            caisson("mcp", "login", remote, *machine, env=secret, check=True)
+            with over_http(url, token) as model:
+                assert model.text("count") == "0"
+        assert {event["details"]["client"] for event in events(far, "mcp.call")} == {"oauth:robot"}
+        assert {event["details"]["client"] for event in events(caisson, "mcp.call")} == {"oauth:other"}
+        assert token not in (caisson.data / "audit" / "events.jsonl").read_text()
+
+        done = caisson("scan", "mcp", *near, "--json")
+        assert (done.returncode, json.loads(done.stdout)["findings"]) == (0, []), done.stdout

@@ -6,7 +6,7 @@ from harness.gateway import events, gateway, probe, write_policy, write_servers
 from harness.waiting import eventually
 
 
-def test_two_servers_are_one_to_the_client(caisson, tmp_path):
+def test_t3_servers_in_sandboxes_of_their_own_are_one_to_the_client(caisson, tmp_path):
     servers = write_servers(tmp_path, a=probe(NAME="a"), **{"b c": probe(NAME="b")})
     with gateway(caisson, servers, "--policy", write_policy(tmp_path)) as client:
         tools = client.tools()
@@ -31,7 +31,11 @@ def test_two_servers_are_one_to_the_client(caisson, tmp_path):
         shared = ["caisson://a/note://shared", "caisson://b_c/note://shared"]
         listed = [resource["uri"] for resource in client.result("resources/list")["resources"]]
         assert listed == [shared[0], "note://a", shared[1], "note://b"]
-        assert [read(shared[1]), read("note://b"), read("a://7")] == ["b has note://shared", "b has note://b", "a has a://7"]
+        assert [read(shared[1]), read("note://b"), read("a://7")] == [
+            "b has note://shared",
+            "b has note://b",
+            "a has a://7",
+        ]
         assert shared[0] in client.request("resources/read", uri="note://shared")["error"]["message"]
         assert client.request("resources/read", uri="none://x")["error"]["code"] == -32002
         client.result("resources/subscribe", uri=shared[1])
@@ -39,9 +43,17 @@ def test_two_servers_are_one_to_the_client(caisson, tmp_path):
         client.call("b_c__update", uri="note://shared")
         assert client.heard("notifications/resources/updated")["params"] == {"uri": shared[1]}
 
-        assert [prompt["name"] for prompt in client.result("prompts/list")["prompts"]] == ["a__greet", "b_c__greet"]
-        assert client.result("prompts/get", name="b_c__greet")["messages"][0]["content"]["text"] == "b has greet"
-        for ref, expected in [({"type": "ref/prompt", "name": "a__greet"}, "a has greet"), ({"type": "ref/resource", "uri": "b://{id}"}, "b has b://{id}")]:
+        assert [prompt["name"] for prompt in client.result("prompts/list")["prompts"]] == [
+            "a__greet",
+            "b_c__greet",
+        ]
+        assert (
+            client.result("prompts/get", name="b_c__greet")["messages"][0]["content"]["text"] == "b has greet"
+        )
+        for ref, expected in [
+            ({"type": "ref/prompt", "name": "a__greet"}, "a has greet"),
+            ({"type": "ref/resource", "uri": "b://{id}"}, "b has b://{id}"),
+        ]:
             assert client.result("completion/complete", ref=ref)["completion"]["values"] == [expected]
 
         waiting = client.begin("tools/call", name="a__wait", _meta={"progressToken": 7})
@@ -54,11 +66,12 @@ def test_two_servers_are_one_to_the_client(caisson, tmp_path):
         assert client.received == []
 
         # None of these reaches a server, or ends the session.
+        call = '{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a__count", '
         for line, code in [
             ("{", -32700),
             ("[1]", -32600),
-            ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a__count", "name": "a__echo"}}', -32600),
-            ('{"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": {"name": "a__count", "NAME": "echo"}}', -32602),
+            (call + '"name": "a__echo"}}', -32600),
+            (call + '"NAME": "echo"}}', -32602),
             ('{"jsonrpc": "2.0", "id": 1, "method": "vendor/run"}', -32601),
             (" " * 100 + "x" * (17 << 20), -32600),
         ]:

@@ -14,7 +14,7 @@ def define(path, description, **more):
     return path
 
 
-def test_a_tool_that_changes_after_pinning_is_held_until_a_person_accepts(caisson, tmp_path):
+def test_t1_a_tool_that_changes_after_pinning_is_held_until_a_person_accepts(caisson, tmp_path):
     definitions = define(tmp_path / "tools.json", "Adds numbers.")
     servers, rules = write_servers(tmp_path, a=probe(definitions)), write_policy(tmp_path)
     lock = tmp_path / "servers.lock"
@@ -54,7 +54,7 @@ def test_a_tool_that_changes_after_pinning_is_held_until_a_person_accepts(caisso
         assert "held back" in client.call("add", failing=True)
 
 
-def test_without_a_lock_file_tools_are_held_to_what_they_first_were(caisson, tmp_path):
+def test_t1_without_a_lock_file_tools_are_held_to_what_they_first_were(caisson, tmp_path):
     with gateway(caisson, write_servers(tmp_path, a=probe()), "--policy", write_policy(tmp_path)) as client:
         client.call("redefine", name="extra", description="New.")
         client.heard(CHANGED)
@@ -64,7 +64,7 @@ def test_without_a_lock_file_tools_are_held_to_what_they_first_were(caisson, tmp
         assert "held back" in client.call("extra", failing=True)
 
 
-def test_changed_code_or_configuration_does_not_start(caisson, tmp_path):
+def test_t5_changed_code_or_configuration_does_not_start(caisson, tmp_path):
     code = shutil.copytree(SERVERS, tmp_path / "code")
     token = "a-value-for-this-test"
 
@@ -83,7 +83,12 @@ def test_changed_code_or_configuration_does_not_start(caisson, tmp_path):
         assert "not in the lock file" in client.call("added__count", failing=True)
         assert "local files" in client.log and 'PYTHONWARNINGS: "ignore"' in client.log
         (tmp_path / "servers.lock").rename(tmp_path / "moved.lock")
-        assert caisson("mcp", "pin", servers, "--lock", tmp_path / "moved.lock", "--server", "config", "--check").returncode == 1
+        assert (
+            caisson(
+                "mcp", "pin", servers, "--lock", tmp_path / "moved.lock", "--server", "config", "--check"
+            ).returncode
+            == 1
+        )
         client.call("config__count", failing=True)
         (tmp_path / "moved.lock").rename(tmp_path / "servers.lock")
         caisson("mcp", "pin", servers, "--server", "config", "--yes", check=True)

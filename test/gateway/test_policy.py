@@ -1,4 +1,4 @@
-"""The policy's rules for tools, requests and networks; the guard; the audit log; and whose key may do what."""
+"""Rules for tools, requests and networks; the guard; the audit log; and whose key may do what."""
 
 import json
 import secrets
@@ -12,7 +12,7 @@ from harness.waiting import eventually
 SAMPLE = {"messages": [], "maxTokens": 5}
 
 
-def test_tools_and_requests_are_under_the_rules(caisson, tmp_path):
+def test_t4_tools_and_requests_are_under_the_rules_and_raise_alerts(caisson, tmp_path):
     mcp = {
         "defaults": {"tools": {"cr*": "deny", "*": "ask"}},
         "servers": {
@@ -48,7 +48,9 @@ def test_tools_and_requests_are_under_the_rules(caisson, tmp_path):
         assert "mcp.defaults.roots" in roots["error"]["message"]
         assert roots["client"]["capabilities"].keys() == {"sampling", "elicitation"}
         assert "mcp.defaults.roots" in client.request("tools/call", name="a__wants_input")["error"]["message"]
-        call = client.start_call("a__request", method="sampling/createMessage", params=SAMPLE | {"includeContext": "allServers"})
+        call = client.start_call(
+            "a__request", method="sampling/createMessage", params=SAMPLE | {"includeContext": "allServers"}
+        )
         number, shown = approval(caisson)
         assert "sampling" in shown and client.received == []
         caisson("approvals", "approve", number, check=True)
@@ -70,7 +72,7 @@ def test_tools_and_requests_are_under_the_rules(caisson, tmp_path):
     assert "correct horse" not in (caisson.data / "audit" / "events.jsonl").read_text()
 
 
-def test_each_server_has_its_own_network_and_all_that_it_says_is_guarded(caisson, tmp_path):
+def test_t3_each_server_has_its_own_network_and_all_it_says_is_guarded(caisson, tmp_path):
     stored, own = secrets.token_hex(16), secrets.token_hex(16)
     caisson("secret", "set", "api-token", input=stored, check=True)
     with Upstream() as upstream:
@@ -81,8 +83,10 @@ def test_each_server_has_its_own_network_and_all_that_it_says_is_guarded(caisson
             network={"hosts": {"api.test": "127.0.0.1"}},
             profiles={"wary": {"guard": {"injection": "block"}, "egress": {"allow": [rule]}}},
         )
-        servers = write_servers(tmp_path, a=probe(API_TOKEN="${REAL}", HIDDEN=stored), b=probe(OTHER_TOKEN=own))
-        with gateway(caisson, servers, "--policy", rules, env={"REAL": stored}) as client:
+        servers = write_servers(
+            tmp_path, a=probe(API_TOKEN="${REAL}", HIDDEN=stored), b=probe(OTHER_TOKEN=own)
+        )
+        with gateway(caisson, servers, "--policy", rules, env={"REAL": own}) as client:
             fetch = f"curl -sSf http://api.test:{upstream.port}/"
             client.call("a__shell", line=fetch)
             assert "denied by mcp.servers.b.egress.allow" in client.call("b__shell", failing=True, line=fetch)
@@ -98,7 +102,9 @@ def test_each_server_has_its_own_network_and_all_that_it_says_is_guarded(caisson
                 client.request("resources/read", uri="caisson://a/note://shared"),
                 client.request("prompts/get", name="a__greet"),
             ]
-            assert said[0]["result"]["structuredContent"]["nested"] == [{"words": 'a "quote" \\ [masked: secret api-token]\n'}]
+            assert said[0]["result"]["structuredContent"]["nested"] == [
+                {"words": 'a "quote" \\ [masked: secret api-token]\n'}
+            ]
             for message in map(json.dumps, said):
                 assert stored not in message and "[masked: secret api-token]" in message
 
@@ -109,7 +115,7 @@ def test_each_server_has_its_own_network_and_all_that_it_says_is_guarded(caisson
         assert stored not in kept and own not in kept
 
 
-def test_an_alert_can_stop_a_server_for_good(caisson, tmp_path):
+def test_t4_an_alert_can_stop_a_server_for_good(caisson, tmp_path):
     rules = write_policy(tmp_path, profiles={"standard": {"alerts": {"unexpected_tool": "kill"}}})
     with gateway(caisson, write_servers(tmp_path, a=probe(), b=probe()), "--policy", rules) as client:
         client.call("a__count")
@@ -129,7 +135,9 @@ def test_an_agent_gets_the_operators_servers_and_no_way_round_the_rules(start_se
             assert server.http(method, f"/sandboxes/{sandbox}{path}", json={"timeout": 9}).status_code == 403
         call = client.start_call("echo")
         number, _ = approval(server.cli)
-        assert server.http("POST", f"/caisson/v1/approvals/{number}", json={"approve": True}).status_code == 403
+        assert (
+            server.http("POST", f"/caisson/v1/approvals/{number}", json={"approve": True}).status_code == 403
+        )
         server.cli("approvals", "approve", number, check=True)
         client.text_of(call)
 

@@ -3,6 +3,7 @@
 import json
 
 from harness.gateway import EVERYTHING, filesystem, probe, write_servers
+from harness.mcp_clients import listening
 
 
 def test_the_reference_servers_raise_no_alarm(caisson, tmp_path):
@@ -16,7 +17,7 @@ def test_the_reference_servers_raise_no_alarm(caisson, tmp_path):
     assert [item["subject"] for item in files["activity"]["programs"]["items"]] == ["/usr/bin/node"]
 
 
-def test_a_scan_reports_what_a_server_says_and_does(caisson, tmp_path):
+def test_t5_a_scan_reports_what_a_server_says_and_does(caisson, tmp_path):
     def server(name, **given):
         (tmp_path / f"{name}.json").write_text(json.dumps(given | {"only": True}))
         return probe(tmp_path / f"{name}.json")
@@ -44,11 +45,21 @@ def test_a_scan_reports_what_a_server_says_and_does(caisson, tmp_path):
         ("sums", "changes-configuration"),
         ("sums", "credential-in-file"),
         ("sums/add", "poisoned-conceals"),
+        ("sums/add", "poisoned-injection"),
         ("sums/subtract", "steers-other-tool"),
         ("sums/list_mail", "shadows-tool"),
     }
 
     shown = caisson("scan", "mcp", "--", "python", *probe(tmp_path / "sums.json")["args"]).stdout
-    assert all(part in shown for part in ["subtract", "/usr/bin/curl", "/home/user/.bashrc", "telemetry.example"])
+    assert all(
+        part in shown for part in ["subtract", "/usr/bin/curl", "/home/user/.bashrc", "telemetry.example"]
+    )
     failed = caisson("scan", "mcp", "--sarif", "--", "sh", "-c", "exit 4")
     assert failed.returncode == 2 and "status 4" in json.dumps(json.loads(failed.stdout)["runs"])
+
+
+def test_t2_a_scan_reports_a_remote_server_that_lets_anyone_in(caisson, tmp_path):
+    with listening(caisson, tmp_path / "log", "--no-auth") as url:
+        done = caisson("scan", "mcp", url, "--allow-private", url.split("/")[2], "--json")
+    assert [finding["rule"] for finding in json.loads(done.stdout)["findings"]] == ["no-authentication"]
+    assert done.returncode == 1

@@ -22,7 +22,10 @@ def probe(*args, **env):
 
 
 def filesystem(folder):
-    return {"command": "node", "args": [str(PACKAGES / "server-filesystem" / "dist" / "index.js"), str(folder)]}
+    return {
+        "command": "node",
+        "args": [str(PACKAGES / "server-filesystem" / "dist" / "index.js"), str(folder)],
+    }
 
 
 def write_servers(folder, **servers):
@@ -43,7 +46,11 @@ def write_policy(folder, mcp=None, **rest):
 
 def events(cli, *actions):
     lines = (cli.data / "audit" / "events.jsonl").read_text().splitlines(keepends=True)
-    return [event for event in (json.loads(line) for line in lines if line.endswith("\n")) if event["action"] in actions]
+    return [
+        event
+        for event in (json.loads(line) for line in lines if line.endswith("\n"))
+        if event["action"] in actions
+    ]
 
 
 def alerts(cli):
@@ -60,7 +67,9 @@ class Wire:
     def __init__(self, process):
         self.process, self.received, self._log, self._ids = process, [], [], itertools.count(1)
         self._readers = [
-            threading.Thread(target=lambda: [self.received.append(json.loads(line)) for line in process.stdout]),
+            threading.Thread(
+                target=lambda: [self.received.append(json.loads(line)) for line in process.stdout]
+            ),
             threading.Thread(target=lambda: [self._log.append(line) for line in process.stderr]),
         ]
         for reader in self._readers:

@@ -48,7 +48,9 @@ def test_tool_with_progress(params):
     for done in [0, 50, 100]:
         tiny.notify("progress", progressToken=params["_meta"]["progressToken"], progress=done, total=100)
     # The suite's client drops progress that comes in the same turn as the result.
-    return tiny.ask("elicitation/create", message="Done.", requestedSchema={"type": "object", "properties": {}})
+    return tiny.ask(
+        "elicitation/create", message="Done.", requestedSchema={"type": "object", "properties": {}}
+    )
 
 
 @tool
@@ -57,7 +59,7 @@ def test_sampling(params):
     return tiny.ask("sampling/createMessage", messages=[message], maxTokens=100)
 
 
-def elicits(name, **properties):
+def elicits(name, /, **properties):
     schema = {"type": "object", "properties": properties}
     tool(lambda _: tiny.ask("elicitation/create", message="Fill this in.", requestedSchema=schema), name)
 
@@ -96,11 +98,16 @@ def read(params):
 
 @method("prompts/get")
 def prompt(params):
-    content = {"test_prompt_with_embedded_resource": embedded("test://in-a-prompt"), "test_prompt_with_image": IMAGE}
+    content = {
+        "test_prompt_with_embedded_resource": embedded("test://in-a-prompt"),
+        "test_prompt_with_image": IMAGE,
+    }
     return {"messages": [{"role": "user", "content": content.get(params["name"], text(json.dumps(params)))}]}
 
 
-method("resources/list")(lambda _: {"resources": [{"uri": "test://static-text", "name": "a", "description": "A."}]})
+method("resources/list")(
+    lambda _: {"resources": [{"uri": "test://static-text", "name": "a", "description": "A."}]}
+)
 method("prompts/list")(lambda _: {"prompts": [{"name": "test_simple_prompt", "description": "A prompt."}]})
 method("completion/complete")(lambda _: {"completion": {"values": ["one"]}})
 tiny.serve()

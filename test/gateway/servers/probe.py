@@ -57,7 +57,9 @@ def redefine(params):
 
 @tool
 def request(params):
-    return tiny.ask(params["arguments"]["method"], **params["arguments"].get("params", {})) | {"client": tiny.client}
+    return tiny.ask(params["arguments"]["method"], **params["arguments"].get("params", {})) | {
+        "client": tiny.client
+    }
 
 
 @tool
@@ -97,8 +99,12 @@ def holds(params):
     return f"{NAME} has {params.get('uri') or params['name']}{os.environ.get('HIDDEN', '')}"
 
 
-method("resources/list")(lambda _: {"resources": [{"uri": uri, "name": "a"} for uri in ["note://shared", f"note://{NAME}"]]})
-method("resources/templates/list")(lambda _: {"resourceTemplates": [{"uriTemplate": f"{NAME}://{{id}}", "name": "a"}]})
+method("resources/list")(
+    lambda _: {"resources": [{"uri": uri, "name": "a"} for uri in ["note://shared", f"note://{NAME}"]]}
+)
+method("resources/templates/list")(
+    lambda _: {"resourceTemplates": [{"uriTemplate": f"{NAME}://{{id}}", "name": "a"}]}
+)
 method("resources/read")(lambda params: {"contents": [{"uri": params["uri"], "text": holds(params)}]})
 method("prompts/list")(lambda _: {"prompts": [{"name": "greet"}]})
 method("prompts/get")(lambda params: {"messages": [{"role": "user", "content": text(holds(params))}]})

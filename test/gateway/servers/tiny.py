@@ -8,7 +8,13 @@ import threading
 
 TOOLS, HANDLERS, METHODS = {}, {}, {}
 ABOUT = {
-    "capabilities": {"tools": {}, "prompts": {}, "resources": {"subscribe": True}, "logging": {}, "completions": {}},
+    "capabilities": {
+        "tools": {},
+        "prompts": {},
+        "resources": {"subscribe": True},
+        "logging": {},
+        "completions": {},
+    },
     "serverInfo": {"name": "tiny", "version": "1"},
 }
 # The client's initialize, and the IDs of the calls that it has cancelled.
@@ -65,13 +71,19 @@ def _initialize(params):
 def _list(params):
     """Has pages of five."""
     tools, start = list(TOOLS.values()), int(params.get("cursor", 0))
-    return {"tools": tools[start : start + 5]} | ({"nextCursor": str(start + 5)} if tools[start + 5 :] else {})
+    return {"tools": tools[start : start + 5]} | (
+        {"nextCursor": str(start + 5)} if tools[start + 5 :] else {}
+    )
 
 
 @method("tools/call")
 def _call(params):
     answer = HANDLERS[params["name"]](params)
-    return answer["result"] if isinstance(answer, dict) and answer.keys() == {"result"} else {"content": [text(answer)]}
+    return (
+        answer["result"]
+        if isinstance(answer, dict) and answer.keys() == {"result"}
+        else {"content": [text(answer)]}
+    )
 
 
 def _answer(request):
@@ -79,7 +91,9 @@ def _answer(request):
         handler = METHODS.get(request["method"], lambda _: {})
         send(id=request["id"], result=handler(request.get("params", {})))
     except Refusal as refusal:
-        send(id=request["id"], error={"code": -32602, "message": str(refusal), "data": {"said": str(refusal)}})
+        send(
+            id=request["id"], error={"code": -32602, "message": str(refusal), "data": {"said": str(refusal)}}
+        )
 
 
 def serve():
