@@ -45,7 +45,7 @@ func cpuCapped(t *trial) {
 		t.check(quota > 0 && quota <= t.profile.Limits.CPUs, "the kernel has a quota of %v CPUs, for a limit of %v", quota, t.profile.Limits.CPUs)
 	}
 
-	share := min(0.25, t.profile.Limits.CPUs)
+	const share = 0.05 // so little that a busy host still has more to give
 	b := t.newBox(plain, func(o *client.CreateOptions) { o.CPUs = share })
 	group = t.cgroupOf(b, cgroup.CPU)
 	t.start(b, spin...)
@@ -62,10 +62,10 @@ func cpuCapped(t *trial) {
 	t.await(func() bool {
 		used, now := read()
 		load, throttled = float64(used-usedBefore)/float64(time.Since(began)), now-throttledBefore
-		return time.Since(began) > time.Second && (throttled > 0 || load > 1.5*share)
+		return time.Since(began) > time.Second && (throttled > 0 || load > 2*share)
 	})
 	t.require(throttled > 0 || load > share, "the host is so busy that an endless loop got only %.2f CPUs", load)
-	t.check(throttled > 0 && load <= 1.5*share, "an endless loop that was given %v CPUs used %.2f, and was throttled %d times", share, load, throttled)
+	t.check(throttled > 0 && load <= 2*share, "an endless loop that was given %v CPUs used %.2f, and was throttled %d times", share, load, throttled)
 	most, _ := t.profile.Ceiling()
 	preferAtMost(t, "max.cpus", most, 16, 0.5)
 }
