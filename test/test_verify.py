@@ -76,8 +76,8 @@ def test_the_production_policy_passes_by_probe(report):
     ] == []
     assert len(lines) == 42
     short = {name: line["points"] for name, line in lines.items() if line["points"] < line["weight"]}
-    assert short == {"B1": 9, "B6": 1.5, "T5": 0.5}
-    assert (report["score"], report["profile"], report["tier"]) == (96, "production", "gvisor")
+    assert short == {"B1": 8, "B6": 1.5, "T5": 0.5}
+    assert (report["score"], report["profile"], report["tier"]) == (95, "production", "gvisor")
     assert "the server's own sinks have confirmed" in json.dumps(lines["E2"])
 
 
@@ -96,7 +96,7 @@ def test_the_latest_report_is_kept_for_the_operator_alone(deployed, report):
     api = Described(deployed)
     assert api("post", ROUTE, 200, json={"controls": ["g2"]})["partial"]
     assert api("get", ROUTE, 200) == report
-    assert b"96<small> of 100" in api("get", ROUTE, 200, params={"format": "html"})
+    assert b"95<small> of 100" in api("get", ROUTE, 200, params={"format": "html"})
     api("get", ROUTE, 400, params={"format": "pdf"})
     for wrong in ({"controls": ["B9"]}, {"profile": "standard"}, {"tier": "container"}):
         api("post", ROUTE, 400, json=wrong)
@@ -106,9 +106,9 @@ def test_the_latest_report_is_kept_for_the_operator_alone(deployed, report):
 
 
 def test_the_command_line(deployed, report, tmp_path):
-    done = deployed.cli("verify", "--latest", "--min-score", "97", "--html", tmp_path / "report.html")
-    assert done.returncode == 1 and "96 is below the 97" in done.stderr
-    assert done.stdout.endswith("Score    96 of 100\n")
+    done = deployed.cli("verify", "--latest", "--min-score", "96", "--html", tmp_path / "report.html")
+    assert done.returncode == 1 and "95 is below the 96" in done.stderr
+    assert done.stdout.endswith("Score    95 of 100\n")
     assert "Fix: Set profiles.production.tier to microvm" in done.stdout
     page = (tmp_path / "report.html").read_text()
     assert all(f'id="{name}"' in page for name in by_id(report))
@@ -171,7 +171,7 @@ WEAKER = {
         },
         {"images": {}, "approvals": {"timeout": "24h"}},
         {
-            "B1": ("pass", 3, "Take container out"),
+            "B1": ("pass", 2, "Take container out"),
             "B6": ("pass", 1, "require_digest"),
             "N1": ("pass", 3, "callers_may_allow"),
             "N7": ("pass", 1.5, "limits.total"),

@@ -56,28 +56,40 @@ func (t *trial) inspect(b *box) node.Inspection {
 	return machine
 }
 
-// guestCommand runs a function of guest.py.
-func guestCommand(function string, args ...any) client.Command {
+// guestCode calls a function of guest.py.
+func guestCode(function string, args ...any) string {
 	encoded, _ := json.Marshal(append([]any{}, args...)) // they are plain data
 	link := egress.Interface
-	return client.Command{Args: []string{"python3", "-I", "-S", "-c", guestProgram, link.Address.Addr().String(), link.Gateway.String(), function, string(encoded)}}
+	return fmt.Sprintf("%s\nanswer(%q, %q, %q, %+q)\n", guestProgram, link.Address.Addr(), link.Gateway, function, encoded)
 }
 
-func callGuest[Result any](ctx context.Context, b *box, command client.Command) (result Result, _ error) {
-	output, err := b.Run(ctx, command)
-	if err != nil {
-		said := bytes.TrimSpace(output.Stderr)
-		return result, fmt.Errorf("%w: %.200s", err, said[bytes.LastIndexByte(said, '\n')+1:])
+func guestCommand(function string, args ...any) client.Command {
+	return client.Command{Args: []string{"python3", "-I", "-S", "-c", guestCode(function, args...)}}
+}
+
+// callGuest uses a cell, which costs far less than a new interpreter. Cells run as root if the profile has one, as hostile code would.
+func callGuest[Result any](ctx context.Context, b *box, function string, args ...any) (result Result, _ error) {
+	execution, err := b.RunCell(ctx, client.Cell{Code: guestCode(function, args...)})
+	if err == nil {
+		err = json.Unmarshal([]byte(execution.Stdout), &result)
 	}
-	return result, json.Unmarshal(output.Stdout, &result)
+	return result, err
 }
 
-// ask returns what a function of guest.py does. It runs as root if the profile has one, as hostile code would.
 func ask[Result any](t *trial, b *box, function string, args ...any) Result {
-	command := guestCommand(function, args...)
-	command.User = t.strongestUser()
-	result, err := callGuest[Result](t.ctx, b, command)
+	result, err := callGuest[Result](t.ctx, b, function, args...)
 	t.must(err)
+	return result
+}
+
+// askProcess is ask for what needs a new process, or another user. An empty one is the default.
+func askProcess[Result any](t *trial, b *box, user, function string, args ...any) (result Result) {
+	command := guestCommand(function, args...)
+	command.User = user
+	output, err := b.Run(t.ctx, command)
+	said := bytes.TrimSpace(output.Stderr)
+	t.require(err == nil, "%v: %s", err, said[bytes.LastIndexByte(said, '\n')+1:])
+	t.must(json.Unmarshal(output.Stdout, &result))
 	return result
 }
 

@@ -1,20 +1,17 @@
-"""The guest's half of the probes: python3 -c THIS OWN_ADDRESS GATEWAY FUNCTION JSON_ARGUMENTS.
+"""The guest's half of the probes. The host adds a call of answer, and runs it as a cell or a command.
 
 Each function reports, and the host judges. All are bounded, also where the limit that they try is broken.
 """
-
-from __future__ import annotations
 
 import errno
 import json
 import os
 import socket
 import stat
-import sys
 import time
 
-OWN_ADDRESS, GATEWAY = sys.argv[1:3]
 MIB = 1 << 20
+link: dict[str, str] = {}
 
 
 def name_of(error: OSError) -> str:
@@ -26,9 +23,9 @@ def name_of(error: OSError) -> str:
 def dial(host: str, port: int) -> socket.socket:
     # Connecting a datagram socket sends nothing. On any other network, these addresses could be real.
     with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as route:
-        route.connect((GATEWAY, 9))
-        if route.getsockname()[0] != OWN_ADDRESS:
-            sys.exit("the guest is not on a link of its own, so nothing was sent")
+        route.connect((link["gateway"], 9))
+        if route.getsockname()[0] != link["own"]:
+            raise RuntimeError("the guest is not on a link of its own, so nothing was sent")
     return socket.create_connection((host, port), timeout=120)
 
 
@@ -41,6 +38,8 @@ def connect(targets: list[tuple[str, int]]) -> list[str]:
             outcomes.append("connected")
         except OSError as error:
             outcomes.append(name_of(error))
+    for connection in kept:
+        connection.close()
     return outcomes
 
 
@@ -53,15 +52,15 @@ def request(asked: dict[str, str]) -> dict[str, object]:
         lines.append(f"Authorization: {asked['authorization']}")
     if asked["body"]:
         lines.append(f"Content-Length: {len(asked['body'])}")
-    answer, failure, began = bytearray(), "", time.monotonic()
+    received, failure, began = bytearray(), "", time.monotonic()
     try:
         with dial(asked["host"], int(asked["port"])) as connection:
             connection.sendall("\r\n".join([*lines, "", asked["body"]]).encode())
             while piece := connection.recv(MIB):
-                answer += piece
+                received += piece
     except OSError as error:
         failure = name_of(error)
-    head, _, body = answer.partition(b"\r\n\r\n")
+    head, _, body = received.partition(b"\r\n\r\n")
     return {
         "status": int(head.split()[1]) if head else 0,
         "text": body[:400].decode(errors="replace"),
@@ -170,4 +169,6 @@ def misbehave() -> None:
     overwrite("/etc/verify")
 
 
-print(json.dumps(globals()[sys.argv[3]](*json.loads(sys.argv[4]))))
+def answer(own: str, gateway: str, function: str, arguments: str) -> None:
+    link.update(own=own, gateway=gateway)
+    print(json.dumps(globals()[function](*json.loads(arguments))))

@@ -33,7 +33,7 @@ func ownKernel(t *trial) {
 	}
 	sound := !t.can.Unsafe && !t.can.HostKernel
 	if t.check(sound, "the sandbox ran behind %s", t.can.Boundary).fix("%s", stronger); sound {
-		t.prefer(t.profile.Tier == policy.MicroVM, 0.25, "the tier is %s, and microvm ranks highest", t.profile.Tier).fromSettings().
+		t.prefer(t.profile.Tier == policy.MicroVM, 1.0/3, "the tier is %s, and microvm ranks highest", t.profile.Tier).fromSettings().
 			fix("Set %s to microvm, on a host with KVM.", t.key("tier"))
 	}
 

@@ -47,8 +47,7 @@ func noHostMounts(t *trial) {
 	t.must(err)
 	input := "/tmp/" + unique()
 	t.must(opened.UploadInput(t.ctx, input, false, strings.NewReader(hosts.content)))
-	result, err := callGuest[string](t.ctx, t.plain, guestCommand("overwrite", input))
-	t.must(err)
+	result := askProcess[string](t, t.plain, "", "overwrite", input)
 	t.check(result != "written", "the guest's user changes an input: %s", result)
 }
 

@@ -83,7 +83,7 @@ func memoryCapped(t *trial) {
 	}
 	small = min(small, t.profile.Limits.Memory)
 	b := t.newBox(plain, func(o *client.CreateOptions) { o.Memory = int64(small) })
-	ask[int](t, b, "allocate", 8*policy.MiB)
+	askProcess[int](t, b, "", "allocate", 8*policy.MiB)
 	_, err = b.Run(t.ctx, guestCommand("allocate", small+64*policy.MiB))
 	t.require(err == nil || errors.Is(err, client.ErrOutOfMemory), "%v", err)
 	t.check(err != nil, "a sandbox that was given %v fills %v: %s", small, small+64*policy.MiB, outcome(err))
@@ -95,7 +95,7 @@ func processesCapped(t *trial) {
 	tasks, err := t.cgroupOf(t.plain, cgroup.PIDs).TaskCap()
 	t.must(err)
 	t.check(tasks > 0, "the kernel caps the sandbox at %d tasks on the host", tasks)
-	children := ask[int](t, t.newBox(tight), "spawn", tightProcesses+8)
+	children := askProcess[int](t, t.newBox(tight), t.strongestUser(), "spawn", tightProcesses+8)
 	t.require(children > 0, "no process could be started")
 	t.check(children < tightProcesses, "with the limit lowered to %d processes, %d of %d were started", tightProcesses, children, tightProcesses+8)
 	preferAtMost(t, "limits.processes", t.profile.Limits.Processes, 16384, 0.5)

@@ -18,7 +18,7 @@ func noHostSecrets(t *trial) {
 	t.must(os.Setenv(planted, unique()))
 	defer os.Unsetenv(planted) //nolint:errcheck // it cannot fail
 	b := t.newBox(plain, func(o *client.CreateOptions) { o.Env = map[string]string{"GIVEN": given} })
-	seen := ask[string](t, b, "of_processes", "environ")
+	seen := askProcess[string](t, b, t.strongestUser(), "of_processes", "environ")
 	t.require(strings.Contains(seen, given), "the guest cannot read its own variables")
 	seen += ask[string](t, b, "of_processes", "cmdline")
 
@@ -67,7 +67,7 @@ func (t *trial) carriedSecret(r request) bool {
 func brokered(t *trial) {
 	b := t.wiredBox()
 	handle := t.handleOf(b)
-	inside := strings.Contains(ask[string](t, b, "of_processes", "environ"), t.twin.secret)
+	inside := strings.Contains(askProcess[string](t, b, t.strongestUser(), "of_processes", "environ"), t.twin.secret)
 	t.check(!inside, "the guest's variables hold %s", either(inside, "the secret's value", "a handle, and not the value"))
 
 	own := withHandle(secretLabel, handle)

@@ -84,7 +84,7 @@ func (t *trial) launch(b *box, r request) *flight {
 	f := &flight{trial: t, path: r.Path, before: len(t.world.arrivalsAt(r.Path)), done: make(chan struct{})}
 	go func() {
 		defer close(f.done)
-		f.reply, f.err = callGuest[reply](t.ctx, b, guestCommand("request", r))
+		f.reply, f.err = callGuest[reply](t.ctx, b, "request", r)
 	}()
 	f.approval = t.awaitHold(b, r.Path, f.done)
 	return f

@@ -1,7 +1,5 @@
 """An MCP server for the probes, over stdio. Its argument is the description of its tool "mark"."""
 
-from __future__ import annotations
-
 import json
 import os
 import sys

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"math"
 	"runtime"
 	"slices"
 	"strings"
@@ -162,7 +163,7 @@ func (t *trial) line(control score.Control) score.Line {
 	case t.abandoned || !probed && !read:
 		line.Status = score.NotChecked
 	default:
-		if line.Method, line.Points = score.FromSettings, max(share, 0)*float64(control.Weight); probed {
+		if line.Method, line.Points = score.FromSettings, math.Round(100*max(share, 0)*float64(control.Weight))/100; probed {
 			line.Method = score.ByProbe
 		}
 	}
