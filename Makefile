@@ -16,7 +16,10 @@ FUZZTIME ?= 10s
 comma := ,
 
 STAMPS := .tools/stamps
+# packaging/dist.mk sets these three, with GOOS and GOARCH, to build for another machine.
+BIN := bin
 STAGE := .tools/stage
+CC := gcc
 VENV := .tools/venv
 NODE_BIN := test/js/node_modules/.bin
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
@@ -34,9 +37,9 @@ GO_SOURCES := go.mod go.sum $(call sources,$(wildcard client cmd internal))
 KERNEL_SOURCES := $(call sources,internal/guest/kernels)
 
 # Without the optional runsc-fd-parking, which would run with runsc's privileges beside each sandbox.
-GVISOR_C := $(addprefix bin/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter)
-GVISOR := bin/runsc bin/gvisor-bin/gvisor_sentry $(GVISOR_C)
-CAISSON := bin/caisson bin/caisson-shim bin/caisson-runsc bin/guest.erofs
+GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-umounter)
+GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
+CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
 .PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools test-verify lint bench bench-tiers fuzz clean help FORCE
 
@@ -107,17 +110,18 @@ fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
 	@scripts/fuzz.sh $(FUZZTIME)
 
 clean: ## Remove what was built or installed in this checkout; built templates stay
-	rm -rf bin out .tools test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
+	rm -rf bin dist out .tools test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List the targets
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' Makefile
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # Each of these holds a value, and is rewritten only when the value changes.
 $(STAMPS)/version: VALUE = $(VERSION)
 $(STAMPS)/gvisor: VALUE = $(GVISOR_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/runc: VALUE = $(RUNC_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/checkout: VALUE = $(CURDIR)
-$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/runc $(STAMPS)/checkout: FORCE
+$(STAMPS)/day: VALUE = $(shell date +%F)
+$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/runc $(STAMPS)/checkout $(STAMPS)/day: FORCE
 	@mkdir -p $(@D)
 	@echo '$(VALUE)' | cmp -s - $@ || echo '$(VALUE)' >$@
 
@@ -127,26 +131,29 @@ $(STAMPS)/setup: scripts/setup.sh scripts/install-packages.sh $(wildcard scripts
 
 # gVisor
 
-bin/runsc: $(STAMPS)/gvisor | $(STAMPS)/setup
+$(BIN)/runsc: $(STAMPS)/gvisor | $(STAMPS)/setup
 	@echo "Building gVisor $(GVISOR_VERSION); the first time takes about two minutes"
 	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ gvisor.dev/gvisor/runsc
 	@touch $@
 
 # After runsc, whose compiled packages it shares, and which downloads the module.
-bin/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor internal/trace/event.go $(call sources,cmd/caisson-sentry internal/isolation/gvisor/sink) | bin/runsc
+$(BIN)/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor internal/trace/event.go $(call sources,cmd/caisson-sentry internal/isolation/gvisor/sink) | $(BIN)/runsc
 	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ ./cmd/caisson-sentry
 	@touch $@
 
-bin/gvisor-bin/gvisor-sentry-prewarmer: SOURCE = prewarmer/prewarmer.c
-bin/gvisor-bin/gvisor-proc-umounter: SOURCE = procumounter/procumounter.c
-$(GVISOR_C): $(STAMPS)/gvisor | bin/runsc
+$(BIN)/gvisor-bin/gvisor-sentry-prewarmer: SOURCE = prewarmer/prewarmer.c
+$(BIN)/gvisor-bin/gvisor-proc-umounter: SOURCE = procumounter/procumounter.c
+$(GVISOR_C): $(STAMPS)/gvisor | $(BIN)/runsc
 	@mkdir -p $(@D)
-	@gcc $(FREESTANDING) -o $@ "$$(go list -f '{{.Dir}}' gvisor.dev/gvisor/runsc)/$(SOURCE)"
+	@$(CC) $(FREESTANDING) -o $@ "$$(go list -f '{{.Dir}}' gvisor.dev/gvisor/runsc)/$(SOURCE)"
 
-# Without libseccomp, since the guest agent installs the filter.
-bin/runc: $(STAMPS)/runc | $(STAMPS)/setup
+# Without libseccomp, since the guest agent installs the filter. Go installs a program for another
+# processor only below a GOPATH.
+$(BIN)/runc: $(STAMPS)/runc | $(STAMPS)/setup
 	@echo "Building runc $(RUNC_VERSION)"
-	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=1 go install -ldflags '-s -w' -tags urfave_cli_no_docs github.com/opencontainers/runc@$(RUNC_VERSION)
+	@GOMODCACHE="$$(go env GOMODCACHE)" GOPATH="$(CURDIR)/$(STAGE)/runc" GOBIN= CGO_ENABLED=1 \
+		go install -ldflags '-s -w' -tags urfave_cli_no_docs github.com/opencontainers/runc@$(RUNC_VERSION)
+	@mkdir -p $(@D) && mv -f "$$(find $(STAGE)/runc/bin -type f)" $@
 	@touch $@
 
 # Caisson. Outputs are staged, and replace those in bin/ only when they differ, because snapshots and
@@ -163,10 +170,10 @@ $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-g
 $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
 
-bin/quickjs.wasm: scripts/fetch-quickjs.sh | $(STAMPS)/node
+$(BIN)/quickjs.wasm: scripts/fetch-quickjs.sh | $(STAMPS)/node
 	@$(WITH_NODE) scripts/fetch-quickjs.sh $@
 
-$(CAISSON) bin/caisson-vm bin/caisson-wasm: bin/%: $(STAGE)/%
+$(CAISSON) $(BIN)/caisson-vm $(BIN)/caisson-wasm: $(BIN)/%: $(STAGE)/%
 	@cmp -s $< $@ || { mkdir -p $(@D) && cp $< $@.new && chmod a+rX $@.new && mv -f $@.new $@; }
 
 # Tools for tests and linters
@@ -198,3 +205,5 @@ $(GOLANGCI_LINT):
 	@echo "Building golangci-lint $(GOLANGCI_LINT_VERSION); this is done once"
 	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=0 go install -ldflags '-s -w' -gcflags 'github.com/...=-N -l -dwarf=false' \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
+
+include packaging/dist.mk

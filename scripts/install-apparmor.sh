@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Installs this checkout's AppArmor profiles, where the host has AppArmor. With --print it only shows them.
+# Installs the AppArmor profiles of this checkout or package, where the host has AppArmor. With --print it
+# only shows them, and with --remove it takes them away.
 #
 # One confines gVisor's kernel. The other lets Caisson make user namespaces, which Ubuntu restricts
 # from 24.04 on. That grant goes by path, so whoever can write to bin/ can give it to any program.
@@ -45,6 +46,11 @@ profiles() {
 if [[ ${1:-} == --print ]]; then
 	profiles
 	exit
+fi
+if [[ ${1:-} == --remove ]]; then
+	[[ -e $file ]] || exit 0
+	"$scripts/as-root.sh" apparmor_parser --remove "$file" || echo "The profiles of $file were not loaded" >&2
+	exec "$scripts/as-root.sh" rm "$file"
 fi
 # A container may see that its host has AppArmor, and have no way to load a profile.
 [[ -d /sys/kernel/security/apparmor && -e /etc/apparmor.d/abi/3.0 ]] && command -v apparmor_parser >/dev/null || exit 0

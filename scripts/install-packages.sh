@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Installs whichever system packages are missing from the named groups: install-packages.sh build|test|microvm|lab...
+# Installs whichever system packages are missing from the named groups: install-packages.sh GROUP...
 set -euo pipefail
 
 missing=()
@@ -13,10 +13,12 @@ need() {
 for group; do
 	case $group in
 	build)
-		need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt -o -s /etc/pki/tls/certs/ca-bundle.crt -o -s /etc/ssl/ca-bundle.pem
-		need erofs-utils command -v mkfs.erofs
 		need gcc command -v gcc
 		need libc6-dev test -e /usr/include/stdio.h
+		;&
+	run)
+		need ca-certificates test -s /etc/ssl/certs/ca-certificates.crt -o -s /etc/pki/tls/certs/ca-bundle.crt -o -s /etc/ssl/ca-bundle.pem
+		need erofs-utils command -v mkfs.erofs
 		# Elsewhere, the built-in templates start from a Debian image.
 		if command -v apt-get >/dev/null; then
 			need mmdebstrap command -v mmdebstrap
@@ -24,6 +26,18 @@ for group; do
 		need mount command -v mount
 		need python3-pip python3 -m pip --version
 		need uidmap command -v newuidmap
+		;;
+	dist-amd64)
+		need gcc-x86-64-linux-gnu command -v x86_64-linux-gnu-gcc
+		need libc6-dev-amd64-cross x86_64-linux-gnu-gcc -E -include gnu/stubs.h -xc /dev/null
+		;;
+	dist-arm64)
+		need gcc-aarch64-linux-gnu command -v aarch64-linux-gnu-gcc
+		need libc6-dev-arm64-cross aarch64-linux-gnu-gcc -E -include gnu/stubs.h -xc /dev/null
+		;;
+	test-dist)
+		need qemu-user command -v qemu-aarch64
+		need systemd command -v systemd-analyze
 		;;
 	test)
 		need curl command -v curl
