@@ -41,7 +41,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools test-verify lint bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -95,6 +95,9 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 	$(VENV)/bin/mypy internal/verify
 	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
 	git ls-files -z --cached --others --exclude-standard '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
+
+docs: bin/caisson $(STAMPS)/venv ## Write the references of the commands and the API
+	$(VENV)/bin/python scripts/references.py
 
 bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
 	$(WITH_NODE) bin/caisson bench

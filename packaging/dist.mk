@@ -51,6 +51,9 @@ test-dist: dist test-tools ## Install and run the packages, the image and a clon
 	bin/caisson template build
 	$(VENV)/bin/pytest --timeout=3600 -o python_files='check_*.py' test/dist
 
+test-lab: PLATFORMS = linux-amd64
+test-lab: dist
+
 vulncheck: $(GOVULNCHECK) bin/runc ## Look for known vulnerabilities in Caisson, gVisor and runc; VULNDB names a copy of the database
 	@scripts/vulncheck.sh $(GOVULNCHECK) $(if $(VULNDB),-db '$(VULNDB)')
 

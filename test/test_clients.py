@@ -1,30 +1,13 @@
 """The other official clients, and the examples, each aimed at the server as the README says."""
 
-import os
 import shutil
-import subprocess
 import sys
 
 import pytest
-from harness import CAISSON, REPOSITORY, environment
+from harness import REPOSITORY
+from harness.reader import TOOLS, run_client
 
-TOOLS = REPOSITORY / ".tools"
 JS = REPOSITORY / "test" / "js"
-
-
-def run_client(server, *command, cwd=None):
-    path = os.pathsep.join([str(CAISSON.parent), str(TOOLS / "node" / "bin"), os.environ["PATH"]])
-    # Without the variables, a client would call E2B's own service.
-    script = 'exports=$(caisson env) && eval "$exports" && exec "$@"'
-    done = subprocess.run(
-        ["sh", "-c", script, "sh", *command],
-        env=environment(PATH=path, CAISSON_DATA=str(server.data)),
-        cwd=cwd,
-        capture_output=True,
-        text=True,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
 
 
 def test_the_older_python_sdk(server):

@@ -15,30 +15,14 @@ from pathlib import Path
 
 import pytest
 from harness import CAISSON, REPOSITORY, CommandLine, Server, cell, eventually, shell
+from harness.templates import copy_templates
 
 ROOT = os.geteuid() == 0
 V2 = Path("/sys/fs/cgroup/cgroup.controllers").exists()
 # Apart from any other run of the suite, and from the ranges of accounts and subordinate IDs.
 UID = 1_900_000_000 + os.getpid() if ROOT else os.geteuid()
 NODES = Path(f"/tmp/caisson-{UID}")
-CACHE = Path(
-    os.getenv("CAISSON_CACHE") or Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "caisson")
-)
 EAT_MEMORY = ["python3", "-c", "kept = [b'x' * 2**20 for _ in range(1024)]"]
-
-
-def link_or_copy(source, target):
-    try:
-        os.link(source, target)
-    except OSError:
-        shutil.copy(source, target)
-
-
-def copy_templates(cache):
-    for folder, pattern in ("templates", "*.json"), ("images", "*.erofs"):
-        (cache / folder).mkdir(parents=True)
-        for source in (CACHE / folder).glob(pattern):
-            link_or_copy(source, cache / folder / source.name)
 
 
 def own_v1_cgroups():

@@ -22,7 +22,7 @@ def service(account, *replacements):
     """Runs the unit that the manual gives, with the lab's user and its cache."""
     unit = Path("/opt/caisson/scripts/caisson.service").read_text()
     lab = ("User=caisson", "User=alice"), ("CACHE=/var/cache/caisson", "CACHE=/home/alice/.cache/caisson")
-    for old, new in *lab, (" serve", " serve --pool=0"), *replacements:
+    for old, new in *lab, ("--policy=/etc/caisson/policy.yaml", "--pool=0"), *replacements:
         assert old in unit
         unit = unit.replace(old, new)
     UNIT.write_text(unit)

@@ -45,6 +45,7 @@ fi
 
 mkdir -p "$work/checkout/test"
 cp -r bin scripts "$work/checkout"
+[[ ! -d dist ]] || find dist -name '*_amd64.deb' -exec cp {} "$work/checkout/caisson.deb" \;
 cp -r test/harness test/lab "$work/checkout/test"
 printf '%s\n' "$@" >"$work/checkout/arguments"
 chmod -R a+rX "$work/checkout"

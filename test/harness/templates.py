@@ -1,0 +1,23 @@
+"""The built templates of whoever runs the tests, for a Caisson with another cache."""
+
+import os
+import shutil
+from pathlib import Path
+
+CACHE = Path(
+    os.getenv("CAISSON_CACHE") or Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "caisson")
+)
+
+
+def link_or_copy(source, target):
+    try:
+        os.link(source, target)
+    except OSError:
+        shutil.copy(source, target)
+
+
+def copy_templates(cache):
+    for folder, pattern in ("templates", "*.json"), ("images", "*.erofs"):
+        (cache / folder).mkdir(parents=True)
+        for source in (CACHE / folder).glob(pattern):
+            link_or_copy(source, cache / folder / source.name)
