@@ -130,15 +130,14 @@ func (c *Control) overQuota(by Principal, err error) error {
 // checkRoom spares costly work that the store would then refuse. It is not the decision.
 func (c *Control) checkRoom(ctx context.Context, by Principal, resource store.Resource) error {
 	team, err := c.team(ctx, by.Team)
-	quota, limited := team.Quotas[resource]
-	if err != nil || !limited {
+	if _, limited := team.Quotas[resource]; err != nil || !limited {
 		return err
 	}
-	used, err := c.store.Used(ctx, by.Team, resource)
-	if err == nil && used[resource]+1 > quota {
-		err = c.overQuota(by, &store.QuotaError{Team: by.Team, Resource: resource, Quota: quota, Used: used[resource], Wanted: 1})
+	used, err := c.store.Used(ctx, by.Team)
+	if err != nil {
+		return err
 	}
-	return err
+	return c.overQuota(by, team.Quotas.Check(by.Team, resource, used[resource], 1))
 }
 
 // reserve takes the team's decisions on a sandbox that is to start or resume. Call release once its

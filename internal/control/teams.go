@@ -232,7 +232,7 @@ func (c *Control) RemoveTeam(ctx context.Context, by Principal, name string, for
 
 func (c *Control) checkEmpty(ctx context.Context, name string) error {
 	kept := []store.Resource{store.KeptSandboxes, store.Snapshots, store.Volumes, store.Templates}
-	used, err := c.store.Used(ctx, name, kept...)
+	used, err := c.store.Used(ctx, name)
 	var has []string
 	for _, resource := range kept {
 		if used[resource] > 0 {

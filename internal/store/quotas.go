@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"errors"
@@ -35,23 +36,13 @@ type Amounts map[Resource]float64
 // StartResources are what a sandbox takes by starting.
 var StartResources = []Resource{RunningSandboxes, KeptSandboxes, CPUs, MemoryBytes}
 
-// A reservation takes the place of its sandbox's row, so that the two can overlap without counting twice.
-const (
-	reserved    = ` FROM (SELECT milli_cpus, memory FROM reservations WHERE team = $1 UNION ALL SELECT milli_cpus, memory FROM sandboxes WHERE `
-	unreserved  = ` AND team = $1 AND id NOT IN (SELECT sandbox FROM reservations WHERE team = $1)) AS counted`
-	fromRunning = reserved + `state = 'running'` + unreserved
-)
-
+// measures count what is stored.
 var measures = map[Resource]string{
-	RunningSandboxes: `SELECT count(*)` + fromRunning,
-	KeptSandboxes:    `SELECT count(*)` + reserved + `state IN ('running', 'paused')` + unreserved,
-	CPUs:             `SELECT coalesce(sum(milli_cpus), 0) / 1000.0` + fromRunning,
-	MemoryBytes:      `SELECT coalesce(sum(memory), 0)` + fromRunning,
-	Snapshots:        `SELECT count(*) FROM snapshots WHERE team = $1`,
-	Volumes:          `SELECT count(*) FROM volumes WHERE team = $1`,
-	VolumeBytes:      `SELECT coalesce(sum(CAST(max_bytes AS DOUBLE PRECISION)), 0) FROM volumes WHERE team = $1`,
-	Templates:        `SELECT count(*) FROM templates WHERE team = $1`,
-	Builds:           `SELECT count(*) FROM template_builds WHERE team = $1 AND status = 'building'`,
+	Snapshots:   `SELECT count(*) FROM snapshots WHERE team = $1`,
+	Volumes:     `SELECT count(*) FROM volumes WHERE team = $1`,
+	VolumeBytes: `SELECT coalesce(sum(CAST(max_bytes AS DOUBLE PRECISION)), 0) FROM volumes WHERE team = $1`,
+	Templates:   `SELECT count(*) FROM templates WHERE team = $1`,
+	Builds:      `SELECT count(*) FROM template_builds WHERE team = $1 AND status = 'building'`,
 }
 
 // QuotaError is a change that was not made, since it would take a team past a quota.
@@ -73,56 +64,68 @@ func measure(ctx context.Context, on querier, team string, resource Resource) (u
 	return used, err
 }
 
-// Used returns what a team has of some resources, or of all that are counted.
-func (s *Store) Used(ctx context.Context, team string, only ...Resource) (used Amounts, err error) {
-	if len(only) == 0 {
-		for resource := range measures {
-			only = append(only, resource)
-		}
-	}
-	used = Amounts{}
-	for _, resource := range only {
-		if used[resource], err = measure(ctx, s.db, team, resource); err != nil {
-			return nil, err
-		}
-	}
-	return used, nil
+// measureSandboxes returns the StartResources in one pass. A reservation takes the
+// place of its sandbox's row, so that the two can overlap without counting twice.
+func measureSandboxes(ctx context.Context, on querier, team string) (Amounts, error) {
+	var running, kept, milli, memory float64
+	err := on.QueryRowContext(ctx, `SELECT coalesce(sum(runs), 0), count(*), coalesce(sum(runs * milli_cpus), 0), coalesce(sum(runs * memory), 0) FROM (
+		SELECT 1 AS runs, milli_cpus, memory FROM reservations WHERE team = $1 UNION ALL
+		SELECT CASE WHEN state = $2 THEN 1 ELSE 0 END, milli_cpus, memory FROM sandboxes
+		WHERE state IN ($2, $3) AND team = $1 AND id NOT IN (SELECT sandbox FROM reservations WHERE team = $1)) AS counted`,
+		team, Running, Paused).Scan(&running, &kept, &milli, &memory)
+	return Amounts{RunningSandboxes: running, KeptSandboxes: kept, CPUs: milli / 1000, MemoryBytes: memory}, err
 }
 
-// withinQuotas makes a change, unless it adds to one of the resources and leaves the team past its
-// quota of that. So a team whose quota has been lowered can still make the changes that add nothing.
+// Used returns what a team has of each resource that is counted.
+func (s *Store) Used(ctx context.Context, team string) (Amounts, error) {
+	used, err := measureSandboxes(ctx, s.db, team)
+	for resource := range measures {
+		if err == nil {
+			used[resource], err = measure(ctx, s.db, team, resource)
+		}
+	}
+	return used, err
+}
+
+// lockQuotas returns a team's, which then hold until the transaction ends.
+func lockQuotas(ctx context.Context, tx *sql.Tx, team string) (Amounts, error) {
+	t, err := lockTeam(ctx, tx, team)
+	switch {
+	case errors.Is(err, ErrNotFound):
+		return nil, nil
+	case err == nil && !t.RemovedAt.IsZero():
+		return nil, ErrTeamRemoved
+	}
+	return t.Quotas, err
+}
+
+// Check returns a *QuotaError if a change adds to a resource, and leaves a team past its quota of that.
+// So a team whose quota has been lowered can still make the changes that add nothing.
+func (quotas Amounts) Check(team string, resource Resource, used, wanted float64) error {
+	if quota, limited := quotas[resource]; limited && wanted > 0 && math.Round((used+wanted)*1000)/1000 > quota {
+		return &QuotaError{team, resource, quota, used, wanted}
+	}
+	return nil
+}
+
+// withinQuotas makes a change to what is stored, unless that takes the team past a quota of those resources.
 func (s *Store) withinQuotas(ctx context.Context, team string, resources []Resource, change func(*sql.Tx) error) error {
 	return s.transact(ctx, func(tx *sql.Tx) error {
-		t, err := lockTeam(ctx, tx, team)
-		if err != nil && !errors.Is(err, ErrNotFound) {
-			return err
+		quotas, err := lockQuotas(ctx, tx, team)
+		before := make([]float64, len(resources))
+		for i := 0; i < len(resources) && err == nil; i++ {
+			before[i], err = measure(ctx, tx, team, resources[i])
 		}
-		if !t.RemovedAt.IsZero() {
-			return ErrTeamRemoved
+		if err == nil {
+			err = change(tx)
 		}
-		var limited []QuotaError
-		for _, resource := range resources {
-			if quota, has := t.Quotas[resource]; has {
-				before, err := measure(ctx, tx, team, resource)
-				if err != nil {
-					return err
-				}
-				limited = append(limited, QuotaError{Team: team, Resource: resource, Quota: quota, Used: before})
+		for i := 0; i < len(resources) && err == nil; i++ {
+			var after float64
+			if after, err = measure(ctx, tx, team, resources[i]); err == nil {
+				err = quotas.Check(team, resources[i], before[i], after-before[i])
 			}
 		}
-		if err := change(tx); err != nil {
-			return err
-		}
-		for _, limit := range limited {
-			after, err := measure(ctx, tx, team, limit.Resource)
-			if err != nil {
-				return err
-			}
-			if limit.Wanted = math.Round((after-limit.Used)*1000) / 1000; limit.Wanted > 0 && after > limit.Quota {
-				return &limit
-			}
-		}
-		return nil
+		return err
 	})
 }
 
@@ -133,11 +136,28 @@ func (s *Store) changeWithinQuotas(ctx context.Context, team string, resources [
 
 func milliCPUs(limits policy.Limits) int64 { return int64(math.Round(limits.CPUs * 1000)) }
 
-// Reserve counts a sandbox as running until Unreserve, by when its own row should say so.
+// Reserve counts a sandbox that is new or paused as running until Unreserve, by when its own row should say so.
 func (s *Store) Reserve(ctx context.Context, b Sandbox) error {
-	return s.changeWithinQuotas(ctx, b.Team, StartResources, `INSERT INTO reservations (sandbox, team, node, milli_cpus, memory)
-		VALUES ($1, $2, $3, $4, $5) ON CONFLICT (sandbox) DO UPDATE SET milli_cpus = $4, memory = $5`,
-		b.ID, b.Team, b.Node, milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory))
+	milli, memory := milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory)
+	wanted := Amounts{RunningSandboxes: 1, KeptSandboxes: 1, CPUs: float64(milli) / 1000, MemoryBytes: float64(memory)}
+	if b.State == Paused {
+		wanted[KeptSandboxes] = 0
+	}
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		quotas, err := lockQuotas(ctx, tx, b.Team)
+		if err != nil {
+			return err
+		}
+		used, err := measureSandboxes(ctx, tx, b.Team)
+		for _, resource := range StartResources {
+			err = cmp.Or(err, quotas.Check(b.Team, resource, used[resource], wanted[resource]))
+		}
+		if err != nil {
+			return err
+		}
+		return oneRow(tx.ExecContext(ctx, `INSERT INTO reservations (sandbox, team, node, milli_cpus, memory) VALUES ($1, $2, $3, $4, $5)
+			ON CONFLICT (sandbox) DO UPDATE SET milli_cpus = $4, memory = $5`, b.ID, b.Team, b.Node, milli, memory))
+	})
 }
 
 // Unreserve ends a sandbox's reservation.

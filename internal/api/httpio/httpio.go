@@ -186,10 +186,15 @@ func (d Door) NoRoute(w http.ResponseWriter, r *http.Request) {
 // Seal finishes a mux of Caisson's own routes.
 func (d Door) Seal(mux *http.ServeMux) http.Handler {
 	mux.HandleFunc("/", d.NoRoute)
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Content-Type-Options", "nosniff")
-		mux.ServeHTTP(w, r)
-	})
+	return sealed{mux}
+}
+
+// sealed is no closure, so that a test can find its routes.
+type sealed struct{ mux *http.ServeMux }
+
+func (s sealed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	s.mux.ServeHTTP(w, r)
 }
 
 // ReadBody reads a body of up to limit bytes.
