@@ -84,6 +84,7 @@ func (f *source) markdown() {
 // frontMatter returns the line at which the rest begins.
 func (f *source) frontMatter(d skill.Document) int {
 	if d.Unreadable != "" {
+		f.of.isUnreadable = true
 		f.add(1, unchecked, finding.Medium, "what its front matter grants is not known: %s", d.Unreadable)
 	}
 	toolsLine := 1

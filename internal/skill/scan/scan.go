@@ -37,6 +37,8 @@ type Scanned struct {
 	hosts    map[string]bool
 	counts   [finding.Never]int
 	namesGit bool
+	// isUnreadable is set if front matter is, whose fields then only seem to be missing.
+	isUnreadable bool
 }
 
 // Skill reads and judges the one in a folder. It runs nothing.
@@ -47,8 +49,10 @@ func Skill(dir string) (_ *Scanned, err error) {
 	}
 	slices.SortFunc(s.Scripts, func(a, b Script) int { return strings.Compare(a.Path, b.Path) })
 	s.Hosts = slices.Sorted(maps.Keys(s.hosts))
-	for _, deviation := range s.Deviations(s.FolderName()) {
-		s.note(s.manifestPath(), "format", finding.Low, "%s", deviation)
+	if !s.isUnreadable {
+		for _, deviation := range s.Deviations(s.FolderName()) {
+			s.note(s.manifestPath(), "format", finding.Low, "%s", deviation)
+		}
 	}
 	for _, f := range s.Files {
 		if f.Leaves {
