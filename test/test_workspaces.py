@@ -250,6 +250,30 @@ def test_a1_what_configuration_runs_or_imports_is_held_with_it(server, tmp_path)
     assert {change["path"]: change.get("held") for change in changes} == expected
 
 
+def test_a1_a_zero_byte_hides_no_code_from_the_review(server):
+    box = open_as_agent(server)
+    work(box, r"printf 'echo hi\n#\0\n' | tee a.txt new.sh run logo.png >/dev/null; chmod +x run")
+    changes = review(server, box).json()["changes"]
+    assert {change["path"] for change in changes if "held" in change} == {"a.txt", "new.sh", "run"}
+    assert len(changes) == 4
+
+
+def test_s1_credentials_stay_out_whatever_their_file_is_called(server, tmp_path):
+    repository, token = new_repository(tmp_path / "app"), secrets.token_urlsafe(24)
+    for name in "deploy.yaml", "test_login.py":
+        (repository / name).write_text(f'api_key = "{token}"')
+    box, said = open_workspace(server, repository)
+    assert work(box, "git status -s") == "?? test_login.py\n"
+    assert "repositories: deploy.yaml" in said and "like a credential: test_login.py" in said
+
+
+def test_run_loses_no_work_to_a_nested_repository(caisson, tmp_path):
+    script = "git clone -q . lib; git add lib 2>/dev/null; git init -q new; echo x >new/a"
+    ran = caisson("workspace", "run", new_repository(tmp_path / "app"), "--apply", "--", "sh", "-c", script)
+    assert (ran.returncode, "its history does not" in ran.stderr) == (0, True), ran.stderr
+    assert sh(ran.stdout.strip(), "git ls-files lib new") == "lib/a.txt\nlib/b.txt\nnew/a\n"
+
+
 def test_a1_the_policy_can_hold_every_apply(server):
     key = server.new_key("careful")
     box = open_as_agent(server, "other", key)

@@ -14,14 +14,19 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/server"
+	"github.com/caisson-sandbox/caisson/internal/workspace"
 )
 
-// mostLeftOut is how many such files are named.
-const mostLeftOut = 10
+const (
+	// mostLeftOut is how many such files are named.
+	mostLeftOut = 10
+	reviewTime  = 2 * time.Minute
+)
 
 func (a *app) workspaceCommand() *cobra.Command {
 	cmd := &cobra.Command{
@@ -108,6 +113,9 @@ func (f workspaceFlags) create(ctx context.Context, client *apiclient.Client, ar
 	}
 	if left := created.LeftOut; len(left) > 0 {
 		warn("left out, as untracked credentials or repositories: %s", strings.Join(left[:min(len(left), mostLeftOut)], ", "))
+		if len(left) > mostLeftOut {
+			warn("and %d more, which \"caisson workspace ls --json\" lists", len(left)-mostLeftOut)
+		}
 	}
 	for _, notice := range created.Notices {
 		warn("%s", notice)
@@ -171,9 +179,15 @@ func (a *app) workspaceRunCommand() *cobra.Command {
 			if reached.approver != nil {
 				go t.watchApprovals(reached.approver)
 			}
-			ran := t.conclude(t.run(apiclient.Command{Argv: args[dash:], Dir: created.Folder}))
+			command := apiclient.Command{Argv: args[dash:], Dir: created.Folder}
+			if reached.embedded != nil {
+				// The sandbox cannot be paused at its end, so the command must leave time for the review.
+				left := time.Until(t.sandbox.EndAt)
+				command.Timeout = left - min(left/4, reviewTime)
+			}
+			ran := t.conclude(t.run(command))
 			// Even after Ctrl-C, since the work would else be lost.
-			review, err := reached.client.ReviewWorkspace(cmd.Context(), created.ID)
+			review, err := t.lastReview(cmd.Context(), created)
 			if err == nil { // else a server keeps the sandbox, for another try
 				t.kill()
 				err = t.offer(created.ID, review, apply && ran.Status == 0, to)
@@ -192,6 +206,24 @@ func (a *app) workspaceRunCommand() *cobra.Command {
 	to.add(cmd.Flags())
 	cmd.Flags().BoolVar(&apply, "apply", false, "apply the changes unread if the command succeeds; held ones still need approval")
 	return cmd
+}
+
+// lastReview is for a sandbox in which nobody is left to remove a repository that cannot come back.
+func (t *task) lastReview(ctx context.Context, w control.Workspace) (control.Review, error) {
+	review, err := t.client.ReviewWorkspace(ctx, w.ID)
+	if err == nil {
+		return review, nil
+	}
+	_, failed := t.sandbox.Run(ctx, apiclient.Command{Argv: workspace.FlattenCommand(w.Folder), Timeout: reviewTime}, func(event e2b.ProcessEvent) (err error) {
+		if event.Data != nil {
+			_, err = t.stderr.Write(event.Data.Stderr)
+		}
+		return err
+	})
+	if failed != nil {
+		return review, err
+	}
+	return t.client.ReviewWorkspace(ctx, w.ID)
 }
 
 // offer ends a run: it applies the review, or says how to.

@@ -19,6 +19,8 @@ var (
 	unpackScript string
 	//go:embed guest/export.sh
 	exportScript string
+	//go:embed guest/flatten.sh
+	flattenScript string
 	//go:embed guest/lfs.sh
 	lfsScript string
 )
@@ -50,6 +52,11 @@ func (w *Workspace) ExportCommand() []string {
 		argv = append(argv, "./"+r.Path, r.Base, r.Head)
 	}
 	return argv
+}
+
+// FlattenCommand returns what has a guest give up the repositories that it has made in a workspace, and keep their files.
+func FlattenCommand(folder string) []string {
+	return []string{"sh", "-c", flattenScript, "caisson-workspace", folder}
 }
 
 // Send passes upload an archive with a new .git for each repository. No file of the user's own .git

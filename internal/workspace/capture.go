@@ -103,6 +103,10 @@ func (w *Workspace) captureFiles(ctx context.Context, i int) (err error) {
 	if r.Staged, err = base.text(ctx, "", "write-tree"); err != nil {
 		return err
 	}
+	edited, err := base.fields(ctx, "", "ls-files", "-z", "--modified")
+	if err != nil {
+		return err
+	}
 	if _, err := base.text(ctx, "", "add", "--update"); err != nil {
 		return err
 	}
@@ -113,11 +117,18 @@ func (w *Workspace) captureFiles(ctx context.Context, i int) (err error) {
 	var added strings.Builder
 	for _, name := range untracked {
 		// A folder is listed whole if it is a repository of its own.
-		if isCredentialFile(name) || strings.HasSuffix(name, "/") {
+		if isCredentialFile(name) || strings.HasSuffix(name, "/") || isSettings(name) && holdsCredential(r.Dir, name) {
 			w.LeftOut = append(w.LeftOut, path.Join(r.Path, name))
 		} else {
 			added.WriteString(name + "\x00")
+			edited = append(edited, name)
 		}
+	}
+	if edited = slices.DeleteFunc(edited, func(name string) bool { return !holdsCredential(r.Dir, name) }); len(edited) > 0 {
+		for n, name := range edited {
+			edited[n] = path.Join(r.Path, name)
+		}
+		w.Notices = append(w.Notices, fmt.Sprintf("copied with uncommitted changes, and with what looks like a credential: %.500s", strings.Join(edited, ", ")))
 	}
 	if _, err := base.text(ctx, added.String(), "update-index", "--add", "--remove", "--replace", "-z", "--stdin"); err != nil {
 		return err
@@ -147,7 +158,7 @@ func (w *Workspace) findHookPaths(ctx context.Context, r Repository, common stri
 	places, _ := filepath.Glob(filepath.Join(globEscaper.Replace(common), "hooks", "*"))
 	// git starts a hook or a command at the top of whichever worktree it is in.
 	addScripts := func(command string) {
-		for _, name := range namesIn(command, false, r.Dir) {
+		for _, name := range namesIn(command, false, r.Dir, "/") {
 			if info, err := os.Stat(name); err == nil && !info.IsDir() {
 				places = append(places, name)
 			}

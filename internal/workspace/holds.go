@@ -26,6 +26,8 @@ type tree struct {
 	changed map[string]bool
 	// named has the files that configuration runs or imports, with the reason for which that is held.
 	named map[string]string
+	// unseen says of each binary change whether a person should have been able to read it.
+	unseen map[string]bool
 }
 
 // follow resolves a link as the kernel would. It also returns the changed paths on its way, its own included.
@@ -147,6 +149,8 @@ func (t tree) holds(hookPaths []string) map[string]string {
 		}
 		if reason != "" {
 			held[name] = reason
+		} else if t.unseen[name] {
+			held[name] = unseenCode
 		}
 	}
 	for _, link := range links {

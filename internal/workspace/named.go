@@ -97,7 +97,7 @@ func (w *Workspace) findNamed(ctx context.Context, i int, whole *tree) error {
 			left -= int64(len(text))
 			isLink, folder := f.mode == modeLink, parentOf(f.path)
 			for _, name := range namesIn(string(text), isProse(f.path) && !isLink, r.Path, folder, parentOf(folder)) {
-				if !present[name] && !whole.changed[name] {
+				if name == r.Path || !present[name] && !whole.changed[name] {
 					continue
 				}
 				whole.named[name] = reasons[f.path]

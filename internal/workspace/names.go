@@ -2,7 +2,6 @@ package workspace
 
 import (
 	"net/url"
-	"path"
 	"slices"
 	"strings"
 	"unicode"
@@ -51,28 +50,6 @@ func checkPath(name string) error {
 		return fault.New(fault.Invalid, "the sandbox's changes have the path %.200q, which is too long or not one inside the tree: remove it", name)
 	}
 	return nil
-}
-
-// credentialFiles are left out while git does not track them, even if it does not ignore them.
-var credentialFiles = []string{
-	".env", ".env.*", "*.env", ".envrc", ".netrc", "_netrc", ".git-credentials", ".npmrc", ".pypirc", ".pgpass", ".htpasswd", ".dockercfg",
-	"id_rsa", "id_dsa", "id_ecdsa", "id_ed25519", "*.pem", "*.key", "*.p12", "*.pfx", "*.jks", "*.keystore", "*.tfstate", "*.tfvars",
-	"credentials", "credentials.json", "kubeconfig",
-}
-
-var credentialFolders = []string{".ssh", ".aws", ".gnupg", ".kube", ".docker"}
-
-func isCredentialFile(name string) bool {
-	names := strings.Split(strings.ToLower(name), "/")
-	last := names[len(names)-1]
-	if slices.ContainsFunc(names, func(folder string) bool { return slices.Contains(credentialFolders, folder) }) {
-		return true
-	}
-	return !slices.Contains([]string{".example", ".sample", ".template", ".dist"}, path.Ext(last)) &&
-		slices.ContainsFunc(credentialFiles, func(pattern string) bool {
-			matched, _ := path.Match(pattern, last)
-			return matched
-		})
 }
 
 // publicURL returns a remote's address without its credentials, or nothing if it is on the host or of no known form.

@@ -175,7 +175,7 @@ func (w *Workspace) Receive(ctx context.Context, download func(io.Writer) error)
 
 // build judges the trees that the host has made, never the guest's word on what has changed.
 func (s *stored) build(ctx context.Context, parts []exported) error {
-	whole := tree{links: map[string]string{}, changed: map[string]bool{}, named: map[string]string{}}
+	whole := tree{links: map[string]string{}, changed: map[string]bool{}, named: map[string]string{}, unseen: map[string]bool{}}
 	kept, messages := map[string]bool{"": true}, []string{}
 	s.Changes = []Change{}
 	for i, r := range s.of.Repositories {
@@ -291,6 +291,10 @@ func (s *stored) survey(ctx context.Context, i int, whole *tree, kept map[string
 		changed[n] = file{words[1], words[3], fields[2*n+1]}
 	}
 	pointers, err := s.of.pointersAmong(ctx, i, g, changed)
+	if err != nil {
+		return err
+	}
+	var binaryBefore, binaryAfter []file
 	for n, f := range changed {
 		counts := strings.SplitN(fields[2*len(changed)+n], "\t", 3)
 		change := Change{Path: path.Join(r.Path, f.path), Status: "modified", Mode: f.mode, Binary: counts[0] == "-"}
@@ -302,8 +306,14 @@ func (s *stored) survey(ctx context.Context, i int, whole *tree, kept map[string
 			change.Status = "added"
 		}
 		s.Changes, whole.changed[change.Path] = append(s.Changes, change), true
+		if words := strings.Fields(fields[2*n]); change.Binary && f.isRegular() {
+			binaryAfter = append(binaryAfter, file{f.mode, f.object, change.Path})
+			if old := (file{words[0][1:], words[2], change.Path}); old.isRegular() {
+				binaryBefore = append(binaryBefore, old)
+			}
+		}
 	}
-	return err
+	return findUnseen(ctx, g, binaryBefore, binaryAfter, whole.unseen)
 }
 
 // writePatch puts each repository's held files first.
