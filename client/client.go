@@ -31,6 +31,8 @@ import (
 	"os"
 	"strings"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/cafile"
 )
 
 const defaultRetries = 4
@@ -45,6 +47,9 @@ type Options struct {
 	APIKey string
 	// Transport makes the requests. The default honours $HTTPS_PROXY.
 	Transport http.RoundTripper
+	// CAFile holds the PEM certificates of a private authority, for the default
+	// transport to trust beside the host's. The default is $CAISSON_CA_FILE.
+	CAFile string
 	// Retries is how many more times a call is tried while the server is busy
 	// or cannot be reached. The default is 4, and a negative number is none. A
 	// call that may have taken effect is repeated only if that is harmless, so
@@ -90,7 +95,11 @@ func New(options Options) (*Client, error) {
 		return nil, fmt.Errorf("there is no API key for %s: set %s", address, keyVariable)
 	}
 	if c.transport == nil {
-		c.transport = defaultTransport
+		transport, err := cafile.Trusting(defaultTransport, cmp.Or(options.CAFile, os.Getenv(cafile.Variable)))
+		if err != nil {
+			return nil, err
+		}
+		c.transport = transport
 	}
 	return c, nil
 }

@@ -2,12 +2,14 @@
 
 import contextlib
 import os
+import shutil
 
 import pytest
 
 pytest.register_assert_rewrite("harness")
 
 from harness import CommandLine, Server  # noqa: E402
+from harness.host import cache_dir  # noqa: E402
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -61,3 +63,15 @@ def base(new_sandbox):
 def caisson(tmp_path_factory):
     """Calls the command line on an empty data directory, so that it finds no server."""
     return CommandLine(tmp_path_factory.mktemp("data"))
+
+
+@pytest.fixture
+def own_cache(tmp_path):
+    """A cache that has the built images, and that a test may spoil."""
+    cache = tmp_path / "cache"
+    shutil.copytree(cache_dir() / "templates", cache / "templates", ignore=shutil.ignore_patterns("work"))
+    (cache / "images").mkdir()
+    for image in (cache_dir() / "images").glob("*.erofs"):
+        (cache / "images" / image.name).symlink_to(image)
+    yield cache
+    shutil.rmtree(cache, ignore_errors=True)

@@ -31,18 +31,6 @@ def notice(server, sandbox):
     return server.http("GET", f"/sandboxes/{sandbox.sandbox_id}").json().get("caissonNotice", "")
 
 
-@pytest.fixture
-def own_cache(tmp_path):
-    """A cache that has the built images, and that a test may spoil."""
-    cache = tmp_path / "cache"
-    shutil.copytree(cache_dir() / "templates", cache / "templates", ignore=shutil.ignore_patterns("work"))
-    (cache / "images").mkdir()
-    for image in (cache_dir() / "images").glob("*.erofs"):
-        (cache / "images" / image.name).symlink_to(image)
-    yield cache
-    shutil.rmtree(cache, ignore_errors=True)
-
-
 def test_damage_is_found_and_harms_no_other_sandbox(start_server):
     server = start_server()
     sound, damaged = server.create(template="base"), server.create(template="base")

@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from harness.metrics import scrape
 from harness.openapi import Described
 from openapi_spec_validator import validate
 
@@ -17,16 +18,12 @@ def test_the_probes_take_no_key(server):
 
 
 def test_metrics_count_sandboxes_and_name_none(server, new_sandbox):
-    def scrape():
-        lines = server.http("GET", "/metrics", key="").text.splitlines()
-        return {line.split()[0]: float(line.split()[1]) for line in lines if line.startswith("caisson_")}
-
     def creates(metrics):
         return metrics["caisson_pool_hits_total"] + metrics["caisson_pool_misses_total"]
 
-    before = scrape()
+    before = scrape(server)
     sandbox = new_sandbox(template="base")
-    after = scrape()
+    after = scrape(server)
     assert after["caisson_sandboxes_running"] == before["caisson_sandboxes_running"] + 1
     assert creates(after) == creates(before) + 1
     assert sandbox.sandbox_id not in server.http("GET", "/metrics", key="").text
@@ -62,4 +59,5 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     # The tests of these check their own routes.
     elsewhere = ["mcp", "workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
     elsewhere += ["teams", "usage"]
+    elsewhere += ["drain", "policy/reload"]
     assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

@@ -4,6 +4,7 @@ package apiclient
 import (
 	"bytes"
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -14,6 +15,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
+	"github.com/caisson-sandbox/caisson/internal/cafile"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
@@ -50,6 +52,9 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	}
 	request.Header = header
 	response, err := c.Transport.RoundTrip(request)
+	if _, unknown := errors.AsType[x509.UnknownAuthorityError](err); unknown {
+		return nil, fmt.Errorf("reaching the server at %s: %w; %s can name a private one", c.URL, err, cafile.Variable)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("reaching the server at %s: %w", c.URL, err)
 	}

@@ -51,6 +51,8 @@ type Recorder struct {
 	// unsettled is how many bytes this process has added since it last sealed.
 	unsettled int64
 	settling  *time.Timer
+	// unsettledSince is when the oldest of those bytes that are not known to be sealed was added.
+	unsettledSince time.Time
 	// failure is why the log could not be sealed when that was last tried.
 	failure error
 	outage  outage
@@ -177,7 +179,9 @@ func (r *Recorder) append(line []byte) error {
 		if _, err := r.file.Write(line); err != nil {
 			return err
 		}
-		r.unsettled += int64(len(line))
+		if r.unsettled += int64(len(line)); r.unsettledSince.IsZero() {
+			r.unsettledSince = time.Now()
+		}
 		end, err := r.file.Seek(0, io.SeekCurrent)
 		start := end - int64(len(line))
 		if err != nil || start <= 0 {
@@ -229,6 +233,7 @@ func (r *Recorder) settle() error {
 	unwritten := r.endOutage()
 	budget := minBudget + 2*r.unsettled
 	r.settling, r.unsettled = nil, 0
+	began := time.Now()
 	r.mu.Unlock()
 
 	ctx, cancel := context.WithTimeout(context.Background(), lockPatience)
@@ -243,6 +248,11 @@ func (r *Recorder) settle() error {
 
 	r.mu.Lock()
 	defer r.mu.Unlock()
+	if whole && err == nil {
+		if r.unsettledSince = began; r.unsettled == 0 {
+			r.unsettledSince = time.Time{}
+		}
+	}
 	if r.failure = err; err == nil {
 		unwritten = r.endOutage()
 	}
@@ -250,6 +260,16 @@ func (r *Recorder) settle() error {
 		r.settleSoon()
 	}
 	return err
+}
+
+// Lag returns how long this process's oldest record has waited to be sealed, and whether the log is failing.
+func (r *Recorder) Lag() (lag time.Duration, failing bool) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	if !r.unsettledSince.IsZero() {
+		lag = time.Since(r.unsettledSince)
+	}
+	return lag, r.failure != nil || len(r.outage.held)+r.outage.refused+r.outage.dropped > 0
 }
 
 // Close seals what this process has recorded, and closes the log.

@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/pflag"
 
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
+	"github.com/caisson-sandbox/caisson/internal/cafile"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/home"
@@ -36,7 +37,8 @@ var (
 // findServer returns the server that the environment names, or else the one on
 // the data directory, with the built-in key of that name.
 func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client, error) {
-	client := &apiclient.Client{URL: os.Getenv(urlVariable), Key: os.Getenv(keyVariable), Transport: http.DefaultTransport}
+	client := &apiclient.Client{URL: os.Getenv(urlVariable), Key: os.Getenv(keyVariable)}
+	var err error
 	if client.URL != "" {
 		if parsed, err := url.Parse(client.URL); err != nil || parsed.Host == "" || parsed.Scheme != "http" && parsed.Scheme != "https" {
 			return nil, fmt.Errorf("%s must be like http://127.0.0.1:7766, not %q", urlVariable, client.URL)
@@ -44,7 +46,8 @@ func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client,
 		if client.Key == "" {
 			return nil, fmt.Errorf("%s is set, so %s must be too", urlVariable, keyVariable)
 		}
-		return client, nil
+		client.Transport, err = cafile.Trusting(http.DefaultTransport.(*http.Transport), os.Getenv(cafile.Variable))
+		return client, err
 	}
 	if client.URL = a.dirs.ServerURL(patience); client.URL == "" {
 		if _, err := os.Stat(home.ServiceData); err == nil && a.dirs.Data != home.ServiceData {
@@ -52,8 +55,7 @@ func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client,
 		}
 		return nil, fmt.Errorf("%w on %s: start one with \"caisson serve\", or set %s and %s", errNoServer, a.dirs.Data, urlVariable, keyVariable)
 	}
-	client.Transport = &http.Transport{DisableCompression: true} // never through a proxy
-	var err error
+	client.Transport = a.dirs.ServerTransport()
 	client.Key, err = a.dirs.ReadKey(key)
 	return client, err
 }

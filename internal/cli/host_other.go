@@ -4,8 +4,10 @@ package cli
 
 import "github.com/spf13/cobra"
 
-func (*app) doctorCommand() *cobra.Command { return linuxCommand("doctor") }
-func (*app) benchCommand() *cobra.Command  { return linuxCommand("bench") }
+func (*app) doctorCommand() *cobra.Command  { return linuxCommand("doctor") }
+func (*app) benchCommand() *cobra.Command   { return linuxCommand("bench") }
+func (*app) backupCommand() *cobra.Command  { return linuxCommand("backup") }
+func (*app) restoreCommand() *cobra.Command { return linuxCommand("restore") }
 
 // linuxCommand stands in for a command that is not built for this system.
 func linuxCommand(name string) *cobra.Command {

@@ -29,7 +29,7 @@ func (a *app) policyCommand() *cobra.Command {
 			}
 			return err
 		})
-	return group("policy", "Check, explain and draft policy", check, explainCommand(), suggest)
+	return group("policy", "Check, explain, draft and reload policy", check, explainCommand(), suggest, a.reloadCommand())
 }
 
 func checkPolicy(file string) error {

@@ -31,6 +31,7 @@ func untilSignalled(parent context.Context) (context.Context, context.CancelFunc
 
 func (a *app) serveCommand() *cobra.Command {
 	var host hostFlags
+	var logs logFlags
 	var serve server.ServeOptions
 	queueTimeout := durationFlag(20 * time.Second)
 	cmd := &cobra.Command{
@@ -40,14 +41,27 @@ func (a *app) serveCommand() *cobra.Command {
 
 The first start makes an admin key and an agent key, in keys/ of the data directory.
 CAISSON_API_KEY, if set, becomes the agent key. On SIGINT or SIGTERM the running sandboxes
-are saved, and the next start resumes them.`,
+are saved, and the next start resumes them. On SIGHUP the policy is read again.`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) (err error) {
+			log, err := logs.open()
+			if err != nil {
+				return err
+			}
+			defer func() {
+				if err != nil && logs.isJSON() {
+					log.Error("the server has failed", "error", err)
+					err = exitStatus(1)
+				}
+			}()
 			if serve.PoolSize < 0 || serve.MaxSandboxes < 0 {
 				return errors.New("--pool and --max-sandboxes cannot be negative")
 			}
 			if serve.Options, err = a.options(host, slog.LevelInfo); err != nil {
 				return err
+			}
+			if serve.Log = log; logs.isJSON() {
+				serve.Progress = slog.NewLogLogger(log.Handler(), slog.LevelInfo).Writer()
 			}
 			for _, limit := range node.CgroupLimits {
 				if reason := serve.Cgroups.Missing[limit.Controller]; reason != nil && serve.Waive.Covers(limit.Name) {
@@ -55,7 +69,11 @@ are saved, and the next start resumes them.`,
 				}
 			}
 			serve.AgentKey, serve.QueueTimeout = os.Getenv(keyVariable), time.Duration(queueTimeout)
-			ctx, stop := untilSignalled(cmd.Context())
+			reloads := make(chan os.Signal, 1)
+			signal.Notify(reloads, unix.SIGHUP)
+			serve.Reloads = reloads
+			ctx, stop := signal.NotifyContext(cmd.Context(), unix.SIGINT, unix.SIGTERM)
+			context.AfterFunc(ctx, stop) // a second one ends the process
 			defer stop()
 			return server.Serve(ctx, serve)
 		},
@@ -63,6 +81,10 @@ are saved, and the next start resumes them.`,
 	flags := cmd.Flags()
 	host.add(flags)
 	flags.StringVar(&serve.Listen, "listen", "127.0.0.1:7766", "the `address` to listen on")
+	flags.StringVar(&serve.CertFile, "tls-cert", "", "a PEM `file` with the certificate and its chain, for TLS on --listen; a renewal needs no restart")
+	flags.StringVar(&serve.KeyFile, "tls-key", "", "a PEM `file` with that certificate's key")
+	flags.BoolVar(&serve.InsecureHTTP, "insecure-http", false, "allow listening beyond loopback without TLS")
+	logs.add(flags)
 	flags.StringVar(&serve.Ports.Domain, "ports-domain", "", "sandboxes' ports are at PORT-ID.`domain` (default: localhost, with the port that serves them)")
 	flags.StringVar(&serve.Ports.Listen, "ports-listen", "", "serve sandboxes' ports at this `address`, and not at the API's")
 	flags.StringVar(&serve.Ports.CertFile, "ports-cert", "", "a PEM `file` with the certificate for *.domain, for TLS on --ports-listen")
@@ -99,12 +121,16 @@ func (a *app) envCommand() *cobra.Command {
 			}
 			url := strings.TrimSuffix(client.URL, "/")
 			_, authority, _ := strings.Cut(url, "://")
-			for _, pair := range [][2]string{
+			trust, err := a.trustVariables()
+			if err != nil {
+				return err
+			}
+			for _, pair := range append([][2]string{
 				{"E2B_API_URL", url}, {"E2B_SANDBOX_URL", url}, {"E2B_VOLUME_API_URL", url},
 				// So that nothing that a client derives from it leads to E2B's own service.
 				{"E2B_DOMAIN", strings.Replace(authority, "127.0.0.1", "localhost", 1)},
 				{"E2B_API_KEY", client.Key},
-			} {
+			}, trust...) {
 				fmt.Printf("export %s=%s\n", pair[0], shellQuote(pair[1]))
 			}
 			return nil

@@ -28,17 +28,17 @@ func (c *Control) watchUntil(id string, deadline time.Time) {
 		return
 	}
 	stopTimers(w.deadline)
-	if span := time.Until(deadline); w.settings.ActionFor(alert.Deadline) != alert.Off {
-		warning := w.settings.Warning(span)
+	if span := time.Until(deadline); w.settings().ActionFor(alert.Deadline) != alert.Off {
+		warning := w.settings().Warning(span)
 		w.deadline = time.AfterFunc(span-warning, func() {
 			if record := w.entry.read(); record.State == store.Running && record.EndAt.Equal(deadline) {
 				c.raise(w, alert.Alert{Kind: alert.Deadline, Summary: fmt.Sprintf("the sandbox reaches its deadline in %v", warning.Round(100*time.Millisecond))})
 			}
 		})
 	}
-	if w.sampler == nil && w.settings.ActionFor(alert.Mining) != alert.Off {
+	if w.sampler == nil && w.settings().ActionFor(alert.Mining) != alert.Off {
 		load := new(alert.Load)
-		w.sampler = time.AfterFunc(w.settings.SampleEvery(), func() { c.sampleLoad(w, load) })
+		w.sampler = time.AfterFunc(w.settings().SampleEvery(), func() { c.sampleLoad(w, load) })
 	}
 }
 
@@ -46,7 +46,7 @@ func (c *Control) watchUntil(id string, deadline time.Time) {
 func (c *Control) sampleLoad(w *watch, load *alert.Load) {
 	limit := w.entry.read().Profile.Limits.CPUs
 	usage, _ := c.node.Usage(w.sandbox) // one that cannot be measured counts as idle
-	if found, raised := load.Sample(&w.settings, time.Now(), usage.CPUTime, limit, w.worked.Swap(false)); raised {
+	if found, raised := load.Sample(w.settings(), time.Now(), usage.CPUTime, limit, w.worked.Swap(false)); raised {
 		c.raise(w, found)
 	}
 	// Under the entry's lock, so that a resume finds the timer either running or gone.
@@ -58,5 +58,5 @@ func (c *Control) sampleLoad(w *watch, load *alert.Load) {
 		w.sampler = nil
 		return
 	}
-	w.sampler.Reset(w.settings.SampleEvery())
+	w.sampler.Reset(w.settings().SampleEvery())
 }

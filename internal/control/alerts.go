@@ -67,11 +67,12 @@ type keyScope struct{ team, principal, profile string }
 // watch is one sandbox, or one keyScope, as alerts see it.
 type watch struct {
 	keyScope
-	settings alert.Settings
+	current atomic.Pointer[alert.Settings]
 	// These are zero for a keyScope.
 	sandbox string
 	entry   *entry
 	oneShot bool
+	isBuild bool
 	worked  atomic.Bool
 	// settingUp is set while Caisson itself copies files in.
 	settingUp atomic.Bool
@@ -117,17 +118,26 @@ func (c *Control) closeAlerts() {
 func (c *Control) watchSandbox(e *entry, isBuild bool) {
 	record := &e.record
 	w := &watch{
-		keyScope: keyScope{record.Team, record.Principal, record.Profile.Name}, settings: record.Profile.Alerts,
-		sandbox: record.ID, entry: e, oneShot: isOneShot(*record),
+		keyScope: keyScope{record.Team, record.Principal, record.Profile.Name},
+		sandbox:  record.ID, entry: e, oneShot: isOneShot(*record), isBuild: isBuild,
 	}
-	expected := slices.Clip(w.settings.ExpectedPaths)
+	w.follow(*record)
+	c.alerts.watches.Store(record.ID, w)
+}
+
+func (w *watch) settings() *alert.Settings { return w.current.Load() }
+
+// follow takes the settings of a sandbox's profile.
+func (w *watch) follow(record store.Sandbox) {
+	settings := record.Profile.Alerts
+	expected := slices.Clip(settings.ExpectedPaths)
 	for _, mount := range record.Mounts {
 		expected = append(expected, alert.Folder(mount.Path))
 	}
-	if w.settings.ExpectedPaths = expected; isBuild {
-		w.settings.ExpectedPaths, w.settings.WatchedPaths = []alert.PathPattern{"/"}, nil // changing the system is what it is for
+	if settings.ExpectedPaths = expected; w.isBuild {
+		settings.ExpectedPaths, settings.WatchedPaths = []alert.PathPattern{"/"}, nil // changing the system is what it is for
 	}
-	c.alerts.watches.Store(record.ID, w)
+	w.current.Store(&settings)
 }
 
 func (c *Control) watchOf(sandbox string) *watch {
@@ -142,7 +152,9 @@ func (c *Control) watchFor(team, principal, profile, sandbox string) *watch {
 	}
 	profile, settings := c.policy().AlertsOf(profile)
 	scope := keyScope{team, principal, profile}
-	found, _ := c.alerts.watches.LoadOrStore(scope, &watch{keyScope: scope, settings: settings})
+	fresh := &watch{keyScope: scope}
+	fresh.current.Store(&settings)
+	found, _ := c.alerts.watches.LoadOrStore(scope, fresh)
 	return found.(*watch)
 }
 
@@ -185,7 +197,7 @@ func (c *Control) observe(event audit.Event) {
 	case alert.IsWork(action):
 		w.worked.Store(true)
 	}
-	if found, raised := w.settings.Judge(event.Action, alert.Details(event.Details)); raised {
+	if found, raised := w.settings().Judge(event.Action, alert.Details(event.Details)); raised {
 		c.raise(w, found)
 	}
 }
@@ -197,7 +209,7 @@ func (c *Control) alert(by Principal, profile, sandbox string, a alert.Alert) al
 }
 
 func (c *Control) raise(w *watch, a alert.Alert) alert.Action {
-	action := w.settings.ActionFor(a.Kind)
+	action := w.settings().ActionFor(a.Kind)
 	if action == alert.Off {
 		return action
 	}

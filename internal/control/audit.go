@@ -76,8 +76,7 @@ func (c *Control) notePolicy(isServer bool) {
 	if !isServer {
 		return
 	}
-	lastFile := filepath.Join(c.audit.Dir(), "last-policy")
-	last, _ := os.ReadFile(lastFile) // the first server has none
+	last, _ := os.ReadFile(c.lastPolicyFile()) // the first server has none
 	previous := strings.TrimSpace(string(last))
 	if previous == c.policy().Digest {
 		return
@@ -85,7 +84,13 @@ func (c *Control) notePolicy(isServer bool) {
 	if previous != "" && c.record(audit.Event{Action: "policy.change", Details: audit.Details{"previous": previous}}) != nil {
 		return // the next start records it
 	}
-	_ = renameio.WriteFile(lastFile, []byte(c.policy().Digest+"\n"), 0o600, renameio.WithTempDir(c.audit.Dir())) // at worst it is recorded twice
+	c.keepLastPolicy()
+}
+
+func (c *Control) lastPolicyFile() string { return filepath.Join(c.audit.Dir(), "last-policy") }
+
+func (c *Control) keepLastPolicy() {
+	_ = renameio.WriteFile(c.lastPolicyFile(), []byte(c.policy().Digest+"\n"), 0o600, renameio.WithTempDir(c.audit.Dir())) // at worst it is recorded twice
 }
 
 // tendAudit seals what killed processes and an older Caisson have left, and prunes.
@@ -146,7 +151,7 @@ func (c *Control) CloseAudit() {
 
 // complete ties an event to the policy and to its sandbox's image, and takes the secrets out of it.
 func (c *Control) complete(event audit.Event) audit.Event {
-	event.Policy = c.policy().Digest
+	event.Policy = cmp.Or(event.Policy, c.policy().Digest)
 	if found, live := c.live.Load(event.Sandbox); live {
 		// Without the entry's lock, which the event's source may hold.
 		e := found.(*entry)

@@ -87,6 +87,8 @@ func (c *Control) RequestBuild(ctx context.Context, by Principal, request BuildR
 func (c *Control) admitBuild(by Principal, request BuildRequest) (name string, tags []string, _ error) {
 	full, err := parseFullName(by, request.Name)
 	switch {
+	case c.IsDraining():
+		return "", nil, errDraining
 	case err != nil:
 		return "", nil, err
 	case full.team != by.Team:
@@ -143,6 +145,9 @@ func (s BuildSpec) check() (err error) {
 
 // StartBuild runs a build in the background.
 func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id string, spec BuildSpec) error {
+	if err := c.checkNotDraining(); err != nil {
+		return err
+	}
 	records, named, b, err := c.ownBuild(ctx, by, templateID, id)
 	if err = cmp.Or(err, c.checkUnprotected(by, named)); err != nil {
 		return err

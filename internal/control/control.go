@@ -54,6 +54,8 @@ type Config struct {
 	Verifier Verifier
 	// OnAsk, if set, is called whenever an action starts to wait for approval.
 	OnAsk func()
+	// OnEvent, if set, sees every event, under whatever locks its source holds.
+	OnEvent func(audit.Event)
 	// HasServer, if set, reports whether a server is running on the data directory.
 	HasServer func() bool
 
@@ -67,13 +69,19 @@ type Config struct {
 type Control struct {
 	// inForce is read through policy, since a reload replaces it.
 	inForce atomic.Pointer[policy.Policy]
+	// reloading is held for the whole of a reload, and reloaded is set once there has been one.
+	reloading sync.Mutex
+	reloaded  atomic.Bool
+	draining  draining
+	operating operations
 
-	store  *store.Store
-	audit  *audit.Recorder
-	log    *slog.Logger
-	dialer *dial.Dialer
-	keys   func(name string, generate func() ([]byte, error)) ([]byte, error)
-	onAsk  func()
+	store   *store.Store
+	audit   *audit.Recorder
+	log     *slog.Logger
+	dialer  *dial.Dialer
+	keys    func(name string, generate func() ([]byte, error)) ([]byte, error)
+	onAsk   func()
+	onEvent func(audit.Event)
 
 	cassetteDir  string
 	installation installation
@@ -121,6 +129,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
 	c.inForce.Store(config.Policy)
+	c.onEvent = config.OnEvent
 	c.workspaces = workspacesOf(config)
 	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
@@ -191,6 +200,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 // Close stops the node. Calls in flight fail.
 func (c *Control) Close() {
 	c.verification.close()
+	c.closeOperations()
 	c.closeMCP()
 	c.closeTemplates()
 	c.alerts.stops.close()
@@ -218,9 +228,7 @@ func (c *Control) Prewarm() error {
 	if slices.ContainsFunc(c.policy().Profiles(), func(p policy.Profile) bool { return p.Egress.Packages }) {
 		go c.mirrors() // it takes a second, which the first caller should not wait for
 	}
-	for _, name := range template.Names() {
-		c.node.Prewarm(name, profile)
-	}
+	c.node.Prewarm(template.Names(), profile)
 	return nil
 }
 
@@ -235,6 +243,9 @@ func (c *Control) record(event audit.Event) error { return c.write(event, c.audi
 
 func (c *Control) write(event audit.Event, to func(audit.Event) error) error {
 	defer c.observe(event)
+	if c.onEvent != nil {
+		c.onEvent(event)
+	}
 	err := to(c.complete(event))
 	if err == nil {
 		return nil

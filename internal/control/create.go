@@ -12,6 +12,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
 	"github.com/caisson-sandbox/caisson/internal/template"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -75,6 +76,9 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 
 // findOrigin takes a name for that of a snapshot, if one has it.
 func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateRequest) (from origin, err error) {
+	if err := c.checkNotDraining(); err != nil {
+		return from, err
+	}
 	// Before an image is fetched or a snapshot unpacked for a request that would be refused.
 	if _, err := c.admit(by, *request, origin{}); err != nil {
 		return from, err
@@ -84,7 +88,9 @@ func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateR
 			return from, err
 		}
 	}
+	resolved := telemetry.Step(ctx, "template.resolve")
 	from.template, err = c.resolveTemplate(ctx, by, request.Template)
+	resolved(err)
 	if fault.Is(err, fault.NotFound) && c.wrapsInterpreter(request.Template) {
 		from.template, err = interpreterTemplate(request)
 	}
@@ -193,6 +199,16 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 
 func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, from origin) (started bool, err error) {
 	record := &e.record
+	// The entry is live, so a drain or a reload that these miss will find it.
+	if drain := c.draining.state.Load(); drain != nil && (!request.forBuild || time.Now().After(drain.Deadline)) {
+		return false, errDraining
+	}
+	if c.reloaded.Load() {
+		if err := c.policy().Permits(record.Profile); err != nil {
+			return false, err
+		}
+		c.setProfile(e, c.policy().Current(record.Profile))
+	}
 	lifetime := record.Profile.Limits.Lifetime
 	timeout := min(cmp.Or(request.Timeout, lifetime), lifetime)
 	if record.Lifecycle.WakeFor > 0 {
@@ -227,7 +243,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if choice := record.Metadata[ChoiceDeterministic]; record.Profile.Tier == policy.Wasm && (choice != "" || from.capture != nil) {
 		spec.Env[wire.DeterministicVariable] = cmp.Or(choice, "false")
 	}
+	end := spanOf(ctx, "sandbox.start", *record)
 	handedOut, err := c.node.Create(ctx, spec, from.capture, timeout)
+	end(err)
 	if err != nil {
 		return false, err
 	}

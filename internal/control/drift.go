@@ -44,7 +44,7 @@ func (c *Control) noteUse(w *watch, event audit.Event) {
 	if use == nil {
 		use = new(alert.Use)
 	}
-	if !use.Add(&w.settings, event.Action, alert.Details(event.Details)) && (q.begun[key] || event.Action != "sandbox.create") {
+	if !use.Add(w.settings(), event.Action, alert.Details(event.Details)) && (q.begun[key] || event.Action != "sandbox.create") {
 		return
 	}
 	if uses == nil {
@@ -71,7 +71,7 @@ func (c *Control) learn(key baselineKey) {
 		found := map[*watch][]alert.Alert{}
 		err := c.changeBaseline(context.Background(), key, func(b *alert.Baseline) {
 			for w, use := range uses {
-				found[w] = b.Apply(c.policy().Alerts.Drift, &w.settings, time.Now().UTC(), *use)
+				found[w] = b.Apply(c.policy().Alerts.Drift, w.settings(), time.Now().UTC(), *use)
 			}
 		})
 		if err != nil {

@@ -25,6 +25,8 @@ type entry struct {
 	turn sync.Mutex
 	// pausing has new calls wait for the turn.
 	pausing atomic.Bool
+	// paused is the record's state, for those who cannot take the lock.
+	paused atomic.Bool
 	// wakeFailure, which needs the turn, is why traffic last failed to resume it.
 	wakeFailure  error
 	wakeFailedAt time.Time
@@ -43,6 +45,10 @@ type entry struct {
 	provenance atomic.Pointer[store.Provenance]
 	// holders have its tokens, once it has started.
 	holders atomic.Pointer[[]holder]
+	// guard is the profile's since the last reload, for those who hold an older record.
+	guard atomic.Pointer[policy.Guard]
+	// ownEgress is set, before it starts, if its network rules are an MCP server's and not its profile's.
+	ownEgress bool
 	// At most one of these is set, before the sandbox starts.
 	recorder *cassette.Recorder
 	player   *cassette.Player

@@ -58,7 +58,7 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 	var parent store.Sandbox
 	var network asked
 	err := c.withTurn(ctx, by, request.Sandbox, func(e *entry, record store.Sandbox) (err error) {
-		if err := cmp.Or(c.checkNotHeld(record), checkCopyable(e, record), c.policy().Permits(record.Profile), record.Profile.CheckTimeout(request.Timeout)); err != nil {
+		if err := cmp.Or(c.checkNotDraining(), c.checkNotHeld(record), checkCopyable(e, record), c.policy().Permits(record.Profile), record.Profile.CheckTimeout(request.Timeout)); err != nil {
 			return err
 		}
 		if err := c.record(by.eventOn(record.ID, "sandbox.fork", audit.Details{"count": request.Count})); err != nil {
@@ -67,7 +67,9 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 		e.mu.Lock()
 		parent, network = e.record, e.asked
 		e.mu.Unlock()
+		end := spanOf(ctx, "sandbox.capture", record)
 		from.capture, err = c.node.Capture(ctx, record.ID)
+		end(err)
 		from.marks = e.marks() // afterwards, so that they cover all that it had read
 		return err
 	})

@@ -133,9 +133,19 @@ func (c *Control) scrubber(team string) *guard.Guard {
 	return g
 }
 
+// guardOf follows a reload, which the record of a long call or of a gateway does not.
+func (c *Control) guardOf(of store.Sandbox) policy.Guard {
+	if found, live := c.live.Load(of.ID); live {
+		if reloaded := found.(*entry).guard.Load(); reloaded != nil {
+			return *reloaded
+		}
+	}
+	return of.Profile.Guard
+}
+
 // screenRules are those of a channel, under the profile that a sandbox has.
 func (c *Control) screenRules(of store.Sandbox, through channel) (rules screen.Rules, err error) {
-	settings := of.Profile.Guard
+	settings := c.guardOf(of)
 	actions := settings.Output
 	rules.Setting = "profiles." + of.Profile.Name + ".guard"
 	switch through {

@@ -13,6 +13,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -65,6 +66,7 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 
 // enter opens a sandbox for a caller who has been let in. It resumes one that wakes on traffic.
 func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
+	telemetry.NoteSandbox(ctx, e.record.ID)
 	if err := c.checkNotStopped(ctx, e); err != nil {
 		return nil, err
 	}

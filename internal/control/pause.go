@@ -60,7 +60,9 @@ func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly 
 			return errOneShot
 		}
 		c.note(by.eventOn(id, "sandbox.pause", audit.Details{"memory": !filesOnly})) // stopping code is always safe
+		end := spanOf(ctx, "sandbox.pause", record)
 		err := c.pause(e, filesOnly)
+		end(err)
 		if fault.Is(err, fault.Conflict) {
 			return fault.New(fault.Invalid, "%v", err) // E2B's clients take a conflict for a sandbox that is paused
 		}
@@ -117,6 +119,7 @@ func (c *Control) notePaused(e *entry, at time.Time, notice string) error {
 	defer e.mu.Unlock()
 	record := &e.record
 	record.State, record.EndAt, record.PausedAt, record.Notice = store.Paused, at, at, notice
+	e.paused.Store(true)
 	c.armExpiry(e)
 	return c.store.SetState(context.Background(), *record)
 }
@@ -205,6 +208,12 @@ func (c *Control) Connect(ctx context.Context, by Principal, id string, request 
 
 // resume needs the turn.
 func (c *Control) resume(ctx context.Context, by Principal, e *entry, request ConnectRequest) error {
+	if err := cmp.Or(c.checkNotDraining(), c.checkNotHeld(e.read()), c.policy().Permits(e.read().Profile)); err != nil {
+		return err
+	}
+	e.mu.Lock()
+	c.setProfile(e, c.policy().Current(e.record.Profile)) // a reload leaves the limits to a resume
+	e.mu.Unlock()
 	next, err := c.resumable(e.read(), request)
 	if err != nil {
 		return err
@@ -227,7 +236,9 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	}
 	spec.Profile = next.Profile
 	until := func(now time.Time) time.Time { return now.Add(min(cmp.Or(request.Timeout, left), left)) }
+	end := spanOf(ctx, "sandbox.resume", next)
 	started, err := c.node.Resume(ctx, spec, node.Resumption{FilesOnly: request.FilesOnly, Until: until})
+	end(err)
 	if err != nil {
 		c.note(eventOf(next, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
 		return err
@@ -240,6 +251,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	record := &e.record
 	if record.State == store.Paused {
 		record.State, record.EndAt, record.Profile = store.Running, until(started.At), next.Profile
+		e.paused.Store(false)
 		record.PausedFor, record.Notice = record.PausedFor+started.At.Sub(record.PausedAt), cmp.Or(started.Notice, record.Notice)
 		c.armExpiry(e)
 		c.watchUntil(record.ID, record.EndAt)
@@ -256,7 +268,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 // resumable returns a paused sandbox as it would resume, or says why it cannot.
 func (c *Control) resumable(record store.Sandbox, request ConnectRequest) (store.Sandbox, error) {
 	profile := &record.Profile
-	if err := cmp.Or(c.checkNotHeld(record), c.policy().Permits(*profile), profile.CheckTimeout(request.Timeout)); err != nil {
+	if err := profile.CheckTimeout(request.Timeout); err != nil {
 		return record, err
 	}
 	if !record.PausedAt.Before(record.LastMoment()) {

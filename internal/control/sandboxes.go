@@ -11,6 +11,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
 
 const (
@@ -41,7 +42,7 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 	if errors.Is(err, store.ErrNotFound) || err == nil && record.Team != by.Team {
 		return Sandbox{}, errNoSandbox(id)
 	}
-	if err == nil && record.State == store.Ended {
+	if telemetry.NoteSandbox(ctx, record.ID); err == nil && record.State == store.Ended {
 		if err := c.confirmGone(ctx, id); err != nil {
 			return Sandbox{}, err
 		}

@@ -72,6 +72,7 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	// An older server's tokens were the same for every key, and end with the creator's.
 	record.Provenance.Credential = cmp.Or(record.Provenance.Credential, record.Provenance.KeyID)
 	e := &entry{record: record}
+	e.paused.Store(record.State == store.Paused)
 	c.watchSandbox(e, false)
 	e.marked.Store(&record.Marks)
 	e.setImage("")

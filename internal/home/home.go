@@ -4,7 +4,6 @@ package home
 
 import (
 	"cmp"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"os"
@@ -14,7 +13,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/google/renameio/v2"
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/linux"
@@ -85,6 +83,17 @@ func (d Dirs) Cassettes() string { return filepath.Join(d.Data, "cassettes") }
 func (d Dirs) lockFile() string    { return filepath.Join(d.Data, "server.lock") }
 func (d Dirs) addressFile() string { return filepath.Join(d.Data, "server.json") }
 
+// RestoringFile is in a data directory for as long as a restore has not finished it.
+const RestoringFile = "restore.unfinished"
+
+// CheckWhole refuses a data directory that a restore has not finished.
+func (d Dirs) CheckWhole() error {
+	if _, err := os.Lstat(filepath.Join(d.Data, RestoringFile)); err == nil {
+		return fmt.Errorf("a restore has not finished %s: wait for it, or run \"caisson restore\" again", d.Data)
+	}
+	return nil
+}
+
 // Lock makes this process the data directory's one server, until the file is closed.
 func (d Dirs) Lock() (*os.File, error) {
 	if err := os.MkdirAll(d.Data, 0o700); err != nil {
@@ -119,20 +128,6 @@ func (d Dirs) isLocked() bool {
 	return unix.FcntlFlock(lock.Fd(), linux.GetOFDLock, &holder) == nil && holder.Type != unix.F_UNLCK
 }
 
-type address struct {
-	Version int    `json:"version"`
-	URL     string `json:"url"`
-}
-
-// Announce tells other processes where the server that holds the lock listens.
-func (d Dirs) Announce(url string) error {
-	encoded, err := json.Marshal(address{1, url})
-	if err != nil {
-		return err
-	}
-	return renameio.WriteFile(d.addressFile(), encoded, 0o600)
-}
-
 // Withdraw undoes Announce.
 func (d Dirs) Withdraw() error { return os.RemoveAll(d.addressFile()) }
 
@@ -146,9 +141,8 @@ func (d Dirs) ServerURL(patience time.Duration) string {
 	for began := time.Now(); ; time.Sleep(20 * time.Millisecond) {
 		wait := patience
 		if d.isLocked() {
-			var announced address
-			if encoded, err := os.ReadFile(d.addressFile()); err == nil && json.Unmarshal(encoded, &announced) == nil {
-				return announced.URL
+			if url := d.Announced().URL; url != "" {
+				return url
 			}
 			wait = startTimeout
 		}

@@ -13,7 +13,7 @@ func TestADataDirectoryHasOneServerAtATime(t *testing.T) {
 	d := Dirs{Data: filepath.Join(t.TempDir(), "data")}
 	first, err := d.Lock()
 	must(t, err)
-	must(t, d.Announce("first"))
+	must(t, d.Announce(Address{URL: "first"}))
 	if _, err := d.Lock(); err == nil || !strings.Contains(err.Error(), "another server is running on "+d.Data) {
 		t.Errorf("a second lock gave %v", err)
 	}
@@ -29,7 +29,7 @@ func TestADataDirectoryHasOneServerAtATime(t *testing.T) {
 	must(t, err)
 	defer second.Close()
 	synctest.Test(t, func(t *testing.T) {
-		time.AfterFunc(time.Second, func() { _ = d.Announce("second") })
+		time.AfterFunc(time.Second, func() { _ = d.Announce(Address{URL: "second"}) })
 		if url := d.ServerURL(0); url != "second" {
 			t.Errorf("a server that was starting is at %q", url)
 		}

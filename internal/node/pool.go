@@ -41,13 +41,31 @@ type preparation struct {
 	err  error
 }
 
-// Prewarm keeps a pool for a template under a profile, from now on.
-func (n *Node) Prewarm(templateName string, profile policy.Profile) {
+// Prewarm keeps a pool for each template under a profile, in place of those that it kept before.
+func (n *Node) Prewarm(templateNames []string, profile policy.Profile) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
-	p := n.poolLocked(template.Template{Name: templateName}, profile)
-	p.pinned = true
-	n.prepareLocked(p)
+	var wanted []*pool
+	for _, name := range templateNames {
+		wanted = append(wanted, n.poolLocked(template.Template{Name: name}, profile))
+	}
+	// A node that was ready stays so, or a reload would take every server out of service at once.
+	var wasReady bool
+	for _, p := range n.pools {
+		wasReady = wasReady || p.pinned && p.warmed
+		if p.pinned && !slices.Contains(wanted, p) {
+			p.pinned, p.lastUsed = false, time.Time{}
+		}
+	}
+	for _, p := range wanted {
+		if !p.pinned {
+			p.pinned, p.warmed = true, wasReady
+		}
+		if p.source == nil {
+			n.prepareLocked(p)
+		}
+	}
+	n.refillSoon()
 }
 
 // pooledMemory is the step between the sizes that get a pool, where memory is part of a shape.

@@ -49,6 +49,9 @@ type core struct {
 // openCore fills in the rest of config. Without a database of its own, it keeps
 // its records in memory, and opens the data directory's only for secrets.
 func openCore(ctx context.Context, options Options, database string, config control.Config) (_ *core, err error) {
+	if err := options.Dirs.CheckWhole(); err != nil {
+		return nil, err
+	}
 	c := &core{options: options}
 	c.audit, err = audit.Open(options.Dirs.Audit(), audit.Options{
 		Key: func(generate func() ([]byte, error)) ([]byte, error) {

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"net"
 	"net/http"
@@ -58,7 +59,7 @@ func embed(ctx context.Context, options Options, nodeConfig *node.Config) (_ *Em
 // serverPorts has those of a server on the same data directory.
 func (e *Embedded) serverPorts() []uint16 {
 	dirs := e.core.options.Dirs
-	at, err := netip.ParseAddrPort(strings.TrimPrefix(dirs.ServerURL(0), "http://"))
+	at, err := netip.ParseAddrPort(cmp.Or(dirs.Announced().Local, strings.TrimPrefix(dirs.ServerURL(0), "http://")))
 	if err != nil {
 		return nil
 	}

@@ -2,26 +2,19 @@ package server
 
 import (
 	"cmp"
-	"crypto/tls"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"log/slog"
 	"net"
-	"net/http"
 	"os"
 	"path/filepath"
-	"sync"
-	"time"
 
 	"github.com/google/renameio/v2"
 
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/home"
 )
-
-// certificateCheck is how soon a renewed certificate is noticed.
-const certificateCheck = time.Second
 
 // PortOptions say how sandboxes' ports are reached. With none, the API's listener serves them under localhost.
 type PortOptions struct {
@@ -67,53 +60,10 @@ func (o PortOptions) open(api net.Listener, log *slog.Logger) (in *inbound, err 
 	return in, nil
 }
 
-func (in *inbound) serve(server *http.Server) error {
-	if in.certificate == nil {
-		return server.Serve(in.listener)
-	}
-	server.TLSConfig = &tls.Config{GetCertificate: in.certificate.current}
-	// Anyone can fail a handshake, and must not fill the log by it.
-	server.ErrorLog = slog.NewLogLogger(in.certificate.log.Handler(), slog.LevelDebug)
-	return server.ServeTLS(in.listener, "", "")
-}
-
 func (in *inbound) close() {
 	if in.listener != nil {
 		in.listener.Close()
 	}
-}
-
-// certificate follows its files, so that a renewal needs no restart.
-type certificate struct {
-	certFile, keyFile string
-	log               *slog.Logger
-
-	mu      sync.Mutex // guards the fields below
-	loaded  *tls.Certificate
-	checked time.Time
-	failing bool
-}
-
-func (c *certificate) load() error {
-	c.checked = time.Now()
-	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
-	if err == nil {
-		c.loaded = &pair
-	}
-	return err
-}
-
-func (c *certificate) current(*tls.ClientHelloInfo) (*tls.Certificate, error) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.checked) > certificateCheck {
-		err := c.load()
-		if err != nil && !c.failing {
-			c.log.Warn("the certificate cannot be read, so the last one stays in use", "error", err)
-		}
-		c.failing = err != nil
-	}
-	return c.loaded, nil
 }
 
 // listeners tells a caisson run on the same data directory which ports to keep its sandbox from.

@@ -4,11 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"net"
 	"net/http"
 	"os"
 	"regexp"
 	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
 
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/control"
@@ -25,7 +26,12 @@ var (
 type ServeOptions struct {
 	Options
 	Listen string
-	Ports  PortOptions
+	// CertFile and KeyFile turn TLS on. InsecureHTTP allows listening beyond loopback without it.
+	CertFile, KeyFile string
+	InsecureHTTP      bool
+	Ports             PortOptions
+	// Reloads has a signal for each time that the policy is to be read again.
+	Reloads <-chan os.Signal
 	// AgentKey, if set, becomes the secret of the built-in agent key.
 	AgentKey     string
 	PoolSize     int
@@ -41,9 +47,9 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	}
 	defer lock.Close()
 	// Before any sandbox is touched, so that a port in use costs nothing.
-	listener, err := net.Listen("tcp", options.Listen)
+	listener, err := options.listen()
 	if err != nil {
-		return fmt.Errorf("%w; pass another --listen", err)
+		return err
 	}
 	defer listener.Close()
 	inbound, err := options.Ports.open(listener, options.Log)
@@ -51,10 +57,15 @@ func Serve(ctx context.Context, options ServeOptions) error {
 		return err
 	}
 	defer inbound.close()
+	requests, stopTelemetry := startTelemetry(options.Options)
+	defer stopTelemetry()
+	watchExpiry(requests.Metrics, "api", listener.certificate)
+	watchExpiry(requests.Metrics, "ports", inbound.certificate)
 
 	c, err := openCore(ctx, options.Options, options.Dirs.Database(), control.Config{
 		OwnPorts: func() []uint16 { return inbound.ownPorts },
 		Verifier: options.verifyServer,
+		OnEvent:  requests.Metrics.Count,
 		Node: &node.Config{
 			SnapshotDir: options.Dirs.Snapshots(),
 			PoolSize:    options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
@@ -63,10 +74,13 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	if err != nil {
 		return err
 	}
-	url := c.localURL(listener.Addr().(*net.TCPAddr))
+	var url string
 	err = c.installKeys(ctx, options.AgentKey)
 	if err == nil {
-		err = errors.Join(c.control.Prewarm(), announcePorts(options.Dirs, inbound.ownPorts), options.Dirs.Announce(url))
+		err = errors.Join(c.control.Prewarm(), announcePorts(options.Dirs, inbound.ownPorts))
+	}
+	if err == nil {
+		url, err = listener.announce(options.Dirs)
 	}
 	if err != nil {
 		return errors.Join(err, c.close())
@@ -74,34 +88,29 @@ func Serve(ctx context.Context, options ServeOptions) error {
 
 	door := c.door(c.control.Authenticate)
 	door.Domain, door.Observer = inbound.domain.String(), c.control.Observe()
+	door.Metrics = requests.Metrics
 	c.ports = c.control.OpenPorts(options.Ports.RequireToken)
 	router := ports.NewRouter(door, c.ports, inbound.domain, options.Version)
-	doors := []*http.Server{c.httpServer(router.Before(c.api(door), inbound.listener == nil))}
+	doors := []*http.Server{c.httpServer(requests.Around(router.Before(c.api(door), inbound.listener == nil)))}
 	failed := make(chan error, 2)
 	if inbound.listener != nil {
-		apart := c.httpServer(router)
+		apart := c.httpServer(requests.Around(router))
 		doors = append(doors, apart)
-		go func() { failed <- inbound.serve(apart) }()
+		go func() { failed <- inbound.certificate.serve(apart, inbound.listener) }()
 	}
-	go func(api *http.Server) { failed <- api.Serve(listener) }(doors[0])
+	go func(api *http.Server) { failed <- listener.serve(api) }(doors[0])
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	go c.reloadOn(ctx, options.Reloads)
+	c.tellSystemd(daemon.SdNotifyReady)
 	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here`, "url", url, "domain", door.Domain, "data", options.Dirs.Data)
 	select {
 	case err = <-failed:
 	case <-ctx.Done():
 	}
+	c.tellSystemd(daemon.SdNotifyStopping)
 	options.Log.Info("shutting down", "suspending", c.control.Stats().Running)
 	return errors.Join(err, options.Dirs.Withdraw(), c.close(doors...))
-}
-
-func (c *core) localURL(listening *net.TCPAddr) string {
-	reachable := *listening
-	if !listening.IP.IsLoopback() {
-		c.options.Log.Warn("listening beyond loopback without TLS: keys cross the network in the clear unless a proxy adds it")
-	}
-	if listening.IP.IsUnspecified() {
-		reachable.IP = net.IPv4(127, 0, 0, 1)
-	}
-	return "http://" + reachable.String()
 }
 
 // installKeys makes each built-in key match its file, and the file if there is none.

@@ -78,6 +78,12 @@ func (m *manifest) needs() (paths []string) {
 	return paths
 }
 
+// Needs returns the paths below a store that a manifest's file relies on, as far as it can be read.
+func Needs(encoded []byte) []string {
+	m, _ := decodeManifest(encoded)
+	return m.needs()
+}
+
 func (m *manifest) encode() ([]byte, error) {
 	content, err := json.Marshal(m)
 	if err != nil {

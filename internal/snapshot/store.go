@@ -17,7 +17,8 @@ import (
 )
 
 const (
-	manifestsDir = "manifests"
+	// ManifestsDir is the folder of a store that has a file for each name.
+	ManifestsDir = "manifests"
 	packsDir     = "packs"
 	sharedDir    = "shared"
 	extension    = ".json"
@@ -57,7 +58,7 @@ func OpenStore(dir string) (*Store, error) {
 	// What a damaged manifest needs is not known, and it may yet be restored from a backup.
 	sweep := true
 	// Manifests come first, since they say what else is needed.
-	for _, folder := range []string{manifestsDir, packsDir, sharedDir} {
+	for _, folder := range []string{ManifestsDir, packsDir, sharedDir} {
 		if err := os.MkdirAll(s.path(folder), 0o700); err != nil {
 			return nil, err
 		}
@@ -67,7 +68,7 @@ func OpenStore(dir string) (*Store, error) {
 		}
 		for _, entry := range entries {
 			path := filepath.Join(folder, entry.Name())
-			if name, ok := strings.CutSuffix(entry.Name(), extension); ok && folder == manifestsDir {
+			if name, ok := strings.CutSuffix(entry.Name(), extension); ok && folder == ManifestsDir {
 				encoded, err := os.ReadFile(s.path(path))
 				if err != nil {
 					return nil, err
@@ -95,7 +96,7 @@ func (s *Store) Close() {
 
 func (s *Store) path(below ...string) string { return filepath.Join(s.dir, filepath.Join(below...)) }
 
-func (s *Store) manifestPath(name string) string { return s.path(manifestsDir, name+extension) }
+func (s *Store) manifestPath(name string) string { return s.path(ManifestsDir, name+extension) }
 
 func (s *Store) hold(paths ...string) {
 	s.mu.Lock()
@@ -183,7 +184,7 @@ func (s *Store) Keep(name string, snapshot *Snapshot) error {
 	if err != nil {
 		return err
 	}
-	if err := renameio.WriteFile(s.manifestPath(name), encoded, 0o600, renameio.WithTempDir(s.path(manifestsDir))); err != nil {
+	if err := renameio.WriteFile(s.manifestPath(name), encoded, 0o600, renameio.WithTempDir(s.path(ManifestsDir))); err != nil {
 		return fmt.Errorf("writing a manifest: %w", err)
 	}
 	s.hold(snapshot.manifest.needs()...)
@@ -199,7 +200,7 @@ func (s *Store) rebind(name string, needs []string, exists bool) error {
 		delete(s.named, name)
 	}
 	s.mu.Unlock()
-	if err := syncPath(s.path(manifestsDir)); err != nil {
+	if err := syncPath(s.path(ManifestsDir)); err != nil {
 		return err
 	}
 	s.release(before...)

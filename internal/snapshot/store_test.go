@@ -227,7 +227,7 @@ func TestOpeningRemovesOnlyWhatNoManifestNeeds(t *testing.T) {
 	keep(t, s, work, "a", "", content)
 	before, _ := stored(s, "*/*")
 	_, err := s.Write(t.Context(), Contents{Dir: lay(t, work, files{"memory": noise(2, 100)})})
-	must(t, errors.Join(err, os.WriteFile(s.path(manifestsDir, ".a.json123"), nil, 0o600)))
+	must(t, errors.Join(err, os.WriteFile(s.path(ManifestsDir, ".a.json123"), nil, 0o600)))
 
 	s, err = OpenStore(s.dir)
 	must(t, err)

@@ -6,7 +6,6 @@ import (
 	_ "embed"
 	"io"
 	"net/http"
-	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
@@ -33,8 +32,9 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d := door{shared, version}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", d.ready)
-	metrics := sync.OnceValue(func() http.Handler { return metricsHandler(d.Control) }) // a one-shot run never needs it
-	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
+	if d.Metrics != nil {
+		mux.Handle("GET /metrics", d.metricsHandler())
+	}
 	mux.HandleFunc("GET "+Prefix+"/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)
@@ -50,6 +50,7 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	mux.Handle("DELETE "+Prefix+"/keys/{id}", d.Keyed(http.StatusNoContent, d.revokeKey))
 	mux.Handle("POST "+Prefix+"/guard", d.Keyed(http.StatusOK, d.guardText))
 	d.registerTeams(mux)
+	d.registerOperations(mux)
 	d.registerAlerts(mux)
 	d.registerAudit(mux)
 	d.registerEgress(mux)
@@ -62,6 +63,10 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 }
 
 func (d door) ready(w http.ResponseWriter, _ *http.Request) {
+	if d.Control.IsDraining() {
+		http.Error(w, "draining", http.StatusServiceUnavailable)
+		return
+	}
 	if !d.Control.Stats().Ready {
 		http.Error(w, "the pools are warming", http.StatusServiceUnavailable)
 		return
@@ -76,10 +81,11 @@ type Status struct {
 	Node    node.Stats        `json:"node"`
 	// Operator is set if the caller runs the deployment.
 	Operator bool `json:"operator"`
+	Draining bool `json:"draining,omitempty"`
 }
 
 func (d door) status(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
-	return Status{d.version, by, d.Control.Stats(), by.IsOperator()}, nil
+	return Status{d.version, by, d.Control.Stats(), by.IsOperator(), d.Control.IsDraining()}, nil
 }
 
 // Sandbox is what a sandbox was given, and how it ended.

@@ -2,32 +2,48 @@ package admin
 
 import (
 	"net/http"
+	"strconv"
 
 	"github.com/prometheus/client_golang/prometheus"
-	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
-// metricsHandler takes no key, so it shows totals alone: nothing of any one sandbox.
-func metricsHandler(c *control.Control) http.Handler {
-	registry := prometheus.NewRegistry()
-	registry.MustRegister(collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}),
-		prometheus.CollectorFunc(func(metrics chan<- prometheus.Metric) { collect(c.Stats(), metrics) }))
-	return promhttp.HandlerFor(registry, promhttp.HandlerOpts{})
+// metricsHandler takes no key, so it shows totals alone: nothing of any one team or sandbox.
+func (d door) metricsHandler() http.Handler {
+	state := prometheus.NewRegistry()
+	state.MustRegister(prometheus.CollectorFunc(func(metrics chan<- prometheus.Metric) { collect(d.Control.Health(), d.version, metrics) }))
+	return promhttp.HandlerFor(prometheus.Gatherers{state, d.Metrics}, promhttp.HandlerOpts{})
 }
 
-func collect(stats node.Stats, metrics chan<- prometheus.Metric) {
-	emit := func(kind prometheus.ValueType, name, help string, value int64) {
-		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("caisson_"+name, help, nil, nil), kind, float64(value))
+func collect(h control.Health, version string, metrics chan<- prometheus.Metric) {
+	emit := func(kind prometheus.ValueType, name, help string, value float64, labels prometheus.Labels) {
+		metrics <- prometheus.MustNewConstMetric(prometheus.NewDesc("caisson_"+name, help, nil, labels), kind, value)
 	}
-	emit(prometheus.GaugeValue, "sandboxes_running", "Sandboxes that are running.", int64(stats.Running))
-	emit(prometheus.GaugeValue, "sandboxes_hibernating", "Running sandboxes that are on disk until their next call.", int64(stats.Hibernating))
-	emit(prometheus.GaugeValue, "sandboxes_capacity", "Sandboxes that may run at once.", int64(stats.Capacity))
-	emit(prometheus.GaugeValue, "creates_queued", "Callers that are waiting for a sandbox.", int64(stats.Queued))
-	emit(prometheus.GaugeValue, "pool_machines", "Unused machines in all pools.", int64(stats.Pooled))
-	emit(prometheus.CounterValue, "pool_hits_total", "Creates that found a machine in its pool.", stats.PoolHits)
-	emit(prometheus.CounterValue, "pool_misses_total", "Creates that had to wait for a machine.", stats.PoolMisses)
+	gauge := func(name, help string, value int) { emit(prometheus.GaugeValue, name, help, float64(value), nil) }
+	counter := func(name, help string, value int64) { emit(prometheus.CounterValue, name, help, float64(value), nil) }
+	one := map[bool]int{true: 1}
+
+	emit(prometheus.GaugeValue, "build_info", "The version, as a label.", 1, prometheus.Labels{"version": version})
+	gauge("ready", "1 if /readyz answers 200.", one[h.Ready && !h.Draining])
+	gauge("draining", "1 while new work is refused.", one[h.Draining])
+	gauge("sandboxes_running", "Sandboxes that are running.", h.Running)
+	gauge("sandboxes_hibernating", "Running sandboxes that are on disk until their next call.", h.Hibernating)
+	gauge("sandboxes_paused", "Sandboxes that are paused.", h.Paused)
+	gauge("sandboxes_capacity", "Sandboxes that may run at once.", h.Capacity)
+	gauge("creates_queued", "Callers that are waiting for a sandbox.", h.Queued)
+	gauge("pool_machines", "Unused machines in all pools.", h.Pooled)
+	gauge("pools_full", "1 if the default pools are full.", one[h.Warm])
+	counter("pool_hits_total", "Creates that found a machine in its pool.", h.PoolHits)
+	counter("pool_misses_total", "Creates that had to wait for a machine.", h.PoolMisses)
+	gauge("builds_running", "Builds of templates that run or wait.", h.Builds)
+	gauge("approvals_pending", "Actions that wait for a person.", h.Approvals)
+	gauge("audit_failing", "1 if the audit log cannot be written or sealed.", one[h.AuditFailing])
+	emit(prometheus.GaugeValue, "audit_lag_seconds", "How long the oldest unsealed record has waited.", h.AuditLag.Seconds(), nil)
+	for i, sink := range h.Sinks {
+		labels := prometheus.Labels{"sink": strconv.Itoa(i + 1), "kind": sink.Kind}
+		emit(prometheus.GaugeValue, "audit_sink_lag_records", "Sealed records that a sink lacks.", float64(max(0, h.AuditRecords-sink.Delivered)), labels)
+		emit(prometheus.GaugeValue, "audit_sink_failing", "1 if the last try at a sink failed.", float64(one[sink.Error != ""]), labels)
+	}
 }

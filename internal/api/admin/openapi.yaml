@@ -19,7 +19,7 @@ paths:
       security: []
       responses:
         "200": {description: They have.}
-        "503": {description: A template is being built or a pool filled for the first time.}
+        "503": {description: The server is draining or a pool is being filled for the first time.}
   /metrics:
     get:
       summary: Totals for Prometheus
@@ -39,6 +39,44 @@ paths:
         "200":
           description: The status.
           content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/policy/reload:
+    post:
+      summary: Read the policy file again (operator)
+      description: With 400 the file has an error, and the old policy stays in force.
+      responses:
+        "200":
+          description: The new policy is in force, for running sandboxes too.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Reloaded"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/drain:
+    get:
+      summary: How far a drain has come (operator)
+      responses:
+        "200":
+          description: The drain.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
+        default: {$ref: "#/components/responses/Error"}
+    put:
+      summary: Refuse new work, and pause what still runs after a timeout (operator)
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              properties:
+                timeoutSeconds: {type: number, minimum: 0, maximum: 2592000, default: 600}
+      responses:
+        "200":
+          description: The drain has begun, or has a new deadline.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
+        default: {$ref: "#/components/responses/Error"}
+    delete:
+      summary: Take new work again, and resume what the drain paused (operator)
+      responses:
+        "200":
+          description: The drain is over.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
         default: {$ref: "#/components/responses/Error"}
   /caisson/v1/sandboxes/{id}:
     parameters: [{$ref: "#/components/parameters/id"}]
@@ -838,11 +876,38 @@ components:
             id: {type: string}
             createdAt: {type: string, format: date-time}
             secret: {type: string}
+    Affected:
+      type: object
+      required: [sandbox, outcome]
+      properties:
+        sandbox: {type: string}
+        outcome: {type: string}
+    Reloaded:
+      type: object
+      required: [file, digest, previous]
+      properties:
+        file: {type: string}
+        digest: {type: string}
+        previous: {type: string, description: The digest of the policy that it replaces.}
+        needRestart: {type: array, items: {type: string}, description: The keys whose changes are not in force.}
+        warnings: {type: array, items: {type: string}}
+        affected: {type: array, items: {$ref: "#/components/schemas/Affected"}}
+    Drain:
+      type: object
+      required: [draining, running, builds, paused]
+      properties:
+        draining: {type: boolean}
+        deadline: {type: string, format: date-time}
+        running: {type: integer}
+        builds: {type: integer}
+        paused: {type: integer, description: The sandboxes that this drain has paused.}
+        failed: {type: array, items: {$ref: "#/components/schemas/Affected"}}
     Status:
       type: object
       required: [version, caller, node]
       properties:
         version: {type: string}
+        draining: {type: boolean}
         caller: {$ref: "#/components/schemas/Principal"}
         operator: {type: boolean, description: The caller is an admin of the team default.}
         node:

@@ -18,6 +18,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
 
 // SandboxHeader names the sandbox that a request is for.
@@ -54,6 +55,8 @@ type Door struct {
 	Domain string
 	// Observer has the sandboxes' metrics and logs. Only a server has one.
 	Observer *control.Observer
+	// Metrics are the server's own. Only a server has them.
+	Metrics *telemetry.Metrics
 }
 
 // Public returns what a caller may be told of an error. One that is not a
@@ -69,7 +72,7 @@ func (d Door) Public(r *http.Request, err error) *fault.Error {
 		return &fault.Error{Kind: fault.Unavailable, Message: "the request was cancelled"}
 	}
 	reference := strings.ToLower(rand.Text()[:8])
-	d.Log.Error("a request failed", "reference", reference, "method", r.Method, "path", r.URL.Path, "error", err)
+	d.Log.ErrorContext(r.Context(), "a request failed", "reference", reference, "method", r.Method, "path", r.URL.Path, "error", err)
 	return &fault.Error{Message: "Caisson failed, through no fault of the code; the server's log has the cause under " + reference}
 }
 
@@ -145,6 +148,7 @@ func (d Door) Caller(r *http.Request) (control.Principal, error) {
 func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
 		by, err := d.Caller(r)
+		telemetry.NoteCaller(r.Context(), by.Team, by.Name)
 		if err == nil && r.Method != http.MethodDelete { // a team can always free what it holds
 			err = d.Control.Throttle(r.Context(), by)
 		}
@@ -194,7 +198,7 @@ type sealed struct{ mux *http.ServeMux }
 
 func (s sealed) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 	w.Header().Set("X-Content-Type-Options", "nosniff")
-	s.mux.ServeHTTP(w, r)
+	telemetry.ServeRoutes(s.mux, w, r)
 }
 
 // ReadBody reads a body of up to limit bytes.
