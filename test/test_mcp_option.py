@@ -96,3 +96,17 @@ def test_a_server_that_is_not_configured_is_named(configured, server):
         configured.create(mcp={})
     with pytest.raises(SandboxException, match=r"mcp\.config"):
         server.create(mcp={"exa": {}})
+
+
+def test_a_token_ends_with_its_key_and_another_team_has_none(configured):
+    def as_key(key):
+        return configured.options | {"api_key": key}
+
+    with configured.create(mcp={"github": {}}) as sandbox:
+        token = Sandbox.connect(sandbox.sandbox_id, **as_key(configured.new_key("guest"))).get_mcp_token()
+        assert status(configured, sandbox, token) == 404
+        (key,) = (key for key in configured.admin("GET", "/caisson/v1/keys").json() if key["name"] == "guest")
+        configured.admin("DELETE", f"/caisson/v1/keys/{key['id']}").raise_for_status()
+        assert [status(configured, sandbox, each) for each in (token, sandbox.get_mcp_token())] == [401, 404]
+    with pytest.raises(SandboxException, match=r"mcp\.teams"):
+        Sandbox.create(mcp={"unknown": {}}, **as_key(configured.new_team("other")))
