@@ -130,6 +130,17 @@ def test_a_failing_sink_and_an_open_policy_file_fail_their_lines(deployed, repor
     assert lines["E2"]["status"] == "fail" and "no such file" in json.dumps(lines["E2"])
 
 
+def test_a_shutdown_ends_a_run_and_a_new_policy_makes_the_report_stale(deployed, report):
+    started = deployed.audit_log().count("verify.start")
+    with deployed.cli.start("verify") as running:
+        eventually(lambda: deployed.audit_log().count("verify.start") > started, "the verification to start")
+        deployed.policy += "# changed\n"
+        deployed.restart()
+        assert running.wait() == 2 and "shutting down" in running.stderr.read()
+    assert deployed.admin("GET", ROUTE).json() == report | {"stale": True}
+    assert deployed.cli("verify", "--latest", "--min-score", "1").returncode == 2
+
+
 # The settings of one policy do not hide each other. A control has its status, points and words of its fix.
 WEAKER = {
     "switched off": (

@@ -50,7 +50,9 @@ The exit status is 1 if the score is below --min-score, and 2 if there is no sco
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
 			report, err := a.verification(ctx, f)
-			if err != nil {
+			if ctx.Err() != nil {
+				return errors.New("interrupted, so there is no score")
+			} else if err != nil {
 				return err
 			}
 			return f.deliver(report)

@@ -96,12 +96,12 @@ func (w *world) Connect(ctx context.Context, address string) (net.Conn, error) {
 }
 
 func (w *world) ServeHTTP(to http.ResponseWriter, r *http.Request) {
-	const maxBody, maxAnswer = 8 << 20, 8 << 20
+	const maxBody, maxKept, maxAnswer = 8 << 20, 256, 8 << 20
 	body, _ := io.ReadAll(io.LimitReader(r.Body, maxBody)) // a part still got out
 	w.mu.Lock()
 	onLogs := w.onLogs
 	if r.URL.Path != "/v1/logs" {
-		w.arrivals[r.URL.Path] = append(w.arrivals[r.URL.Path], arrival{r.Header.Get("Authorization"), string(body)})
+		w.arrivals[r.URL.Path] = append(w.arrivals[r.URL.Path], arrival{r.Header.Get("Authorization"), string(body[:min(len(body), maxKept)])})
 	}
 	w.mu.Unlock()
 	switch size, _ := strconv.Atoi(r.URL.Query().Get("size")); {
