@@ -169,6 +169,7 @@ WEAKER = {
             "E4": ("fail", 0, "alerts.new_endpoint"),
             "G2": ("fail", 0, "guard.secret"),
             "G3": ("fail", 0, "precheck"),
+            "T1": ("fail", 0, "alerts.tool_changed"),
             "T4": ("fail", 0, "alerts.unexpected_tool"),
         },
     ),
