@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import yaml
+import yaml  # type: ignore[import-untyped]
 
 REPOSITORY = Path(__file__).resolve().parents[1]
 OPENAPI = "internal/api/admin/openapi.yaml"
@@ -92,7 +92,7 @@ def type_of(schema: Node) -> str:
         return "{" + ", ".join(field_name(schema, name) for name in schema["properties"]) + "}"
     if isinstance(schema.get("additionalProperties"), dict):
         return f"map of {type_of(schema['additionalProperties'])}"
-    kind = schema.get("format", schema.get("type", "any"))
+    kind: str | list[str] = schema.get("format") or schema.get("type") or "any"
     return kind if isinstance(kind, str) else " or ".join(kind)
 
 

@@ -45,6 +45,7 @@ def debian(new_root):
     """The image's lower layer: Debian with only what the .deb depends on and recommends."""
     root = new_root(slice(1))
     assert root.sh("command -v go gcc make caisson || true") == ""
+    (root / "etc/dpkg/dpkg.cfg.d/99mmdebstrap").unlink()  # it would leave out the examples
     shutil.copy(built(f"*_{ARCH}.deb"), root / "tmp/caisson.deb")
     return root
 
@@ -69,7 +70,7 @@ def test_the_checksums_cover_every_file():
     assert sums == {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
 
 
-@pytest.mark.parametrize("tarball", sorted(DIST.glob("*.tar.gz")), ids=lambda file: file.name[-19:-7])
+@pytest.mark.parametrize("tarball", sorted(DIST.glob("*.tar.gz")), ids=lambda file: "-".join(file.name.split("-")[-2:]))
 def test_a_tarball_has_its_platforms_programs_and_their_licences(tarball, tmp_path):
     system, arch = tarball.name.removesuffix(".tar.gz").split("-")[-2:]
     subprocess.run(["tar", "-C", tmp_path, "--strip-components=1", "-xf", tarball], check=True)
@@ -110,7 +111,7 @@ def test_the_debs_first_start_builds_the_templates_under_its_own_account(debian)
 
 def test_the_deb_keeps_sandboxes_and_settings_through_an_upgrade_and_a_removal(debian, tmp_path):
     debian.sh("dpkg --install caisson.deb")
-    assert debian.sh("dpkg --verify caisson | grep -v /usr/share/doc/ || true") == ""
+    assert debian.sh("dpkg --verify caisson") == ""
     assert (debian / "etc/systemd/system/multi-user.target.wants/caisson.service").is_symlink()
     assert debian.sh("stat -c '%U %a' /var/lib/caisson /etc/default/caisson") == "caisson 700\nroot 600\n"
     debian.sh(". /usr/share/bash-completion/completions/caisson; complete -p caisson")
