@@ -32,8 +32,9 @@ GVISOR_LDFLAGS := -s -w -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERS
 FREESTANDING := -O2 -s -static -nostdlib -ffreestanding -fno-stack-protector -no-pie
 
 # Directories are listed too, so that removing a file counts as a change.
-sources = $(shell find $(1) \( -name __pycache__ -o -name testdata -o -name '*_test.go' \) -prune -o -print)
+sources = $(shell find $(1) \( -name __pycache__ -o -name xterm -o -name testdata -o -name '*_test.go' \) -prune -o -print)
 GO_SOURCES := go.mod go.sum $(call sources,$(wildcard client cmd internal))
+XTERM := internal/console/web/terminal/xterm
 KERNEL_SOURCES := $(call sources,internal/guest/kernels)
 
 # Without the optional runsc-fd-parking, which would run with runsc's privileges beside each sandbox.
@@ -94,6 +95,7 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 	$(VENV)/bin/mypy examples
 	$(VENV)/bin/mypy internal/verify
 	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
+	$(WITH_NODE) tsc -p internal/console/tsconfig.json
 	git ls-files -z --cached --others --exclude-standard '*.sh' '*.bash' .ci/run | xargs -0 shellcheck
 
 docs: bin/caisson $(STAMPS)/venv ## Write the references of the commands and the API
@@ -113,7 +115,7 @@ fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
 	@scripts/fuzz.sh $(FUZZTIME)
 
 clean: ## Remove what was built or installed in this checkout; built templates stay
-	rm -rf bin dist out .tools test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
+	rm -rf bin dist out .tools $(XTERM) test/js/node_modules .mypy_cache .pytest_cache .ruff_cache
 
 help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
@@ -124,7 +126,8 @@ $(STAMPS)/gvisor: VALUE = $(GVISOR_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/runc: VALUE = $(RUNC_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/checkout: VALUE = $(CURDIR)
 $(STAMPS)/day: VALUE = $(shell date +%F)
-$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/runc $(STAMPS)/checkout $(STAMPS)/day: FORCE
+$(STAMPS)/npm: VALUE = $(if $(shell command -v npm),found,missing)
+$(STAMPS)/version $(STAMPS)/gvisor $(STAMPS)/runc $(STAMPS)/checkout $(STAMPS)/day $(STAMPS)/npm: FORCE
 	@mkdir -p $(@D)
 	@echo '$(VALUE)' | cmp -s - $@ || echo '$(VALUE)' >$@
 
@@ -163,7 +166,7 @@ $(BIN)/runc: $(STAMPS)/runc | $(STAMPS)/setup
 # running servers refer to the files there.
 
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
-$(STAGE)/caisson: $(STAMPS)/version
+$(STAGE)/caisson: $(STAMPS)/version $(STAMPS)/xterm
 $(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
 $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-vm $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"
@@ -172,6 +175,10 @@ $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-g
 
 $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
+
+$(STAMPS)/xterm: scripts/fetch-xterm.sh $(STAMPS)/npm
+	@scripts/fetch-xterm.sh $(XTERM)
+	@touch $@
 
 $(BIN)/quickjs.wasm: scripts/fetch-quickjs.sh | $(STAMPS)/node
 	@$(WITH_NODE) scripts/fetch-quickjs.sh $@

@@ -40,6 +40,7 @@ for group; do
 		need systemd command -v systemd-analyze
 		;;
 	test)
+		need chromium command -v chromium
 		need curl command -v curl
 		need git command -v git
 		need git-lfs command -v git-lfs

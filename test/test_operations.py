@@ -49,15 +49,18 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     assert call("get", "/caisson/v1/sandboxes/{id}/attempts", 200, base.sandbox_id)["attempts"]
     call("put", "/caisson/v1/secrets/{name}", 200, "described", json={"value": "a-described-value"})
     server.cli("secret", "rm", "described", check=True)
+    for route in ("pools", "sandboxes", "sandboxes/{id}/timeline", "sandboxes/{id}/output"):
+        call("get", f"/caisson/v1/{route}", 200, base.sandbox_id)
     base.set_timeout(0)
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
     described = description["components"]["schemas"]["Sandbox"]["properties"].keys()
-    assert ended.keys() == described - {"hibernating", "heldBy", "notice"}
+    assert ended.keys() == described - {"hibernating", "heldBy", "notice", "metadata"}
     call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
 
     # The tests of these check their own routes.
     elsewhere = ["mcp", "workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
     elsewhere += ["teams", "usage"]
+    elsewhere += ["sign-in", "sessions", "sandboxes/{id}/terminals"]
     elsewhere += ["drain", "policy/reload"]
     assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

@@ -17,13 +17,11 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/template"
+	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
 // shellLease is how long a shell's own sandbox outlasts a CLI that was killed.
 const shellLease = 5 * time.Minute
-
-// loginShell is Bash in an image that has it.
-var loginShell = []string{"/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"}
 
 // shellFlags are the flags of caisson shell.
 type shellFlags struct {
@@ -125,13 +123,13 @@ func (t *task) renewLease() {
 
 func (t *task) shell(f shellFlags) outcome {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
-		return t.conclude(t.run(apiclient.Command{Argv: loginShell, Env: f.env, Dir: f.dir, User: f.user}))
+		return t.conclude(t.run(apiclient.Command{Argv: wire.LoginShell, Env: f.env, Dir: f.dir, User: f.user}))
 	}
 	sdk, err := t.client.SDK()
 	if err != nil {
 		return failure(err)
 	}
-	command := client.Command{Args: loginShell, Env: f.env, Dir: f.dir, User: f.user}
+	command := client.Command{Args: wire.LoginShell, Env: f.env, Dir: f.dir, User: f.user}
 	err = t.runOnTerminal(sdk.Sandbox(t.sandbox.SandboxID), command)
 	if exit, ok := errors.AsType[*client.ExitError](err); ok {
 		return t.conclude(endOf(exit), nil)

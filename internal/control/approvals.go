@@ -8,6 +8,7 @@ import (
 	"io"
 	"maps"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -231,9 +232,12 @@ func (c *Control) Answer(by Principal, id string, answer Answer) error {
 		return err
 	case answer.For < 0 || answer.For > maxStanding || answer.For > 0 && !answer.Approve:
 		return fault.New(fault.Invalid, "only a yes can be for a time, and for at most %s", policy.FormatDuration(maxStanding))
-	case answer.Approve && by.Name == p.Requester:
+	case answer.Approve && strings.EqualFold(by.Name, p.Requester):
 		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
 		return fault.New(fault.Forbidden, "%q made this sandbox, and a principal never approves its own request; use another key", by.Name)
+	case answer.Approve && p.entry.wasVisitedBy(by.Name):
+		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
+		return fault.New(fault.Forbidden, "%q has had a terminal in this sandbox, so the request may be their own; another person must approve it", by.Name)
 	case !c.approvals.take(p):
 		return errNotWaiting(id)
 	}

@@ -25,6 +25,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/mirror"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/recent"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/template"
@@ -118,6 +119,9 @@ type Control struct {
 	evidence   evidence
 
 	verification verification
+	signIn       signIn
+	// recent is nil unless it is a server's.
+	recent *recent.Store
 	// endings counts sandboxes that have ended, to pace the removal of old records.
 	endings atomic.Int64
 }
@@ -188,6 +192,7 @@ func (c *Control) openNode(ctx context.Context, config node.Config) (err error) 
 		return err
 	}
 	if config.SnapshotDir != "" {
+		c.recent = new(recent.Store)
 		if err = c.takeOver(ctx, inherited); err != nil {
 			c.node.Close()
 		} else {

@@ -102,6 +102,9 @@ func (c *Control) Authenticate(ctx context.Context, secret string) (Principal, e
 	if secret == "" {
 		return Principal{}, fault.New(fault.Unauthenticated, "an API key is required in the X-API-Key header; \"caisson env\" prints one")
 	}
+	if isSession(secret) {
+		return c.authenticateSession(ctx, secret)
+	}
 	key, err := c.store.KeyByHash(ctx, hashOf(secret))
 	if errors.Is(err, store.ErrNotFound) {
 		return Principal{}, fault.New(fault.Unauthenticated, "the API key is not one of this server's, or has been revoked; \"caisson env\" prints one")

@@ -71,6 +71,8 @@ type entry struct {
 	approved map[string]time.Time
 	asks     *rate.Limiter
 	findings map[hostFinding]bool
+	// visitors are the principals who have had a terminal in it.
+	visitors map[string]bool
 }
 
 type timedDenial struct {

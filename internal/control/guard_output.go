@@ -17,6 +17,7 @@ func (g *Guest) watchGuarded(ctx context.Context, call string, request wire.Requ
 	if err != nil {
 		return wire.Exit{}, err
 	}
+	watcher.Output = g.keepOutput(call, watcher.Output)
 	output, notice := s.Output(watcher.Output), wire.Message{Kind: wire.KindStderr}
 	exit, err := g.control.node.Watch(ctx, g.record.ID, request, node.Watcher{Started: watcher.Started, Output: func(message wire.Message) error {
 		if message.Kind == wire.KindTerminal {
@@ -54,6 +55,7 @@ func (g *Guest) executeGuarded(ctx context.Context, call string, cell wire.Cell,
 	if err != nil {
 		return wire.CellEnd{}, err
 	}
+	emit = g.keepOutput(call, emit)
 	output := s.Output(emit)
 	end, err := g.control.node.Execute(ctx, g.record.ID, cell, output.Pass)
 	if blocked := output.Close(err == nil && end.Limit != wire.LimitOutput); blocked != nil {

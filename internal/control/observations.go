@@ -99,14 +99,19 @@ type LogQuery struct {
 	Search   string
 }
 
+// readable returns a sandbox whose events the caller may read.
+func (o *Observer) readable(ctx context.Context, by Principal, id string) (Sandbox, error) {
+	sandbox, err := o.control.Lookup(ctx, by, id)
+	if err == nil && sandbox.Profile.ByOperator && !by.IsOperator() {
+		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its logs", id, DefaultTeam)
+	}
+	return sandbox, err
+}
+
 // Logs returns entries of a sandbox of the caller's team, which may have ended.
 func (o *Observer) Logs(ctx context.Context, by Principal, id string, query LogQuery) (entries []LogEntry, err error) {
-	sandbox, err := o.control.Lookup(ctx, by, id)
-	if err != nil {
+	if _, err := o.readable(ctx, by, id); err != nil {
 		return nil, err
-	}
-	if sandbox.Profile.ByOperator && !by.IsOperator() {
-		return nil, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its logs", id, DefaultTeam)
 	}
 	if query.Limit == 0 {
 		return nil, nil
@@ -129,17 +134,11 @@ func (o *Observer) Logs(ctx context.Context, by Principal, id string, query LogQ
 }
 
 func logEntryOf(event audit.Stored) LogEntry {
-	var details map[string]json.RawMessage
-	_ = json.Unmarshal(event.Details, &details) // some events have none
+	details := ownersDetails(event)
 	entry := LogEntry{Time: event.Time, Action: event.Action, Fields: map[string]string{}}
 	message := []string{event.Action}
 	for _, name := range slices.Sorted(maps.Keys(details)) {
 		value := details[name]
-		// The profile's rules are the operator's to know.
-		var profile struct{ Name json.RawMessage }
-		if name == "profile" && json.Unmarshal(value, &profile) == nil {
-			value = profile.Name
-		}
 		text := string(value)
 		_ = json.Unmarshal(value, &text) // all but a string stays as JSON
 		if text != "" && text != "null" {

@@ -58,6 +58,8 @@ func (c *Control) ReloadPolicy(by Principal) (Reloaded, error) {
 			w.current.Store(&settings)
 		}
 	}
+	c.reviewSessions(context.Background())
+	c.trimOutput()
 	done.Affected = c.forEachLive(c.followPolicy)
 	if err := c.Prewarm(); err != nil {
 		done.Warnings = append(done.Warnings, "the pools stay as they were: "+outcomeOf(err))

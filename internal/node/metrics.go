@@ -113,6 +113,15 @@ func (t *Meter) Samples(ctx context.Context, ids ...string) [][]Sample {
 	return all
 }
 
+// History returns a sandbox's samples since a time, and the one before them. It measures nothing.
+func (t *Meter) History(id string, since time.Time) []Sample {
+	h := t.historyOf(id)
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	first, _ := slices.BinarySearchFunc(h.samples, since.Unix(), func(s Sample, unix int64) int { return int(s.Unix - unix) })
+	return slices.Clone(h.samples[max(first-1, 0):])
+}
+
 // sample costs an idle sandbox one read of a cgroup's file, unless a reader waits.
 func (h *history) sample(ctx context.Context, m *machine, forReader bool) {
 	h.mu.Lock()

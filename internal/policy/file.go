@@ -50,6 +50,7 @@ func Load(path string) (*Policy, error) {
 		return nil, fmt.Errorf("reading the policy: %w", err)
 	}
 	policy.Audit.locate(filepath.Dir(policy.File))
+	policy.Console.locate(filepath.Dir(policy.File))
 	return policy, nil
 }
 
@@ -68,6 +69,7 @@ func Parse(source []byte) (*Policy, error) {
 		"network":    p.Outside.reader(),
 		"approvals":  p.Approvals.reader(),
 		"alerts":     p.Alerts.reader(),
+		"console":    p.Console.reader(),
 		"audit":      p.Audit.reader(),
 		"images":     p.Images.reader(),
 		"workspaces": p.Workspaces.reader(),
@@ -93,7 +95,7 @@ func Parse(source []byte) (*Policy, error) {
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
 	}
-	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root), p.checkSinks()); err != nil {
+	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root), p.checkSinks(), p.checkPeople()); err != nil {
 		return nil, err
 	}
 	return p, nil

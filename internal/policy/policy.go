@@ -99,6 +99,7 @@ type Policy struct {
 	MCP        MCP
 
 	Classifier Classifier
+	Console    Console
 
 	Audit Audit
 	// File is where it was read from, and Digest that of its text. The built-in one has an empty text.
@@ -126,6 +127,7 @@ func Default() *Policy {
 		},
 	}}
 	p.Digest = digestOf(nil)
+	p.Console = Console{Session: defaultSession, Output: defaultOutput}
 	hostile := p.profiles[Strict]
 	hostile.Name, hostile.Tier, hostile.otherTiers = Hostile, MicroVM, nil
 	p.profiles[Hostile] = hostile

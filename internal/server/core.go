@@ -16,6 +16,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/console"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/node"
@@ -130,6 +131,9 @@ func (c *core) api(door httpio.Door) http.Handler {
 	mux := http.NewServeMux()
 	e2b.Register(mux, door)
 	admin.Register(mux, door, c.options.Version)
+	if door.Observer != nil {
+		console.Register(mux, door)
+	}
 	return door.Seal(mux)
 }
 

@@ -155,6 +155,12 @@ func (s *Store) LiveSandboxes(ctx context.Context, team string) ([]Sandbox, erro
 		WHERE state IN ($1, $2) AND team = $3 ORDER BY started_at, id`, Running, Paused, team)
 }
 
+// EndedSandboxes returns a team's that started last, newest first.
+func (s *Store) EndedSandboxes(ctx context.Context, team string, most int) ([]Sandbox, error) {
+	return query(ctx, s, scanSandbox, `SELECT `+sandboxColumns+` FROM sandboxes
+		WHERE state = $1 AND team = $2 ORDER BY started_at DESC, id DESC LIMIT $3`, Ended, team, most)
+}
+
 // ClaimSandboxes passes a node's running and paused sandboxes to its new epoch, and returns them.
 func (s *Store) ClaimSandboxes(ctx context.Context, node string, epoch int64) ([]Sandbox, error) {
 	return query(ctx, s, scanSandbox, `UPDATE sandboxes SET epoch = $1

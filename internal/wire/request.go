@@ -142,6 +142,9 @@ type Command struct {
 	Terminal *TerminalSize `json:"terminal,omitempty"`
 }
 
+// LoginShell is the Argv of Bash, in an image that has it.
+var LoginShell = []string{"/bin/sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"}
+
 // TerminalSize is in characters.
 type TerminalSize struct {
 	Cols uint16 `json:"cols"`

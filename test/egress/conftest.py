@@ -5,13 +5,12 @@ as a connection to a test's server, and nothing is ever looked up or dialled out
 """
 
 import contextlib
-import socket
 import types
 
 import pytest
 from harness import Server
 from harness.clients import local_rule, on_loopback, open_guest, policy
-from harness.upstream import Authority, Listener, Upstream, say_hello
+from harness.upstream import Authority, Listener, Upstream, free_port, say_hello
 
 BROKERED = ["bearer", "header", "basic", "query", "aws", "oauth", "misbound", "missing"]
 NAMES = [
@@ -19,11 +18,6 @@ NAMES = [
     *["wild.test", "a.wild.test", "a.b.wild.test", "notwild.test", "xn--bcher-kva.test", "misnamed.test"],
     "streams.api.test",
 ]
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return probe.getsockname()[1]
 
 
 @pytest.fixture(scope="session")

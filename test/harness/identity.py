@@ -22,6 +22,11 @@ class Provider:
         form = {"grant_type": "client_credentials", "resource": resource, "scope": scope}
         return self.post("/token", client, **form).json()["access_token"]
 
+    def register(self, redirect):
+        """Returns the ID and the secret of a new client."""
+        made = httpx.post(self.issuer + "/reg", json={"redirect_uris": [redirect]}, trust_env=False)
+        return made.raise_for_status().json()["client_id"], made.json()["client_secret"]
+
     def log_in(self, page, name="ada"):
         """Fills in the provider's forms, and returns the URL that it then sends the browser to."""
         with httpx.Client(trust_env=False) as browser:

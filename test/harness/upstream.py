@@ -54,6 +54,11 @@ class Authority:
         return certificate, key
 
 
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
+
+
 def _is_address(host):
     try:
         return bool(ipaddress.ip_address(host))

@@ -22,6 +22,12 @@ const provider = new Provider(issuer, {
   jwks: { keys: [generateKeyPairSync("rsa", { modulusLength: 2048 }).privateKey.export({ format: "jwk" })] },
   cookies: { keys: [secret] },
   scopes: ["openid", "offline_access", "sandbox"],
+  // A name such as ada+sre is ada, in the group sre.
+  claims: { openid: ["sub"], email: ["email", "email_verified"], profile: ["groups"] },
+  findAccount: (_context, sub) => {
+    const [name, ...groups] = sub.split("+");
+    return { accountId: sub, claims: () => ({ sub, groups, email: `${name}@corp.test`, email_verified: name !== "unverified" }) };
+  },
   rotateRefreshToken: true,
   ttl: { ClientCredentials: (_context, _token, client) => (client.clientId === "brief" ? 1 : 600) },
   features: {

@@ -35,6 +35,22 @@ GET /caisson/v1/usage:
   - {expect: unlisted, query: {format: csv}}
   - {expect: absent, query: {team: $team}}
 
+# The console. A terminal is asked of a sandbox that is held, since one that opened would never end.
+GET /{$}: {expect: own, path: /, status: 302}
+GET /console/: {expect: own, status: 200}
+GET /caisson/v1/sign-in: {expect: own, status: 200}
+POST /caisson/v1/sign-in: {expect: own, json: {key: $key}, status: 401}
+POST /caisson/v1/sign-in/oidc: {expect: own, status: 501}
+POST /caisson/v1/sign-in/links: {expect: own, status: 201}
+GET /caisson/v1/sessions: {expect: unlisted}
+DELETE /caisson/v1/sessions/{id}: {expect: absent, with: [$session]}
+GET /caisson/v1/pools: {expect: own, status: 200}
+GET /caisson/v1/sandboxes: [{expect: unlisted}, {expect: unlisted, query: {state: ended}}, {expect: unlisted, query: {search: zebra}}]
+GET /caisson/v1/sandboxes/{id}/timeline: {expect: absent, with: [$sandbox]}
+GET /caisson/v1/sandboxes/{id}/output: {expect: absent, with: [$sandbox]}
+POST /caisson/v1/sandboxes/{id}/terminals: {expect: absent, with: [$held], json: {cols: 80, rows: 24}}
+POST /caisson/v1/sandboxes/{id}/terminals/{pid}: {expect: absent, with: [$held, "9"], json: {data: YQ==}}
+
 # Sandboxes
 POST /sandboxes: &create
   - {expect: absent, json: {templateID: $snapshot}}

@@ -15,6 +15,7 @@ ROWS = [
 V1 = "/caisson/v1"
 LISTS = ["/v2/sandboxes", "/snapshots", "/templates", "/secrets"]
 LISTS += [f"{V1}/{name}" for name in ["keys", "volumes", "cassettes", "approvals", "workspaces", "teams"]]
+LISTS += [f"{V1}/sessions"]
 # Of these, a stranger is meant to know.
 PUBLIC = {"image"}
 
@@ -41,7 +42,9 @@ def furnish(world, team):
         "team": team.name,
         "key": key["id"],
         "principal": key["name"],
+        "session": team.ok("POST", f"{V1}/sign-in", json={"key": key["secret"]})["id"],
         "sandbox": sandbox.sandbox_id,
+        "ended": recorded.sandbox_id,
         "held": held.sandbox_id,
         "spare": spare.sandbox_id,
         "snapshot": team.ok("POST", f"/sandboxes/{spare.sandbox_id}/snapshots")["snapshotID"].removesuffix(

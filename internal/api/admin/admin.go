@@ -60,6 +60,11 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d.registerMCP(mux)
 	d.registerVerify(mux)
 	RegisterApprovals(mux, shared)
+	if d.Observer != nil {
+		d.registerSessions(mux)
+		d.registerOverview(mux)
+		d.registerTerminals(mux)
+	}
 }
 
 func (d door) ready(w http.ResponseWriter, _ *http.Request) {
@@ -100,6 +105,8 @@ type Sandbox struct {
 	StartedAt time.Time   `json:"startedAt"`
 	EndAt     time.Time   `json:"endAt"`
 
+	Metadata map[string]string `json:"metadata,omitempty"`
+
 	// Hibernating is set for one that counts as running, and is on disk until its next call.
 	Hibernating bool   `json:"hibernating,omitempty"`
 	Notice      string `json:"notice,omitempty"`
@@ -126,18 +133,22 @@ type Limits struct {
 
 func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	record, err := d.Control.Lookup(r.Context(), by, r.PathValue("id"))
+	return d.shownSandbox(record), err
+}
+
+func (d door) shownSandbox(record control.Sandbox) Sandbox {
 	limits := record.Profile.Limits
 	shown := Sandbox{
 		ID: record.ID, Principal: record.Principal, Template: record.Template, Profile: record.Profile.Name, Tier: record.Profile.Tier,
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
 		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
-		Marks: record.Marks, Waiting: d.Control.Waiting(record),
+		Marks: record.Marks, Waiting: d.Control.Waiting(record), Metadata: record.Metadata,
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
 		shown.Cause, shown.Limit, shown.Reason = cause.Class(), cause.Limit(), cause.Explain(record.Profile)
 	}
-	return shown, err
+	return shown
 }
 
 func (d door) usage(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {

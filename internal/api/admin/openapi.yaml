@@ -87,6 +87,137 @@ paths:
           description: The sandbox.
           content: {application/json: {schema: {$ref: "#/components/schemas/Sandbox"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sign-in:
+    get:
+      summary: Whether people can sign in at an identity provider
+      security: []
+      responses:
+        "200":
+          description: What there is beside keys.
+          content: {application/json: {schema: {type: object, required: [oidc], properties: {oidc: {type: boolean}, url: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
+    post:
+      summary: Start a session, whose token is taken wherever a key is
+      security: []
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema:
+              type: object
+              description: Exactly one of these.
+              properties:
+                key: {type: string}
+                link: {type: string, description: A one-time code.}
+                oidc:
+                  type: object
+                  required: [attempt, state, code]
+                  properties: {attempt: {type: string}, state: {type: string}, code: {type: string}}
+      responses:
+        "201":
+          description: The session, with its token.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Session"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sign-in/oidc:
+    post:
+      summary: Begin a sign-in at the identity provider
+      security: []
+      responses:
+        "200":
+          description: The provider's page, and the attempt to bring back with its answer.
+          content: {application/json: {schema: {type: object, required: [url, attempt], properties: {url: {type: string}, attempt: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sign-in/links:
+    post:
+      summary: Make a code that signs one browser in as this key, within five minutes
+      responses:
+        "201":
+          description: The code, and the policy's console.url.
+          content: {application/json: {schema: {type: object, required: [code, expiresAt], properties: {code: {type: string}, expiresAt: {type: string, format: date-time}, url: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sessions:
+    get:
+      summary: The caller's sessions, or for an admin the team's
+      responses:
+        "200":
+          description: The sessions, newest first.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Session"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sessions/{id}:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    delete:
+      summary: Sign out of one
+      responses:
+        "204": {description: It has ended.}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/pools:
+    get:
+      summary: The built-in templates' pools, or for the operator all
+      responses:
+        "200":
+          description: The pools.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Pool"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes:
+    get:
+      summary: The team's newest 100 sandboxes, with five minutes of their usage
+      parameters:
+        - {name: state, in: query, schema: {type: string, enum: [live, ended], default: live}}
+        - {name: search, in: query, schema: {type: string}, description: "Part of an ID, template, principal, profile or value of the metadata. Of ended ones, the newest 1000 are searched."}
+      responses:
+        "200":
+          description: The sandboxes.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/timeline:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: A sandbox's audit events, without system calls, keystrokes and listings
+      parameters:
+        - {name: from, in: query, schema: {type: integer}, description: "An earlier answer's next. Without it, the latest are given."}
+        - {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 5000, default: 500}}
+      responses:
+        "200":
+          description: The events, oldest first.
+          content: {application/json: {schema: {$ref: "#/components/schemas/Timeline"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/output:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    get:
+      summary: The recent output of a sandbox's cells and commands (its creator, or an admin)
+      parameters:
+        - {name: after, in: query, schema: {type: integer}, description: An earlier answer's revision.}
+      responses:
+        "200":
+          description: The calls whose output has changed.
+          content: {application/json: {schema: {$ref: "#/components/schemas/RecentOutput"}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/terminals:
+    parameters: [{$ref: "#/components/parameters/id"}]
+    post:
+      summary: Run a login shell, until it ends or the caller hangs up
+      description: It is recorded under the caller, who can then approve nothing for this sandbox.
+      requestBody:
+        required: true
+        content: {application/json: {schema: {$ref: "#/components/schemas/TerminalSize"}}}
+      responses:
+        "200":
+          description: What the terminal shows, as it comes.
+          headers: {Caisson-Pid: {schema: {type: integer}}}
+          content: {application/octet-stream: {}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/sandboxes/{id}/terminals/{pid}:
+    parameters: [{$ref: "#/components/parameters/id"}, {name: pid, in: path, required: true, schema: {type: integer}}]
+    post:
+      summary: Type into a terminal, or resize it
+      requestBody:
+        required: true
+        content:
+          application/json:
+            schema: {type: object, properties: {data: {type: string, contentEncoding: base64}, size: {$ref: "#/components/schemas/TerminalSize"}}}
+      responses:
+        "204": {description: The terminal has it.}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/sandboxes/{id}/usage:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
@@ -946,6 +1077,7 @@ components:
         hibernating: {type: boolean, description: "It counts as running, and is on disk until its next call."}
         notice: {type: string, description: Says why it has less of its state than its owner would expect.}
         waiting: {type: array, items: {type: string}, description: The IDs of its actions that wait for approval.}
+        metadata: {type: object, additionalProperties: {type: string}}
         heldBy: {type: string, description: The kind of alert that keeps it paused until it is released.}
         marks:
           type: object
@@ -966,6 +1098,96 @@ components:
       properties:
         memoryBytes: {type: integer, description: "All that the cgroup is charged for, its page cache included."}
         cpuNanoseconds: {type: integer}
+    Session:
+      type: object
+      required: [id, team, name, role, method, createdAt, expiresAt]
+      properties:
+        id: {type: string}
+        team: {type: string}
+        name: {type: string}
+        role: {type: string, enum: [agent, approver, admin]}
+        method: {type: string, enum: [key, oidc]}
+        createdAt: {type: string, format: date-time}
+        expiresAt: {type: string, format: date-time}
+        token: {type: string, description: Given only at sign-in.}
+    Pool:
+      type: object
+      required: [template, builtIn, profile, tier, ready, size, pinned, preparing, failed]
+      properties:
+        template: {type: string}
+        builtIn: {type: boolean}
+        profile: {type: string, description: That of its first caller.}
+        tier: {type: string}
+        ready: {type: integer}
+        size: {type: integer}
+        pinned: {type: boolean, description: It is kept however long it goes unused.}
+        preparing: {type: boolean}
+        failed: {type: boolean}
+        lastUsed: {type: string, format: date-time}
+    Overview:
+      type: object
+      required: [sandboxes, matching, running, paused]
+      properties:
+        matching: {type: integer}
+        running: {type: integer}
+        paused: {type: integer}
+        sandboxes:
+          type: array
+          items:
+            $ref: "#/components/schemas/Sandbox"
+            required: [samples]
+            properties:
+              samples:
+                type: array
+                items: {type: object, required: [unix, cpus, memoryBytes], properties: {unix: {type: integer}, cpus: {type: number}, memoryBytes: {type: integer}}}
+    Timeline:
+      type: object
+      required: [events, next, more]
+      properties:
+        next: {type: integer}
+        more: {type: boolean, description: "There are others: after these with from, and else before them."}
+        events:
+          type: array
+          items:
+            type: object
+            required: [index, time, action, principal, details]
+            properties: {index: {type: integer}, time: {type: string, format: date-time}, action: {type: string}, principal: {type: string}, details: {type: object}}
+    RecentOutput:
+      type: object
+      required: [enabled, calls, revision]
+      properties:
+        enabled: {type: boolean}
+        revision: {type: integer}
+        calls:
+          type: array
+          items:
+            type: object
+            required: [call, parts, droppedBytes]
+            properties:
+              call: {type: string, description: As in the details of its events.}
+              droppedBytes: {type: integer}
+              parts: {type: array, items: {$ref: "#/components/schemas/OutputPart"}}
+    OutputPart:
+      type: object
+      description: All of it is a guest's word, and must not be shown as markup.
+      required: [kind]
+      properties:
+        kind: {type: string, enum: [stdout, stderr, result, error]}
+        text: {type: string}
+        html: {type: string}
+        svg: {type: string}
+        png: {type: string, contentEncoding: base64}
+        jpeg: {type: string, contentEncoding: base64}
+        table:
+          type: array
+          description: The rows of the first table in html.
+          items:
+            type: array
+            items: {type: object, required: [text], properties: {text: {type: string}, header: {type: boolean}, columns: {type: integer}, rows: {type: integer}}}
+    TerminalSize:
+      type: object
+      required: [cols, rows]
+      properties: {cols: {type: integer, minimum: 1, maximum: 65535}, rows: {type: integer, minimum: 1, maximum: 65535}}
     Report:
       type: object
       required: [sandbox, state, first, last, alerts, refused, findings, approvals, ran, programs, changed, connections, calls, notes]

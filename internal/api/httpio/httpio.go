@@ -137,11 +137,16 @@ type File struct {
 
 // Caller says whose key a request has.
 func (d Door) Caller(r *http.Request) (control.Principal, error) {
+	return d.Authenticate(r.Context(), Secret(r))
+}
+
+// Secret returns a request's key, or its session's token.
+func Secret(r *http.Request) string {
 	secret := r.Header.Get("X-API-Key")
 	if bearer, ok := strings.CutPrefix(r.Header.Get("Authorization"), "Bearer "); ok && secret == "" {
 		secret = bearer
 	}
-	return d.Authenticate(r.Context(), secret)
+	return secret
 }
 
 // Keyed wraps a route that takes an API key, and answers success with status.

@@ -100,7 +100,7 @@ func rewrite(pr *httputil.ProxyRequest, to route, host string) {
 	for _, name := range []string{"X-API-Key", e2b.AccessTokenHeader, "Cookie"} {
 		out.Header.Del(name)
 	}
-	if strings.HasPrefix(out.Header.Get("Authorization"), "Bearer e2b_") {
+	if bearer := out.Header.Get("Authorization"); strings.HasPrefix(bearer, "Bearer e2b_") || strings.HasPrefix(bearer, "Bearer session_e2b_") {
 		out.Header.Del("Authorization")
 	}
 }
