@@ -236,6 +236,7 @@ def test_stdout_is_the_protocols_and_nothing_outlives_the_client(caisson, leave)
         (["--issuer", "https://id.test"], "needs --listen"),
         (["--memory", "lots"], "--memory"),
         (["--listen", "127.0.0.1:0", "--scope", "a"], "need --issuer"),
+        (["--listen", "0.0.0.0:0", "--url", "https://mcp.test/mcp"], "--insecure-http"),
         (["--listen", "127.0.0.1:0", "--no-auth", "--url", "https://mcp.test/mcp"], "only for a loopback"),
         (["--listen", "127.0.0.1:0", "--url", "mcp.test"], "--url must be like"),
     ],

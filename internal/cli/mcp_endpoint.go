@@ -100,6 +100,7 @@ func (f *endpointFlags) add(flags *pflag.FlagSet) {
 	only.StringVar(&f.URL, "url", "", "the `URL` at which clients reach it (default: /mcp at that address)")
 	only.StringVar(&f.CertFile, "tls-cert", "", "a PEM `file` with its certificate")
 	only.StringVar(&f.KeyFile, "tls-key", "", "a PEM `file` with that certificate's key")
+	only.BoolVar(&f.InsecureHTTP, "insecure-http", false, "allow listening beyond loopback without TLS")
 	only.StringSliceVar(&f.Origins, "origin", nil, "let the pages of this `site` call it")
 	only.StringVar(&f.OAuth.Issuer, "issuer", "", "take OAuth access tokens from the identity provider at this `URL`, in place of agent keys")
 	only.StringVar(&f.OAuth.Audience, "audience", "", "the audience that a token must have (default: the URL)")

@@ -14,23 +14,24 @@ import (
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/servetls"
 )
 
 // apiListener is where the API is served.
 type apiListener struct {
 	net.Listener
 	// certificate is nil without TLS.
-	certificate *certificate
+	certificate *servetls.Certificate
 }
 
 // checkExposure refuses plain HTTP beyond loopback, unless it was asked for.
 func (o ServeOptions) checkExposure() error {
 	var api, ports error
 	if o.CertFile == "" {
-		api = checkPlain(o.Listen, "--listen", "--tls-cert and --tls-key")
+		api = servetls.CheckPlain(o.Listen, "--listen", "--tls-cert and --tls-key")
 	}
 	if o.Ports.Listen != "" && o.Ports.CertFile == "" {
-		ports = checkPlain(o.Ports.Listen, "--ports-listen", "--ports-cert and --ports-key")
+		ports = servetls.CheckPlain(o.Ports.Listen, "--ports-listen", "--ports-cert and --ports-key")
 	}
 	if err := cmp.Or(api, ports); err == nil || !o.InsecureHTTP {
 		return err
@@ -47,8 +48,7 @@ func (o ServeOptions) listen() (l apiListener, err error) {
 		return l, err
 	}
 	if o.CertFile != "" {
-		l.certificate = &certificate{certFile: o.CertFile, keyFile: o.KeyFile, log: o.Log}
-		if err := l.certificate.load(); err != nil {
+		if l.certificate, err = servetls.Load(o.CertFile, o.KeyFile, o.Log); err != nil {
 			return l, fmt.Errorf("reading --tls-cert and --tls-key: %w", err)
 		}
 	}
@@ -72,10 +72,9 @@ func (l apiListener) announce(dirs home.Dirs) (string, error) {
 	urlOf := func(pair *tls.Certificate) string {
 		return "https://" + net.JoinHostPort(hostFor(pair.Leaf, local.Addr()), strconv.Itoa(int(local.Port())))
 	}
-	l.certificate.renewed = func(pair *tls.Certificate) error {
+	return urlOf(l.certificate.Current()), l.certificate.Watch(func(pair *tls.Certificate) error {
 		return dirs.Announce(home.Address{URL: urlOf(pair), Local: local.String(), Pin: home.PinOf(pair.Leaf), PrivateCA: isPrivate(pair)})
-	}
-	return urlOf(l.certificate.loaded), l.certificate.renewed(l.certificate.loaded)
+	})
 }
 
 // hostFor returns a host that a client which checks the certificate can call the server by.
@@ -92,9 +91,17 @@ func hostFor(leaf *x509.Certificate, local netip.Addr) string {
 	return hosts[max(0, valid)]
 }
 
-func (l apiListener) serve(server *http.Server) error {
-	// As without TLS: the streams of MCP and of terminals take over their connections, which HTTP/2 has no way to do.
-	server.Protocols = new(http.Protocols)
-	server.Protocols.SetHTTP1(true)
-	return l.certificate.serve(server, l)
+// serve speaks only HTTP/1.1, as without TLS: streams of MCP take over their connections, which HTTP/2 has no way to do.
+func (l apiListener) serve(server *http.Server) error { return l.certificate.Serve(server, l, false) }
+
+// isPrivate reports whether the host's own authorities do not vouch for a certificate.
+func isPrivate(pair *tls.Certificate) bool {
+	between := x509.NewCertPool()
+	for _, encoded := range pair.Certificate[1:] {
+		if parsed, err := x509.ParseCertificate(encoded); err == nil {
+			between.AddCert(parsed)
+		}
+	}
+	_, err := pair.Leaf.Verify(x509.VerifyOptions{Intermediates: between, CurrentTime: pair.Leaf.NotAfter})
+	return err != nil
 }

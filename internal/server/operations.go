@@ -8,6 +8,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/servetls"
 	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
 
@@ -23,12 +24,12 @@ func startTelemetry(options Options) (_ telemetry.Requests, stop func()) {
 	return telemetry.Requests{Metrics: telemetry.NewMetrics(), Tracer: tracer, Log: options.Log}, stop
 }
 
-func watchExpiry(metrics *telemetry.Metrics, listener string, c *certificate) {
+func watchExpiry(metrics *telemetry.Metrics, listener string, c *servetls.Certificate) {
 	if c != nil {
 		metrics.MustRegister(prometheus.NewGaugeFunc(prometheus.GaugeOpts{
 			Name: "caisson_certificate_expiry_timestamp_seconds", Help: "When a listener's certificate expires.",
 			ConstLabels: prometheus.Labels{"listener": listener},
-		}, func() float64 { return float64(c.current().Leaf.NotAfter.Unix()) }))
+		}, func() float64 { return float64(c.Current().Leaf.NotAfter.Unix()) }))
 	}
 }
 

@@ -14,6 +14,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/servetls"
 )
 
 // PortOptions say how sandboxes' ports are reached. With none, the API's listener serves them under localhost.
@@ -30,7 +31,7 @@ type inbound struct {
 	ownPorts []uint16
 	// These are nil unless they were asked for.
 	listener    net.Listener
-	certificate *certificate
+	certificate *servetls.Certificate
 }
 
 func portOf(listener net.Listener) uint16 { return listener.Addr().(*net.TCPAddr).AddrPort().Port() }
@@ -41,8 +42,7 @@ func (o PortOptions) open(api net.Listener, log *slog.Logger) (in *inbound, err 
 		if o.CertFile == "" || o.KeyFile == "" || o.Listen == "" {
 			return nil, errors.New("TLS takes all of --ports-cert, --ports-key and --ports-listen")
 		}
-		in.certificate = &certificate{certFile: o.CertFile, keyFile: o.KeyFile, log: log}
-		if err := in.certificate.load(); err != nil {
+		if in.certificate, err = servetls.Load(o.CertFile, o.KeyFile, log); err != nil {
 			return nil, fmt.Errorf("reading --ports-cert and --ports-key: %w", err)
 		}
 	}

@@ -96,7 +96,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	if inbound.listener != nil {
 		apart := c.httpServer(requests.Around(router))
 		doors = append(doors, apart)
-		go func() { failed <- inbound.certificate.serve(apart, inbound.listener) }()
+		go func() { failed <- inbound.certificate.Serve(apart, inbound.listener, true) }()
 	}
 	go func(api *http.Server) { failed <- listener.serve(api) }(doors[0])
 	ctx, stop := context.WithCancel(ctx)

@@ -3,7 +3,6 @@ package endpoint
 import (
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -14,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/mcp/oauth"
+	"github.com/caisson-sandbox/caisson/internal/servetls"
 )
 
 // HTTPOptions describe a listener, and whom it lets in.
@@ -22,6 +22,8 @@ type HTTPOptions struct {
 	// URL is where clients reach it. The default is /mcp at the address, if that is one address.
 	URL               string
 	CertFile, KeyFile string
+	// InsecureHTTP allows listening beyond loopback without those.
+	InsecureHTTP bool
 	// Origins are the sites whose pages may call.
 	Origins []string
 
@@ -45,6 +47,11 @@ type Handler interface {
 // ServeHTTP serves until ctx ends, and closes the handler.
 func ServeHTTP(ctx context.Context, options HTTPOptions, handler Handler) error {
 	defer handler.Close()
+	if options.CertFile == "" && !options.InsecureHTTP && !options.NoAuth { // which has a stricter rule
+		if err := servetls.CheckPlain(options.Listen, "--listen", "--tls-cert and --tls-key"); err != nil {
+			return err
+		}
+	}
 	listener, err := net.Listen("tcp", options.Listen)
 	if err != nil {
 		return fmt.Errorf("%w; pass another --listen", err)
@@ -54,12 +61,11 @@ func ServeHTTP(ctx context.Context, options HTTPOptions, handler Handler) error 
 	if err != nil {
 		return err
 	}
+	var certificate *servetls.Certificate
 	if options.CertFile != "" {
-		pair, err := tls.LoadX509KeyPair(options.CertFile, options.KeyFile)
-		if err != nil {
+		if certificate, err = servetls.Load(options.CertFile, options.KeyFile, options.Log); err != nil {
 			return fmt.Errorf("--tls-cert and --tls-key: %w", err)
 		}
-		listener = tls.NewListener(listener, &tls.Config{Certificates: []tls.Certificate{pair}})
 	}
 	g.handler = handler
 	server := &http.Server{
@@ -69,7 +75,7 @@ func ServeHTTP(ctx context.Context, options HTTPOptions, handler Handler) error 
 	options.Log.Info("serving MCP", "url", g.resource.String())
 	defer context.AfterFunc(ctx, func() { server.Close() })()
 	defer server.Close()
-	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
+	if err := certificate.Serve(server, listener, false); !errors.Is(err, http.ErrServerClosed) {
 		return err
 	}
 	return nil

@@ -1,10 +1,10 @@
-package server
+// Package servetls is what Caisson's listeners share: a certificate that follows its files, and the refusal of plain HTTP beyond loopback.
+package servetls
 
 import (
 	"bytes"
 	"context"
 	"crypto/tls"
-	"crypto/x509"
 	"fmt"
 	"log/slog"
 	"net"
@@ -17,28 +17,41 @@ import (
 // certificateCheck is how soon a renewed certificate is noticed.
 const certificateCheck = time.Second
 
-// certificate follows its files, so that a renewal needs no restart.
-type certificate struct {
+// Certificate follows its files, so that a renewal needs no restart.
+type Certificate struct {
 	certFile, keyFile string
 	log               *slog.Logger
-	// renewed, if set, is told of a new one before any client sees it.
-	renewed func(*tls.Certificate) error
 
 	mu      sync.Mutex // guards the fields below
 	loaded  *tls.Certificate
 	checked time.Time
 	failing bool
+	watcher func(*tls.Certificate) error
 }
 
-func (c *certificate) load() error {
+// Load reads a certificate's two PEM files.
+func Load(certFile, keyFile string, log *slog.Logger) (*Certificate, error) {
+	c := &Certificate{certFile: certFile, keyFile: keyFile, log: log}
+	return c, c.load()
+}
+
+// Watch tells of the certificate now, and of each new one before any client sees it. One that fails there is not used.
+func (c *Certificate) Watch(tell func(*tls.Certificate) error) error {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.watcher = tell
+	return tell(c.loaded)
+}
+
+func (c *Certificate) load() error {
 	c.checked = time.Now()
 	pair, err := tls.LoadX509KeyPair(c.certFile, c.keyFile)
 	if err != nil {
 		return err
 	}
 	if isNew := c.loaded == nil || !bytes.Equal(pair.Leaf.Raw, c.loaded.Leaf.Raw); isNew {
-		if c.renewed != nil {
-			if err := c.renewed(&pair); err != nil {
+		if c.watcher != nil {
+			if err := c.watcher(&pair); err != nil {
 				return err
 			}
 		}
@@ -52,7 +65,8 @@ func (c *certificate) load() error {
 	return nil
 }
 
-func (c *certificate) current() *tls.Certificate {
+// Current returns the one that a client would be given now.
+func (c *Certificate) Current() *tls.Certificate {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if time.Since(c.checked) > certificateCheck {
@@ -65,12 +79,16 @@ func (c *certificate) current() *tls.Certificate {
 	return c.loaded
 }
 
-// serve is plain HTTP if there is no certificate.
-func (c *certificate) serve(server *http.Server, listener net.Listener) error {
+// Serve is plain HTTP if there is no certificate.
+func (c *Certificate) Serve(server *http.Server, listener net.Listener, http2 bool) error {
 	if c == nil {
 		return server.Serve(listener)
 	}
-	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.current(), nil }}
+	if !http2 {
+		server.Protocols = new(http.Protocols)
+		server.Protocols.SetHTTP1(true)
+	}
+	server.TLSConfig = &tls.Config{GetCertificate: func(*tls.ClientHelloInfo) (*tls.Certificate, error) { return c.Current(), nil }}
 	server.ErrorLog = slog.NewLogLogger(quietHandshakes{c.log.Handler()}, slog.LevelWarn)
 	return server.ServeTLS(listener, "", "")
 }
@@ -88,20 +106,8 @@ func (h quietHandshakes) Handle(ctx context.Context, record slog.Record) error {
 	return h.Handler.Handle(ctx, record)
 }
 
-// isPrivate reports whether the host's own authorities do not vouch for a certificate.
-func isPrivate(pair *tls.Certificate) bool {
-	between := x509.NewCertPool()
-	for _, encoded := range pair.Certificate[1:] {
-		if parsed, err := x509.ParseCertificate(encoded); err == nil {
-			between.AddCert(parsed)
-		}
-	}
-	_, err := pair.Leaf.Verify(x509.VerifyOptions{Intermediates: between, CurrentTime: pair.Leaf.NotAfter})
-	return err != nil
-}
-
-// checkPlain refuses an address that other hosts could reach without TLS. It opens nothing.
-func checkPlain(address, listenFlag, tlsFlags string) error {
+// CheckPlain refuses an address that other hosts could reach without TLS. It opens nothing.
+func CheckPlain(address, listenFlag, tlsFlags string) error {
 	at, err := net.ResolveTCPAddr("tcp", address)
 	if err != nil {
 		return fmt.Errorf("%w; pass another %s", err, listenFlag)
