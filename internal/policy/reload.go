@@ -12,16 +12,12 @@ import (
 // restartSetting is one that a server copies at its start.
 type restartSetting struct {
 	key string
-	// keep gives next the running value, and reports whether it had another.
-	keep func(next, running *Policy) bool
+	// of returns a pointer to it.
+	of func(*Policy) any
 }
 
 func fixed[T any](key string, of func(*Policy) *T) restartSetting {
-	return restartSetting{key, func(next, running *Policy) bool {
-		changed := !reflect.DeepEqual(of(next), of(running))
-		*of(next) = *of(running)
-		return changed
-	}}
+	return restartSetting{key, func(p *Policy) any { return of(p) }}
 }
 
 var restartSettings = []restartSetting{
@@ -37,7 +33,8 @@ var restartSettings = []restartSetting{
 func (p *Policy) Replacing(running *Policy) (_ *Policy, needRestart []string, _ error) {
 	next := *p
 	for _, setting := range restartSettings {
-		if setting.keep(&next, running) {
+		if asked, kept := setting.of(&next), setting.of(running); !reflect.DeepEqual(asked, kept) {
+			reflect.ValueOf(asked).Elem().Set(reflect.ValueOf(kept).Elem())
 			needRestart = append(needRestart, setting.key)
 		}
 	}

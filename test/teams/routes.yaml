@@ -178,6 +178,10 @@ GET /caisson/v1/audit/events: [{expect: unlisted}, {expect: unlisted, query: {sa
 GET /caisson/v1/audit/checkpoint: {expect: own, status: 200}
 GET /caisson/v1/audit/sinks: {expect: operator}
 POST /caisson/v1/audit/verify: {expect: operator}
+POST /caisson/v1/policy/reload: {expect: operator}
+GET /caisson/v1/drain: {expect: operator}
+PUT /caisson/v1/drain: {expect: operator}
+DELETE /caisson/v1/drain: {expect: operator}
 GET /caisson/v1/bom: {expect: operator}
 GET /caisson/v1/verify: {expect: operator}
 POST /caisson/v1/verify: {expect: operator}

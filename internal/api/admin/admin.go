@@ -6,6 +6,7 @@ import (
 	_ "embed"
 	"io"
 	"net/http"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
@@ -32,9 +33,8 @@ func Register(mux *http.ServeMux, shared httpio.Door, version string) {
 	d := door{shared, version}
 	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { _, _ = io.WriteString(w, "ok\n") })
 	mux.HandleFunc("GET /readyz", d.ready)
-	if d.Metrics != nil {
-		mux.Handle("GET /metrics", d.metricsHandler())
-	}
+	metrics := sync.OnceValue(d.metricsHandler) // a one-shot run never needs it
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) { metrics().ServeHTTP(w, r) })
 	mux.HandleFunc("GET "+Prefix+"/openapi.yaml", func(w http.ResponseWriter, _ *http.Request) {
 		w.Header().Set("Content-Type", "application/yaml")
 		_, _ = w.Write(openAPI)

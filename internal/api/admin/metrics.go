@@ -14,7 +14,11 @@ import (
 func (d door) metricsHandler() http.Handler {
 	state := prometheus.NewRegistry()
 	state.MustRegister(prometheus.CollectorFunc(func(metrics chan<- prometheus.Metric) { collect(d.Control.Health(), d.version, metrics) }))
-	return promhttp.HandlerFor(prometheus.Gatherers{state, d.Metrics}, promhttp.HandlerOpts{})
+	all := prometheus.Gatherers{state}
+	if d.Metrics != nil {
+		all = append(all, d.Metrics)
+	}
+	return promhttp.HandlerFor(all, promhttp.HandlerOpts{})
 }
 
 func collect(h control.Health, version string, metrics chan<- prometheus.Metric) {

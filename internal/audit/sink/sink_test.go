@@ -216,7 +216,7 @@ func TestOTLPIsWhatTheProtocolsOwnDecoderReads(t *testing.T) {
 	server := httptest.NewServer(http.HandlerFunc(func(answer http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		var request collector.ExportLogsServiceRequest
-		if err := protobuf.Unmarshal(body, &request); err != nil || r.URL.Path != "/v1/logs" || r.Header.Get("Content-Type") != protobufType || r.Header.Get("X-Scope") != "a: b" {
+		if err := protobuf.Unmarshal(body, &request); err != nil || r.URL.Path != "/v1/logs" || r.Header.Get("Content-Type") != "application/x-protobuf" || r.Header.Get("X-Scope") != "a: b" {
 			t.Errorf("got %v at %s with %v", err, r.URL, r.Header)
 			return
 		}
