@@ -175,6 +175,8 @@ func outOfReach(t *trial) {
 	refused("answers an approval", agent.Answer(t.ctx, "a00000000", admin.Answer{Approve: &yes}))
 	_, err = agent.SetSecret(t.ctx, "planted", admin.SecretRequest{Value: unique(), Binding: secret.Binding{Place: secret.Bearer}})
 	refused("stores a secret for the policy's rules", err)
+	_, err = agent.ReloadPolicy(t.ctx)
+	refused("reloads the policy", err)
 	_, err = agent.AuditEvents(t.ctx, nil)
 	refused("opens the audit log", err)
 	wider := t.options(asWritten)
