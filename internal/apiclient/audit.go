@@ -32,9 +32,9 @@ func (c *Client) VerifyAudit(ctx context.Context, trust audit.Trust) (audit.Verd
 	return call[audit.Verdict](ctx, c, http.MethodPost, admin.Prefix+"/audit/verify", trust)
 }
 
-// ExportAudit returns a sandbox's record with its proofs, which the caller closes.
-func (c *Client) ExportAudit(ctx context.Context, id string) (io.ReadCloser, error) {
-	response, err := c.send(ctx, http.MethodGet, admin.Prefix+"/sandboxes/"+url.PathEscape(id)+"/audit", c.keyed(), nil)
+// ExportAudit returns a sandbox's record with its proofs, which the caller closes. The team may be empty for the key's own.
+func (c *Client) ExportAudit(ctx context.Context, team, id string) (io.ReadCloser, error) {
+	response, err := c.send(ctx, http.MethodGet, admin.Prefix+"/sandboxes/"+url.PathEscape(id)+"/audit?team="+url.QueryEscape(team), c.keyed(), nil)
 	if err != nil {
 		return nil, err
 	}

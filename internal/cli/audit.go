@@ -65,7 +65,7 @@ func printSinks(ctx context.Context, client *apiclient.Client, _ []string) error
 }
 
 func (a *app) auditExportCommand() *cobra.Command {
-	var out string
+	var team, out string
 	cmd := a.auditReader("export SANDBOX", "Write one sandbox's record with proofs, which can be verified anywhere", 1,
 		func(ctx context.Context, client *apiclient.Client, args []string) error {
 			if args[0] == "" {
@@ -75,7 +75,7 @@ func (a *app) auditExportCommand() *cobra.Command {
 			if toStdout && term.IsTerminal(int(os.Stdout.Fd())) {
 				return errors.New("an export must be kept byte for byte: pass --out FILE, or redirect the output")
 			}
-			export, err := client.ExportAudit(ctx, args[0])
+			export, err := client.ExportAudit(ctx, team, args[0])
 			if err != nil {
 				return err
 			}
@@ -87,6 +87,7 @@ func (a *app) auditExportCommand() *cobra.Command {
 			return saveExport(export, out)
 		})
 	cmd.Flags().StringVarP(&out, "out", "o", "", "the `file` to write (default: standard output)")
+	cmd.Flags().StringVar(&team, "team", "", teamFlagUsage)
 	return cmd
 }
 

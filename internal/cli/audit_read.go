@@ -29,13 +29,14 @@ const (
 
 // auditFlags are what tail and query share.
 type auditFlags struct {
-	sandbox, action, principal, source string
-	json                               bool
+	team, sandbox, action, principal, source string
+	json                                     bool
 	// damaged counts the records met that are not as they were signed.
 	damaged int
 }
 
 func (f *auditFlags) add(flags *pflag.FlagSet) {
+	flags.StringVar(&f.team, "team", "", teamFlagUsage)
 	flags.StringVar(&f.sandbox, "sandbox", "", "only this sandbox's events")
 	flags.StringVar(&f.action, "action", "", "only this action, or a family such as egress")
 	flags.StringVar(&f.principal, "principal", "", "only the events under keys of this `name`")
@@ -44,7 +45,7 @@ func (f *auditFlags) add(flags *pflag.FlagSet) {
 }
 
 func (f *auditFlags) query() url.Values {
-	return url.Values{"sandbox": {f.sandbox}, "action": {f.action}, "principal": {f.principal}, "source": {f.source}}
+	return url.Values{"team": {f.team}, "sandbox": {f.sandbox}, "action": {f.action}, "principal": {f.principal}, "source": {f.source}}
 }
 
 func (a *app) auditTailCommand() *cobra.Command {

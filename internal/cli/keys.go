@@ -85,7 +85,7 @@ func (a *app) keyCommand() *cobra.Command {
 	list.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	for _, cmd := range []*cobra.Command{create, list} {
 		// An empty one, as from an unset variable, must not mean the operator's own.
-		cmd.Flags().Func("team", "the `team`, which only the operator can choose (default: the caller's)", func(name string) error {
+		cmd.Flags().Func("team", teamFlagUsage, func(name string) error {
 			if request.Team = name; name == "" {
 				return errors.New("it needs a name")
 			}

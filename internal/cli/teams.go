@@ -18,6 +18,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
+const teamFlagUsage = "the `team`, which only the operator can choose (default: the caller's)"
+
 func (a *app) teamCommand() *cobra.Command {
 	create := a.teamSettingsCommand("create NAME", "Make a team",
 		func(ctx context.Context, client *apiclient.Client, name string, settings control.TeamSettings) error {

@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
@@ -21,6 +22,8 @@ const (
 // AuditQuery selects records.
 type AuditQuery struct {
 	audit.Query
+	// Team is the caller's, unless the operator names another.
+	Team      string
 	Principal string
 	Source    audit.Source
 	Limit     int
@@ -35,10 +38,16 @@ type AuditPage struct {
 	More bool  `json:"more"`
 }
 
-// mayRead keeps a team from another's events. The operator reads all, with the log's own and the policy's.
-func (p Principal) mayRead(event audit.Stored) bool {
-	return event.Team == p.Team || p.IsOperator()
+// auditedTeam returns whose events a caller reads: their own team's, or those of another that the operator names.
+func (p Principal) auditedTeam(asked string) (string, error) {
+	if asked != "" && asked != p.Team && !p.IsOperator() {
+		return "", errNoTeam(asked)
+	}
+	return cmp.Or(asked, p.Team), nil
 }
+
+// isOf takes the events of no team, which are the log's own and the policy's, for the operator's.
+func isOf(team string, event audit.Stored) bool { return cmp.Or(event.Team, DefaultTeam) == team }
 
 func explainDamage(err error) error {
 	if found, damaged := errors.AsType[*audit.Damage](err); damaged {
@@ -52,6 +61,10 @@ func (c *Control) AuditEvents(ctx context.Context, by Principal, query AuditQuer
 	if err := c.require(by, Admin, "reading the audit log"); err != nil {
 		return page, err
 	}
+	team, err := by.auditedTeam(query.Team)
+	if err != nil {
+		return page, err
+	}
 	if query.Limit < 0 || query.Limit > MaxAuditPage || query.From < 0 {
 		return page, fault.New(fault.Invalid, "the limit is from 0 to %d, and an index is not negative", MaxAuditPage)
 	}
@@ -62,7 +75,7 @@ func (c *Control) AuditEvents(ctx context.Context, by Principal, query AuditQuer
 	size := 0
 	end, err := c.audit.Read(ctx, query.Query, func(event audit.Stored) bool {
 		selected := (query.Principal == "" || event.Principal == query.Principal) && (query.Source == "" || event.Source == query.Source)
-		if !by.mayRead(event) || !selected && event.Flaw != audit.Damaged {
+		if !isOf(team, event) || !selected && event.Flaw != audit.Damaged {
 			return true
 		}
 		if page.More = len(page.Records) == query.Limit || size > maxAuditPageSize; page.More {
@@ -114,14 +127,18 @@ func (c *Control) VerifyAudit(ctx context.Context, by Principal, trust audit.Tru
 	return audit.VerifyLog(ctx, c.audit.Dir(), trust)
 }
 
-// ExportAudit writes the record of a sandbox of the caller's team, however long ago it ended.
-func (c *Control) ExportAudit(ctx context.Context, by Principal, id string, to io.Writer) error {
+// ExportAudit writes the record of a sandbox of the caller's team, or of one that the operator names, however long ago it ended.
+func (c *Control) ExportAudit(ctx context.Context, by Principal, team, id string, to io.Writer) error {
 	if err := c.require(by, Admin, "exporting from the audit log"); err != nil {
 		return err
 	}
+	team, err := by.auditedTeam(team)
+	if err != nil {
+		return err
+	}
 	known := false
-	_, err := c.audit.Read(ctx, audit.Query{Sandbox: id, Flawed: true}, func(event audit.Stored) bool {
-		known = id != "" && by.mayRead(event)
+	_, err = c.audit.Read(ctx, audit.Query{Sandbox: id, Flawed: true}, func(event audit.Stored) bool {
+		known = id != "" && isOf(team, event)
 		return false
 	})
 	if err == nil && !known {

@@ -3,7 +3,7 @@
 # and test_isolation.py sends each row's request as a stranger and then as the owner.
 #
 # `with` fills the pattern's parameters, and a $name is one of the owner's things in test_isolation.py.
-# No answer to a stranger may name one of those, unless the request did. `expect` is one of:
+# No answer to a stranger may name one of those, unless the request did and `echo` is not false. `expect` is one of:
 #
 #   absent    The stranger gets the very answer of a thing that does not exist. The owner gets another.
 #   unlisted  The stranger succeeds. The owner's answer names some of its things.
@@ -71,7 +71,7 @@ GET /caisson/v1/sandboxes/{id}: *sandbox
 GET /caisson/v1/sandboxes/{id}/usage: *sandbox
 GET /caisson/v1/sandboxes/{id}/report: *sandbox
 GET /caisson/v1/sandboxes/{id}/attempts: *sandbox
-GET /caisson/v1/sandboxes/{id}/audit: *sandbox
+GET /caisson/v1/sandboxes/{id}/audit: [*sandbox, {expect: absent, with: [$sandbox], query: {team: $team}}]
 POST /sandboxes/{id}/refreshes: *sandbox
 POST /sandboxes/{id}/timeout: &longer {expect: absent, with: [$sandbox], json: {timeout: 900}}
 POST /sandboxes/{id}/connect: *longer
@@ -174,15 +174,20 @@ GET /caisson/v1/alerts: [{expect: unlisted}, {expect: unlisted, query: {sandbox:
 GET /caisson/v1/alerts/baselines: {expect: unlisted}
 DELETE /caisson/v1/alerts/baselines/{name}: {expect: absent, with: [$principal]}
 DELETE /caisson/v1/alerts/holds/{id}: {expect: absent, with: [$held]}
-GET /caisson/v1/audit/events: [{expect: unlisted}, {expect: unlisted, query: {sandbox: $sandbox}, echo: false}]
+GET /caisson/v1/audit/events:
+  - {expect: unlisted}
+  - {expect: unlisted, query: {sandbox: $sandbox}, echo: false}
+  - {expect: absent, query: {team: $team}}
 GET /caisson/v1/audit/checkpoint: {expect: own, status: 200}
 GET /caisson/v1/audit/sinks: {expect: operator}
 POST /caisson/v1/audit/verify: {expect: operator}
+
+# The deployment
+GET /caisson/v1/bom: {expect: operator}
 POST /caisson/v1/policy/reload: {expect: operator}
 GET /caisson/v1/drain: {expect: operator}
 PUT /caisson/v1/drain: {expect: operator}
 DELETE /caisson/v1/drain: {expect: operator}
-GET /caisson/v1/bom: {expect: operator}
 GET /caisson/v1/verify: {expect: operator}
 POST /caisson/v1/verify: {expect: operator}
 

@@ -61,7 +61,9 @@ def test_the_operator_reads_a_teams_records_and_enters_only_with_a_key_that_it_s
     team = new_team()
     made = team.create().sandbox_id
     assert server.admin("GET", f"/sandboxes/{made}").status_code == 404
-    assert made in server.admin("GET", "/caisson/v1/audit/events", params={"sandbox": made}).text
+    assert made not in server.cli("audit", "query", "--sandbox", made).stdout
+    assert made in server.cli("audit", "query", "--sandbox", made, "--team", team.name).stdout
+    assert made in server.cli("audit", "export", made, "--team", team.name).stdout
     records = team("GET", "/caisson/v1/audit/events", params={"action": "key.create"}).text
     assert "default/admin" in records
 

@@ -28,6 +28,8 @@ func (d door) auditEvents(_ http.ResponseWriter, r *http.Request, by control.Pri
 		switch value := values[0]; name {
 		case "sandbox":
 			query.Sandbox = value
+		case "team":
+			query.Team = value
 		case "action":
 			query.Action = value
 		case "principal":
@@ -45,7 +47,7 @@ func (d door) auditEvents(_ http.ResponseWriter, r *http.Request, by control.Pri
 		case "last":
 			query.Backward, err = strconv.ParseBool(cmp.Or(value, "true"))
 		default:
-			return nil, fault.New(fault.Invalid, "there is no parameter %.64q: they are sandbox, action, principal, source, since, until, from, limit and last", name)
+			return nil, fault.New(fault.Invalid, "there is no parameter %.64q: they are team, sandbox, action, principal, source, since, until, from, limit and last", name)
 		}
 		if err != nil || len(values) > 1 {
 			return nil, fault.New(fault.Invalid, "%s cannot be %.64q: give each parameter once, times as in 2026-01-31T12:00:00Z, and whole numbers", name, values[0])
@@ -72,7 +74,7 @@ func (d door) verifyAudit(w http.ResponseWriter, r *http.Request, by control.Pri
 
 func (d door) exportAudit(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	out := &download{to: w}
-	err := d.Control.ExportAudit(r.Context(), by, r.PathValue("id"), out)
+	err := d.Control.ExportAudit(r.Context(), by, r.URL.Query().Get("team"), r.PathValue("id"), out)
 	if err != nil && out.begun {
 		d.Public(r, err)
 		panic(http.ErrAbortHandler) // a part must not pass for the whole

@@ -230,7 +230,7 @@ paths:
   /caisson/v1/keys:
     get:
       summary: List a team's keys (admin)
-      parameters: [{name: team, in: query, description: "The caller's, unless the operator names another.", schema: {type: string}}]
+      parameters: [{$ref: "#/components/parameters/team"}]
       responses:
         "200":
           description: The keys, without their secrets.
@@ -363,6 +363,7 @@ paths:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
       summary: Export a sandbox's record with proofs, which "caisson audit verify" checks offline (admin)
+      parameters: [{$ref: "#/components/parameters/team"}]
       responses:
         "200":
           description: JSON lines, to be kept byte for byte.
@@ -372,6 +373,7 @@ paths:
     get:
       summary: Read the team's events from the audit log, in its order (admin)
       parameters:
+        - {$ref: "#/components/parameters/team"}
         - {name: sandbox, in: query, schema: {type: string}}
         - {name: action, in: query, description: One action or a family such as egress., schema: {type: string}}
         - {name: principal, in: query, schema: {type: string}}
@@ -852,6 +854,7 @@ components:
     apiKey: {type: apiKey, in: header, name: X-API-Key}
   parameters:
     id: {name: id, in: path, required: true, schema: {type: string}}
+    team: {name: team, in: query, description: "The caller's, unless the operator names another.", schema: {type: string}}
     name: {name: name, in: path, required: true, schema: {type: string}}
   responses:
     Error:
