@@ -11,7 +11,6 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/testmain"
 )
 
@@ -47,7 +46,13 @@ func TestEveryRouteHasARowInTheIsolationTable(t *testing.T) {
 	var rows map[string]any
 	testmain.Must(t, yaml.Unmarshal(text, &rows))
 
-	door, served := httpio.Door{Observer: new(control.Observer)}, map[string]bool{}
+	// Some routes are there only if the door has the part that serves them.
+	door, served := httpio.Door{}, map[string]bool{}
+	for _, part := range reflect.ValueOf(&door).Elem().Fields() {
+		if part.Kind() == reflect.Pointer {
+			part.Set(reflect.New(part.Type().Elem()))
+		}
+	}
 	for _, handler := range []any{new(core).api(door), e2b.Daemon(door), e2b.Interpreter(door)} {
 		collectPatterns(reflect.ValueOf(handler), served)
 	}
