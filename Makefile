@@ -176,6 +176,9 @@ $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-g
 $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERNEL_SOURCES)
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
 
+# A plain build does without npm, and then has no terminal in the console. Tests and packages need one.
+$(STAMPS)/npm: | $(if $(filter test% dist,$(MAKECMDGOALS)),$(STAMPS)/test-packages)
+
 $(STAMPS)/xterm: scripts/fetch-xterm.sh $(STAMPS)/npm
 	@scripts/fetch-xterm.sh $(XTERM)
 	@touch $@

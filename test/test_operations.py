@@ -55,7 +55,7 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
     described = description["components"]["schemas"]["Sandbox"]["properties"].keys()
-    assert ended.keys() == described - {"hibernating", "heldBy", "notice", "metadata"}
+    assert ended.keys() == described - {"hibernating", "heldBy", "notice", "metadata", "waiting", "marks"}
     call("get", "/caisson/v1/sandboxes/{id}/usage", 404, base.sandbox_id)
 
     # The tests of these check their own routes.

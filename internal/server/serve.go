@@ -103,7 +103,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	defer stop()
 	go c.reloadOn(ctx, options.Reloads)
 	c.tellSystemd(daemon.SdNotifyReady)
-	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here`, "url", url, "domain", door.Domain, "data", options.Dirs.Data)
+	options.Log.Info(`serving; eval "$(caisson env)" aims the E2B SDKs here, and "caisson console" signs a browser in`, "url", url, "domain", door.Domain, "data", options.Dirs.Data)
 	select {
 	case err = <-failed:
 	case <-ctx.Done():

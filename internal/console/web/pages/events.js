@@ -10,6 +10,7 @@ import { badge } from "../lib/widgets.js";
 
 const OPENS = ["cell.start", "command.start", "command.attach", "egress.connect", "file.write", "file.read"];
 const CLOSES = ["cell.end", "command.end", "egress.close", "file.transfer"];
+const LOGIN_SHELL = "/bin/sh -c 'command -v bash >/dev/null && exec bash -l; exec sh -l'";
 const REPEATABLE = ["egress.denied", "egress.request", "sandbox.timeout", "port.request"];
 
 /** Joins each start with its end, and folds repeats. @param {TimelineEvent[]} events */
@@ -85,10 +86,12 @@ export function describe(step) {
     case "cell.start":
       return { icon: "code", tone: "accent", groups: ["Code"], title: d.language ? exact(`${words(text(d.language))} cell`) : "Cell", code: coloured(text(d.code)), outcome: outcomeOfCall(step) };
     case "command.start":
-      if (d.terminal) return { icon: "terminal", groups: ["Code"], title: `${principal} opened a terminal`, note: exact(commandLine(d.argv)) };
+      if (d.terminal) return { icon: "terminal", groups: ["Code"], title: `${principal} opened a terminal`, note: commandLine(d.argv) !== LOGIN_SHELL && exact(commandLine(d.argv)) };
       return { icon: "terminal", tone: "accent", groups: ["Code"], title: "Command", code: coloured(commandLine(d.argv)), outcome: outcomeOfCall(step) };
     case "command.attach":
       return { icon: "terminal", groups: ["Code"], title: "Attached to a command", code: exact(d.pid ? `pid ${d.pid}` : text(d.tag)), outcome: outcomeOfCall(step) };
+    case "command.signal":
+      return { icon: "terminal", groups: ["Code"], title: [`${principal} sent signal ${d.signal} to `, quoted(d.pid ?? d.tag)] };
     case "egress.connect":
       return { icon: "globe", groups: ["Network"], title: ["Connected to ", endpoint(d)], outcome: step.end && traffic(step.end.details), note: step.end?.details.error && exact(text(step.end.details.error)) };
     case "egress.close":

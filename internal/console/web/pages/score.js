@@ -67,7 +67,7 @@ export function score(context) {
       report = await get(`${V1}/verify`).catch((error) => (isStatus(error, 404) ? null : Promise.reject(error)));
     },
     view() {
-      const lead = "How much of what a production sandbox must enforce this deployment does, by probing it.";
+      const lead = "What this deployment enforces, as found by probing it.";
       if (!report) return [heading("Security score", lead), empty("shield", "This deployment has not been measured", "A verification tries each control in a real sandbox, and gives the evidence and the fix.", start)];
       const { controls, stale } = report;
       return [

@@ -5,6 +5,13 @@ import { h } from "../lib/view.js";
 import { button, empty, notice } from "../lib/widgets.js";
 
 const MOST_INPUT = 32 * 1024;
+const PIECE = 16 * 1024;
+// After Ctrl-C, what a flood has left in the network's buffers is skipped for as long as more follows this soon.
+const SKIP_MILLISECONDS = 250;
+const MOST_SKIP_MILLISECONDS = 5000;
+
+/** @param {Uint8Array} first @param {Uint8Array} second */
+const joined = (first, second) => Uint8Array.from([...first, ...second]);
 
 /** @param {Context} context @param {string} id */
 export function terminal(context, id) {
@@ -19,6 +26,7 @@ export function terminal(context, id) {
   let size = null;
   let sending = false;
   let written = () => {};
+  let interrupted = false;
 
   const frame = () => /** @type {HTMLIFrameElement | null} */ (document.querySelector("iframe.terminal"));
   const end = (/** @type {string} */ why) => {
@@ -58,22 +66,43 @@ export function terminal(context, id) {
     }
   }
 
+  /** Waiting for the emulator slows a flood down at its source. @param {Uint8Array} bytes */
+  const write = (bytes) => new Promise((resolve) => {
+    written = () => resolve(null);
+    frame()?.contentWindow?.postMessage(bytes, "*");
+  });
+
+  /** @param {ReadableStreamDefaultReader<Uint8Array>} reader @param {AbortSignal} signal */
+  async function pump(reader, signal) {
+    let next = reader.read();
+    /** Returns the end of what has piled up. @param {Uint8Array} tail */
+    const skip = async (tail) => {
+      for (const giveUp = Date.now() + MOST_SKIP_MILLISECONDS; Date.now() < giveUp; next = reader.read()) {
+        const more = await Promise.race([next, new Promise((resolve) => setTimeout(resolve, SKIP_MILLISECONDS))]);
+        if (!more?.value) break;
+        tail = joined(tail.subarray(-PIECE), more.value.subarray(-PIECE));
+      }
+      return tail.subarray(-PIECE);
+    };
+    for (let { value } = await next; value; { value } = await next) {
+      next = reader.read();
+      for (let rest = value; rest.length && !signal.aborted; rest = rest.subarray(PIECE)) {
+        if (interrupted && value.length > PIECE) rest = await skip(rest);
+        interrupted = false;
+        await write(rest.slice(0, PIECE));
+      }
+    }
+  }
+
   /** @param {object} firstSize */
   async function run(firstSize) {
     const { signal } = hangUp;
-    let why = "The shell has ended.";
+    let why = "The terminal has closed.";
     try {
       const response = await send("POST", route, firstSize, signal);
       pid = response.headers.get("Caisson-Pid");
       flush();
-      const reader = /** @type {ReadableStream<Uint8Array>} */ (response.body).getReader();
-      for (let read = await reader.read(); !read.done; read = await reader.read()) {
-        // Waiting for the emulator slows a flood down at its source.
-        await new Promise((resolve) => {
-          written = () => resolve(null);
-          frame()?.contentWindow?.postMessage(read.value, "*");
-        });
-      }
+      await pump(/** @type {ReadableStream<Uint8Array>} */ (response.body).getReader(), signal);
     } catch (error) {
       why = `${explain(error)}.`;
     }
@@ -87,7 +116,8 @@ export function terminal(context, id) {
     else if (data.written) written();
     else if (data.leave) /** @type {HTMLElement | null} */ (document.querySelector(".tabs [aria-pressed=true]"))?.focus();
     else if (data.size) size = data.size;
-    else if (typeof data.keys === "string" && !ending) typed = Uint8Array.from([...typed, ...new TextEncoder().encode(data.keys)]);
+    else if (typeof data.keys === "string" && !ending) typed = joined(typed, new TextEncoder().encode(data.keys));
+    interrupted ||= data.keys === "\x03";
     flush();
   }, { signal: context.signal });
   context.signal.addEventListener("abort", () => hangUp.abort());
