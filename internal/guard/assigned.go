@@ -3,6 +3,7 @@ package guard
 import (
 	"bytes"
 	"encoding/base64"
+	"slices"
 	"strings"
 )
 
@@ -13,6 +14,8 @@ type naming int
 
 const (
 	namesNothing naming = iota
+	// namesAnyKey is a name such as "key", which maps, caches and stores have too.
+	namesAnyKey
 	namesKey
 	namesPassword
 	namesAuthorization
@@ -21,19 +24,25 @@ const (
 const (
 	keyWords      = " key apikey token secret secrets auth authentication credential credentials creds sessionid "
 	passwordWords = " password passwd passphrase pass pwd pw "
+	// secretWords beside "key" say that it opens something.
+	secretWords = " api access secret private priv auth authentication app application master client account admin service subscription license licence" +
+		" encryption encrypt decryption crypto aes hmac signing session shared consumer deploy "
 	// aboutWords after one of those make it a fact about a credential, such as key_id.
 	aboutWords = " id ids name names file filename path dir url uri endpoint host type kind length len size count index hash digest sha checksum" +
 		" fingerprint thumbprint version prefix suffix format algorithm alg usage field label header code arn alias ref expiry expires time at" +
-		" regex pattern policy prompt error message user username method mode mask scope share identifier "
+		" regex pattern policy prompt error message user username method mode mask scope share identifier" +
+		" address addr contract symbol uuid guid class etag md nonce public pub "
 	// openWords before one of those make it no secret, such as public_key.
 	openWords = " public pub publishable cache primary foreign sort partition idempotency object row hash routing dedup lookup map index" +
-		" page next continuation sync csrf xsrf gpg host site "
+		" page next continuation sync csrf xsrf gpg pgp host site resume pagination cursor change lock encrypted wrapped" +
+		" example sample dummy fake mock invalid bad wrong expired "
 )
 
 // mentionsCredential is a quick test that most names fail.
 func mentionsCredential(name []byte) bool {
 	for n := 1; n < len(name); n++ {
-		if rarePairs[name[n-1]&31]>>(name[n]&31)&1 != 0 {
+		// The second test keeps out digits, which share their low bits with letters.
+		if rarePairs[name[n-1]&31]>>(name[n]&31)&1 != 0 && name[n-1]&name[n]&0x40 != 0 {
 			return true
 		}
 	}
@@ -97,6 +106,9 @@ func namingOf(name []byte) naming {
 			if n > 0 && listed(words[n-1], openWords) {
 				return namesNothing
 			}
+			if word == "key" && !slices.ContainsFunc(words, func(word string) bool { return listed(word, secretWords) }) {
+				return namesAnyKey
+			}
 			return namesKey
 		case listed(word, aboutWords):
 			return namesNothing
@@ -148,12 +160,14 @@ func afterSeparator(x *index, c *cursor, i int) match {
 	case named == namesNothing:
 		c.hold = len(c.text) // the start of a "://" need not be held
 		return match{}
-	case len(rest) >= 7 && bytes.EqualFold(rest[len(rest)-7:], []byte("public ")):
+	case endsInWord(rest, " public gpg pgp "):
 		return match{}
-	case sign == ',' && named == namesPassword:
-		named = namesKey
+	case sign == ',' && !opensPair(rest):
+		return match{}
 	case sign == '>' && c.at(i+1) == '@': // as in <user>:<password>@host
 		return match{}
+	case named == namesAnyKey && endsInWord(rest, secretWords), sign == ',' && named == namesPassword:
+		named = namesKey
 	}
 	start := i + 1
 	if sign != '>' {
@@ -170,6 +184,23 @@ func afterSeparator(x *index, c *cursor, i int) match {
 	return m
 }
 
+// endsInWord is for names with a space in them, such as "Secret Key".
+func endsInWord(text []byte, list string) bool {
+	text, spaced := bytes.CutSuffix(text, []byte(" "))
+	word := text[len(text)-letter.tail(text):]
+	return spaced && len(word) >= 3 && listed(strings.ToLower(string(word)), list)
+}
+
+// opensPair reports whether a quoted name after text may be the first of a pair, and is not itself a value.
+func opensPair(text []byte) bool {
+	for n := len(text) - 1; n >= 0; n-- {
+		if b := text[n]; b != '"' && b != '\'' && b != '\\' && b != ' ' && b != '.' && !urlSafe.has(b) {
+			return b != ':'
+		}
+	}
+	return true
+}
+
 // opening passes over what comes before a value, and returns its quote, if it has one.
 func opening(c *cursor, i int) (start int, quote byte) {
 	i = c.skip(i, " \t", 24)
@@ -184,6 +215,9 @@ func opening(c *cursor, i int) (start int, quote byte) {
 	}
 	return i, 0
 }
+
+// Fourteen letters and digits hold 80 bits, which few issuers go below. A vaguer name needs a longer value.
+const shortestKey, shortestBearer, shortestAnyKey = 14, 16, 20
 
 func value(c *cursor, i int, named naming, needsQuote bool) match {
 	start, quote := opening(c, i)
@@ -202,19 +236,22 @@ func value(c *cursor, i int, named naming, needsQuote bool) match {
 		c.protect(start, 3)
 	}
 	end := c.run(start, token68, longestToken)
-	if c.starved || end-start < 10 || oneOf(c.at(end), "([") {
+	if c.starved || end-start < shortestKey || oneOf(c.at(end), "([") {
 		return match{}
 	}
 	text := bytes.TrimRight(c.text[start:end], ".")
-	if len(text) < 10 || isPlaceholder(text) || isPath(text) || isSetting(text) || isSealed(text) || quote == 0 && isExpression(text) || !isRandom(text) {
+	if len(text) < shortestKey || named == namesAnyKey && (len(text) < shortestAnyKey || isUUID(text)) || isPath(text) || isSetting(text) ||
+		isPublic(text) || quote == 0 && isExpression(text) || !isRandom(text) || isPlaceholder(text) || isMadeUp(text) {
 		return match{}
 	}
 	return match{"assigned-key", start, start + len(text)}
 }
 
+const rootFolders = " etc home mnt opt proc root run srv tmp usr var Users "
+
 func isPath(text []byte) bool {
 	return bytes.HasPrefix(text, []byte("./")) || bytes.HasPrefix(text, []byte("../")) || text[0] == '~' ||
-		text[0] == '/' && (isWordy(text) || bytes.ContainsAny(sample(text), "._-"))
+		text[0] == '/' && (isWordy(text) || bytes.ContainsAny(sample(text), "._-") || listed(string(text[1:1+letter.head(text[1:])]), rootFolders))
 }
 
 // isSetting reports whether a value is itself a name=value.
@@ -223,9 +260,22 @@ func isSetting(text []byte) bool {
 	return name < 16 && name+1 < len(text) && text[name] == '=' && text[name+1] != '='
 }
 
-// isSealed reports whether a value is a Kubernetes sealed secret, which is made to be published.
-// It starts with the length of an RSA ciphertext: 256 or 512 bytes.
-func isSealed(text []byte) bool {
+func isUUID(text []byte) bool {
+	return len(text) == 36 && text[8] == '-' && text[13] == '-' && text[18] == '-' && text[23] == '-'
+}
+
+// publicStarts mark publishable keys, age recipients, digests, and public keys in SSH's form or in DER.
+var publicStarts = [...]string{
+	"pk_live_", "pk_test_", "pk.eyJ", "sb_publishable_", "age1", "sha256-", "sha384-", "sha512-", "AAAAB3Nza", "AAAAC3Nza", "AAAAE2Vj",
+	"MIGfMA0G", "MIIBIjAN", "MIICIjAN", "MFkwEwYH", "MCowBQYD",
+}
+
+// isPublic reports whether a value is made to be published.
+func isPublic(text []byte) bool {
+	if slices.ContainsFunc(publicStarts[:], func(start string) bool { return bytes.HasPrefix(text, []byte(start)) }) {
+		return true
+	}
+	// A Kubernetes sealed secret starts with the length of an RSA ciphertext: 256 or 512 bytes.
 	return len(text) > 344 && text[0] == 'A' && oneOf(text[1], "Qg") && oneOf(text[2], "ABCD")
 }
 
@@ -279,14 +329,20 @@ func isField(text []byte) bool {
 
 // isPassword tells a chosen password from a word, a variable or a type.
 func isPassword(text []byte, quoted bool) bool {
-	if len(text) < 6 || isPlaceholder(text) || isPath(text) || isVariable(text) || variety(text) < 4 || bytes.Contains(text, []byte("::")) {
+	if len(text) < 6 || isPlaceholder(text) || namesItself(text) || isPath(text) || isVariable(text) || variety(text) < 4 || bytes.Contains(text, []byte("::")) {
 		return false
 	}
 	m := mixtureOf(text)
 	if m.lower+m.upper == 0 {
 		return quoted && m.digits == len(text)
 	}
-	return m.digits+m.symbols > 0 && (quoted || text[0] != '&') || (quoted || len(text) >= 12) && letter.head(text) == len(text) && !isWordy(text)
+	return m.digits+m.symbols > 0 && (quoted || text[0] != '&') || (quoted && m.upper > 0 || len(text) >= 12) && letter.head(text) == len(text) && !isWordy(text)
+}
+
+// namesItself reports whether a password is only a word for one, as in examples: password123.
+func namesItself(text []byte) bool {
+	word := bytes.TrimRight(text, "0123456789!")
+	return len(text)-len(word) <= 4 && listed(strings.ToLower(string(word)), passwordWords+"passw0rd client_secret secret supersecret token x-oauth-basic ")
 }
 
 func isVariable(text []byte) bool {
@@ -304,10 +360,11 @@ func afterScheme(c *cursor, i int, scheme string) match {
 	text := c.text[start:end]
 	if scheme == "basic " {
 		decoded, _ := base64.RawStdEncoding.AppendDecode(nil, bytes.TrimRight(text[:min(len(text), 512)], "="))
-		if !bytes.Contains(decoded, []byte(":")) || bytes.ContainsFunc(decoded, func(r rune) bool { return r < ' ' && r != '\n' || r > '~' }) || isPlaceholder(decoded) {
+		_, word, paired := bytes.Cut(decoded, []byte(":"))
+		if !paired || namesItself(word) || bytes.ContainsFunc(decoded, func(r rune) bool { return r < ' ' && r != '\n' || r > '~' }) || isPlaceholder(decoded) {
 			return match{}
 		}
-	} else if isPlaceholder(text) || !isRandom(text) {
+	} else if len(text) < shortestBearer || !isRandom(text) || isPlaceholder(text) || isMadeUp(text) {
 		return match{}
 	}
 	return match{"authorization", start, end}
@@ -330,10 +387,14 @@ func urlPassword(c *cursor, user int) match {
 		return match{}
 	}
 	text := c.text[start:end]
-	if isPlaceholder(text) || isVariable(text) || variety(text) < 2 || listed(strings.ToLower(string(text)), passwordWords+"secret token x-oauth-basic ") {
+	if isPlaceholder(text) || isVariable(text) || variety(text) < 2 || namesItself(text) {
 		return match{}
 	}
-	if name := c.text[user:colon]; len(name) >= 16 && isRandom(name) {
+	name := c.text[user:colon]
+	if bytes.Equal(name, text) && isWordy(text) || len(text) < 6 && mixtureOf(text).lower == len(text) {
+		return match{} // as in guest:guest and foo:bar
+	}
+	if len(name) >= 16 && isRandom(name) {
 		start = user
 	}
 	return match{"url-password", start, end}

@@ -3,6 +3,7 @@ package guard
 import (
 	"encoding/binary"
 	"iter"
+	"math"
 	"math/bits"
 	"sync"
 )
@@ -61,11 +62,14 @@ type keyword struct {
 	detect func(c *cursor, i int, text string) match
 	// next is the number of the next keyword with the same hash. Numbers start at one.
 	next uint16
-	// fourth is the fourth byte in lower case, if that is a letter.
-	fourth byte
+	// head is up to eight first bytes with their case folded, and mask covers as many as are literal.
+	head, mask uint64
 }
 
 const keywordBits, fourBits = 13, 15
+
+// folded makes eight bytes the same whatever their case.
+const folded = 0x2020202020202020
 
 // index is the filter that every byte goes through.
 type index struct {
@@ -117,12 +121,14 @@ func newIndex() *index {
 func (x *index) add(text string, anchor anchors, detect func(c *cursor, i int, text string) match) {
 	hash, first := hashStart(firstThree(text)), toLower(text[0])
 	k := keyword{text: text, anchor: anchor, detect: detect, next: x.chains[hash]}
-	if len(text) > 3 && letter.has(text[3]) {
-		k.fourth = toLower(text[3])
+	// In a phrase, a gap or a sign stands for several bytes.
+	literal := 0
+	for ; literal < min(len(text), 8) && (literal < 3 || anchor != injectionWord || !oneOf(text[literal], " _^'")); literal++ {
+		k.head |= uint64(text[literal]|0x20) << (8 * literal)
+		k.mask |= 0xff << (8 * literal)
 	}
 	x.keywords = append(x.keywords, k)
-	// In a phrase, a gap or a sign stands for several bytes.
-	if len(text) > 3 && (anchor != injectionWord || !oneOf(text[3], " _^'")) {
+	if literal > 3 {
 		x.present[hashFour(firstThree(text)|uint32(text[3])<<24)] |= uint8(anchor)
 	} else {
 		for fourth := range uint32(32) {
@@ -232,9 +238,12 @@ func (x *index) keywordAt(c *cursor, i int, anchor anchors) match {
 		}
 		return match{}
 	}
-	fourth := toLower(c.text[i+3])
+	head, known := uint64(binary.LittleEndian.Uint32(c.text[i:])), uint64(firstFour)
+	if i+8 <= len(c.text) {
+		head, known = binary.LittleEndian.Uint64(c.text[i:]), math.MaxUint64
+	}
 	for n := x.chains[hashStart(firstThree(c.text[i:]))]; n != 0; n = x.keywords[n-1].next {
-		if k := &x.keywords[n-1]; k.anchor == anchor && (k.fourth == fourth || k.fourth == 0) && c.startsWord(i) {
+		if k := &x.keywords[n-1]; ((head|folded)^k.head)&k.mask&known == 0 && k.anchor == anchor && c.startsWord(i) {
 			if m := k.detect(c, i, k.text); m.end > 0 || c.starved {
 				return m
 			}

@@ -90,13 +90,17 @@ func personalNumber(c *cursor, i int) match {
 		}
 		return match{}
 	}
-	if c.text[i] == '0' && lead <= 5 && hasLabel(c, i, phoneLabels) {
+	next := c.text[min(i+lead, len(c.text)-1)]
+	if c.text[i] == '0' && lead <= 5 && oneOf(next, " -()") && hasLabel(c, i, phoneLabels) {
 		if m := phone(c, i, i); m.end > 0 || c.starved {
 			return m
 		}
 	}
 	// Most numbers in a log are years, or short and alone.
-	if next := c.text[min(i+lead, len(c.text)-1)]; lead == 4 && next != ' ' && (next != '-' || cardLength(c.text[i:]) == 0) || lead == 3 && !oneOf(next, " -.") {
+	if lead == 4 && next != ' ' && (next != '-' || cardLength(c.text[i:]) == 0) || lead == 3 && !oneOf(next, " -.") {
+		return match{}
+	}
+	if lead >= 3 && lead <= 4 && !maySplitNumber(c.text[i+lead:]) || lead >= 6 && lead <= 12 && !mayHaveLabel(c, i) {
 		return match{}
 	}
 	for n := range numberFormats[lead] {
@@ -109,6 +113,16 @@ func personalNumber(c *cursor, i int) match {
 		}
 	}
 	return match{}
+}
+
+// maySplitNumber reports whether text may go on a number after its first group. In every format two digits come
+// next, and the same sign ends that group within six.
+func maySplitNumber(text []byte) bool {
+	if len(text) < 8 {
+		return true
+	}
+	group := digit.head(text[1:7])
+	return group >= 2 && text[1+group] == text[0]
 }
 
 func (f *numberFormat) detect(c *cursor, i int) match {
@@ -159,9 +173,32 @@ func isMeasure(name []byte) bool {
 	return len(words) > 0 && listed(words[len(words)-1], " id seed hash size bytes offset inode ns nonce count total sum seq ")
 }
 
+// labelReach is how far before a number its label may start.
+const labelReach = 32
+
+// labelStarts has a bit for each label's third letter, by its first two.
+var labelStarts = func() (starts [32 * 32]uint32) {
+	for _, label := range everyLabel {
+		if len(label) > 2 { // the shorter one is a card's, which is not asked about here
+			starts[int(label[0]&31)<<5|int(label[1]&31)] |= 1 << (label[2] & 31)
+		}
+	}
+	return starts
+}()
+
+// mayHaveLabel is a quick test that most numbers fail. Every format of 6 to 12 digits in a row needs a label.
+func mayHaveLabel(c *cursor, i int) bool {
+	var pair, found uint32
+	for _, b := range c.text[max(0, i-labelReach):i] {
+		found |= labelStarts[pair] >> (b & 31)
+		pair = (pair<<5 | uint32(b&31)) % (32 * 32)
+	}
+	return found&1 != 0
+}
+
 // hasLabel reports whether one of the words is shortly before i.
 func hasLabel(c *cursor, i int, labels []string) bool {
-	var buffer [32]byte
+	var buffer [labelReach]byte
 	near := c.text[max(0, i-len(buffer)):i]
 	for n, b := range near {
 		buffer[n] = b | 0x20

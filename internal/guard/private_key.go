@@ -43,6 +43,9 @@ func privateKey(c *cursor, i int, prefix string) match {
 		return match{"private-key", i, end}
 	}
 	end := c.run(body, pemQuoted, longestKey)
+	if c.starved || isMadeUp(c.text[body:end]) || isOnlyKeyHeader(c.text[body:end]) && (c.has(end, "...") || c.has(end, "…") || c.has(end, pemEnd)) {
+		return match{}
+	}
 	if c.has(end, pemEnd) {
 		return whole(end)
 	}
@@ -50,6 +53,12 @@ func privateKey(c *cursor, i int, prefix string) match {
 		return match{}
 	}
 	return match{"private-key", i, body + len(bytes.TrimRight(c.text[body:end], " \t\r\n\\"))}
+}
+
+// isOnlyKeyHeader reports whether a key stops within its first line, as in a manual. In a long RSA key,
+// and in any of OpenSSH's, nothing in that line is secret.
+func isOnlyKeyHeader(body []byte) bool {
+	return len(body) <= 80 && (bytes.HasPrefix(body, []byte("MII")) && body[3] >= 'C' || bytes.HasPrefix(body, []byte("b3BlbnNzaC1rZXktdjE")))
 }
 
 // keyLineEnd returns the end of the line after the line break at i, if it ends in a key's base64, or else zero.

@@ -100,6 +100,29 @@ func isRandom(text []byte) bool {
 	return mixed && variety(text) >= min(length*2/3, 11) && !isWordy(text)
 }
 
+// isMadeUp reports whether a value counts up or down, or repeats a character, for longer than chance would.
+// A's are let be, since they are zeros in base64.
+func isMadeUp(text []byte) bool {
+	const longestByChance = 6
+	text = sample(text)
+	length, step := 1, byte(0)
+	for i := 1; i < len(text); i++ {
+		next := toLower(text[i]) - toLower(text[i-1])
+		switch {
+		case next+1 > 2 || !alnum.has(text[i]) || !alnum.has(text[i-1]) || next == 0 && text[i] == 'A':
+			length = 1
+		case next == step:
+			length++
+		default:
+			length, step = 2, next
+		}
+		if length > longestByChance {
+			return true
+		}
+	}
+	return false
+}
+
 // isPlaceholder reports whether a value only stands for a credential. A secret's handle does.
 func isPlaceholder(text []byte) bool {
 	var buffer [sampled]byte
@@ -108,7 +131,9 @@ func isPlaceholder(text []byte) bool {
 		lower[i] = toLower(b)
 	}
 	for _, sign := range [...]string{
-		secret.HandlePrefix, "example", "xxxxx", "****", "...", "your_", "your-", "changeme", "placeholder", "redacted", "dummy", "fake", "${", "{{", "$(", "%(",
+		secret.HandlePrefix, "example", "xxxxx", "****", "...", "your_", "your-", "changeme", "placeholder", "redacted", "dummy", "fake",
+		"sample", "change_me", "change-me", "replace", "insert", "foobar", "deadbeef", "notreal", "yourpass", "mypassword", "my_password", "mysecret", "my_secret",
+		"${", "{{", "$(", "%(",
 	} {
 		if bytes.Contains(lower, []byte(sign)) {
 			return true

@@ -58,7 +58,7 @@ var tokenFormats = [...]tokenFormat{
 	{"flutterwave-key", "FLWSECK- FLWSECK_TEST-", urlSafe, 12, 0},
 	{"fly-token", "fo1_ fm1a_ fm1r_ fm2_", base64Any, 43, 0},
 	{"frameio-token", "fio-u-", urlSafe, 60, 0},
-	{"github-token", "ghp_ gho_ ghu_ ghs_ ghr_", alnum, 30, 0},
+	{"github-token", "ghp_ gho_ ghu_ ghs_ ghr_", alnum, 30, 0}, // the last six of 36 are only a checksum
 	{"github-token", "github_pat_", urlSafe, 60, 0},
 	{"gitlab-token", "glpat- gldt- glrt- glptt- glcbt- glft- glffct- glimt- glagent- gloas- glsoat- GR1348941", dotted, 20, 0},
 	{"google-api-key", "AIza", urlSafe, 35, 35},
@@ -103,12 +103,12 @@ var tokenFormats = [...]tokenFormat{
 	{"settlemint-token", "sm_aat_ sm_pat_ sm_sat_", alnum, 16, 0},
 	{"shippo-token", "shippo_live_ shippo_test_", hexDigit, 40, 0},
 	{"shopify-token", "shpat_ shpca_ shppa_ shpss_", hexDigit, 32, 0},
-	{"slack-token", "xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp-", urlSafe, 16, 0},
+	{"slack-token", "xoxa- xoxb- xoxc- xoxe- xoxo- xoxp- xoxr- xoxs- xapp-", urlSafe, 24, 0},
 	{"sonar-token", "squ_ sqp_ sqa_", hexDigit, 40, 0},
 	{"sourcegraph-token", "sgp_", urlSafe, 40, 0},
 	{"square-token", "sq0atp- sq0csp-", urlSafe, 22, 0},
 	{"square-token", "EAAA", urlSafe, 60, 60},
-	{"stripe-key", "sk_live_ sk_test_ sk_prod_ rk_live_ rk_test_ rk_prod_ whsec_", alnum, 16, 0},
+	{"stripe-key", "sk_live_ sk_test_ sk_prod_ rk_live_ rk_test_ rk_prod_ whsec_", alnum, 24, 0},
 	{"supabase-key", "sbp_ sb_secret_", urlSafe, 30, 0},
 	{"tailscale-key", "tskey-", urlSafe, 24, 0},
 	{"tavily-key", "tvly-", urlSafe, 30, 0},
@@ -122,6 +122,9 @@ var tokenFormats = [...]tokenFormat{
 	{"yandex-key", "AQVN", urlSafe, 35, 38},
 	{"yandex-token", "t1.", dotted, 100, 0},
 }
+
+// wordPrefixes are those that ordinary names have too.
+const wordPrefixes = " sk- key- API- A3- secret_ ico- pul- pat. sat. sl. t1. SG. v1.0- "
 
 func addTokens(x *index) {
 	for n := range tokenFormats {
@@ -140,6 +143,11 @@ func (f *tokenFormat) detect(c *cursor, i int, prefix string) match {
 	if last := c.before(i); (last == '+' || last == '/') && base64Std.tail(c.behind(i)) > 40 || !c.has(i, prefix) {
 		return match{}
 	}
+	// A word such as "key-" is the middle of many names, and a bare prefix that of some base64 for URLs.
+	if oneOf(c.before(i), "-_.") && alnum.has(c.before(i-1)) &&
+		(listed(prefix, wordPrefixes) || alnum.head([]byte(prefix)) == len(prefix) && urlSafe.tail(c.behind(i)) > 40) {
+		return match{}
+	}
 	c.protect(i, len(prefix)+f.least/5)
 	body, limit := i+len(prefix), longestToken
 	if f.most > 0 {
@@ -149,13 +157,18 @@ func (f *tokenFormat) detect(c *cursor, i int, prefix string) match {
 	if c.starved || end-body < f.least || f.most > 0 && (end-body > f.most || alnum.has(c.at(end))) {
 		return match{}
 	}
-	if text := c.text[body:end]; isPlaceholder(text) || variety(text) < 4 || isWordy(text) {
+	if text := c.text[body:end]; isPlaceholder(text) || variety(text) < min(len(text)/4+1, 8) || isWordy(text) || isMadeUp(text) || !hasLetter(text) {
 		return match{}
 	}
 	if c.text[end-1] == '.' {
 		end--
 	}
 	return match{f.rule, i, end}
+}
+
+func hasLetter(text []byte) bool {
+	m := mixtureOf(text)
+	return m.lower+m.upper > 0
 }
 
 // airtableToken is not in the table, since words such as "path" would then be held until they end.
@@ -172,6 +185,9 @@ func airtableToken(c *cursor, i int, prefix string) match {
 	return match{}
 }
 
+// shortestSignature is half of the shortest that the standard allows, since a token may be cut short.
+const shortestSignature = 21
+
 // webToken finds a signed or encrypted JSON web token.
 func webToken(c *cursor, i int, prefix string) match {
 	if !c.has(i, prefix) || c.before(i) == '-' {
@@ -183,7 +199,7 @@ func webToken(c *cursor, i int, prefix string) match {
 		return match{}
 	}
 	header, rest, _ := bytes.Cut(c.text[i:end], []byte("."))
-	if dot := bytes.IndexByte(rest, '.'); len(header) < 16 || dot < 0 || len(rest) < 24 || isPlaceholder(rest[dot:]) {
+	if dot := bytes.IndexByte(rest, '.'); len(header) < 16 || dot < 0 || len(rest) < 24 || len(rest)-dot <= shortestSignature || isPlaceholder(rest[dot:]) || isMadeUp(rest[dot:]) {
 		return match{}
 	}
 	if decoded, _ := base64.RawURLEncoding.AppendDecode(nil, header[:min(len(header), 256)]); len(header) < 256 && !bytes.Contains(decoded, []byte(`"alg"`)) {
