@@ -185,6 +185,8 @@ func (c *cursor) skip(i int, set string, limit int) int {
 	return i
 }
 
+const longestEscape = 24
+
 // startsWord reports whether a word starts at i. An escape such as \n, %20 or a
 // terminal's colour code ends in a letter or digit, and is no part of the word after it.
 func (c *cursor) startsWord(i int) bool {
@@ -195,7 +197,7 @@ func (c *cursor) startsWord(i int) bool {
 	case c.before(i-1) == '\\':
 		return oneOf(last, "nrt")
 	case last == 'm':
-		return len(trimColour(c.text[max(0, i-24):i])) < min(i, 24)
+		return len(trimColour(c.text[max(0, i-longestEscape):i])) < min(i, longestEscape)
 	}
 	return c.before(i-2) == '%' && oneOf(c.before(i-1), "023") && hexDigit.has(last)
 }

@@ -1,6 +1,7 @@
 package guard
 
 import (
+	"bytes"
 	"encoding/binary"
 	"iter"
 	"math"
@@ -75,6 +76,8 @@ const folded = 0x2020202020202020
 type index struct {
 	// barred has the opposite of anchorsAround each byte, 16 bits apiece, for a shift-or search.
 	barred [256]uint64
+	// plain is barred for text with no escapes, where no word starts after a letter or digit.
+	plain [256]uint64
 	// present are the anchors of the keywords that may start with four bytes, by hashFour.
 	present [1 << fourBits]uint8
 	// chains has the number of a keyword for each hashStart.
@@ -115,6 +118,12 @@ func newIndex() *index {
 	addTokens(x)
 	addCredentialWords(x)
 	addPhrases(x)
+	x.plain = x.barred
+	for b := range x.plain {
+		if alnum.has(byte(b)) {
+			x.plain[b] |= uint64(keywords | number | countryCode)
+		}
+	}
 	return x
 }
 
@@ -166,18 +175,27 @@ const blockSize = 64
 // place is a distance into a block, shifted above the anchors there.
 type place uint32
 
+// tableFor returns the table that bars the most in the block at i. Most blocks have no escape in or just before them.
+func (x *index) tableFor(text []byte, i int) *[256]uint64 {
+	near := text[max(0, i-longestEscape):min(len(text), i+blockSize)]
+	if bytes.IndexByte(near, '\\')&bytes.IndexByte(near, '%')&bytes.IndexByte(near, 0x1b) < 0 {
+		return &x.plain
+	}
+	return &x.barred
+}
+
 // sift lists the places of a block that have a wanted anchor. It is given a byte before the block and three after.
 // Hardly a branch depends on the text, since those would be most of its time.
-func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted anchors) (count uint) {
+func (x *index) sift(places *[blockSize]place, table *[256]uint64, text *[blockSize + 4]byte, wanted anchors) (count uint) {
 	var state, marked uint64
 	for _, b := range text[:3] {
-		state = state<<16 | x.barred[b]
+		state = state<<16 | table[b]
 	}
 	unwanted := uint64(^wanted) << 48
 	for n := 3; n < blockSize+3; n += 4 {
 		four := (*[4]byte)(text[n:])
 		mark := func(b byte) {
-			state = state<<16 | x.barred[b]
+			state = state<<16 | table[b]
 			_, some := bits.Sub64(state|unwanted, 0xffff<<48, 0)
 			marked, _ = bits.Add64(marked, marked, some)
 		}
@@ -188,7 +206,7 @@ func (x *index) sift(places *[blockSize]place, text *[blockSize + 4]byte, wanted
 	}
 	for marked = bits.Reverse64(marked); marked != 0; marked &= marked - 1 {
 		n := uint(bits.TrailingZeros64(marked)) % blockSize
-		barred := x.barred[text[n]] | x.barred[text[n+1]]>>16 | x.barred[text[n+2]]>>32 | x.barred[text[n+3]]>>48
+		barred := table[text[n]] | table[text[n+1]]>>16 | table[text[n+2]]>>32 | table[text[n+3]]>>48
 		found := wanted &^ anchors(barred) &^ x.absent(text[n+1:])
 		places[count%blockSize] = place(n<<16) | place(found)
 		count += (uint(found) + 0xffff) >> 16
@@ -203,12 +221,12 @@ func (x *index) each(text []byte, i int, wanted anchors) iter.Seq2[int, anchors]
 		for i < len(text) {
 			count, step := uint(0), blockSize
 			if i > 0 && i+blockSize+3 <= len(text) {
-				count = x.sift(&places, (*[blockSize + 4]byte)(text[i-1:]), wanted)
+				count = x.sift(&places, x.tableFor(text, i), (*[blockSize + 4]byte)(text[i-1:]), wanted)
 			} else if rest := len(text) - i; i > 0 && rest > 12 {
 				// The last three places are left out, since the zeros after them are not the text's.
 				var padded [blockSize + 4]byte
 				copy(padded[:], text[i-1:])
-				count, step = x.sift(&places, &padded, wanted), rest-3
+				count, step = x.sift(&places, x.tableFor(text, i), &padded, wanted), rest-3
 				for count > 0 && int(places[count-1]>>16) >= step {
 					count--
 				}

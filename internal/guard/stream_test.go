@@ -93,6 +93,18 @@ func TestChunksChangeNothingInSpoiltSamples(t *testing.T) {
 	})
 }
 
+// A block of text with no escape near it is sifted by a stricter table.
+func TestAWordAfterAnEscapeIsFoundAnywhereInABlock(t *testing.T) {
+	g := New(allMasked, nil)
+	for _, escape := range []string{`\n`, "%20", "%3D", "\x1b[38;2;255;255;255;1;4m"} {
+		for offset := range 2 * blockSize {
+			if _, findings := g.Text([]byte(strings.Repeat(" ", offset) + escape + githubToken + strings.Repeat(" ", 100))); len(findings) != 1 {
+				t.Fatalf("%q at %d gave %v", escape, offset, findings)
+			}
+		}
+	}
+}
+
 func FuzzStream(f *testing.F) {
 	for i, fragment := range fragments() {
 		f.Add([]byte(fragment), uint8(i%4))
