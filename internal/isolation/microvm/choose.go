@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"debug/elf"
 	"errors"
 	"fmt"
 	"os"
@@ -11,6 +12,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"runtime"
+	"slices"
 	"strings"
 	"time"
 
@@ -71,7 +73,7 @@ func (d *Driver) choose(ctx context.Context) (*toolset, error) {
 		}
 		failures = errors.Join(failures, fmt.Errorf("%s: %w", tools.release(), err))
 	}
-	return nil, errors.Join(unavailable("KVM opens but did not boot a test guest within %s: %s", d.patience(probeTimeout), kvmAdvice), failures)
+	return nil, errors.Join(unavailable("KVM opens but did not boot a test guest, which failed or took over %s: %s", d.patience(probeTimeout), kvmAdvice), failures)
 }
 
 func (d *Driver) findMonitors(ctx context.Context) (found []*toolset, err error) {
@@ -116,7 +118,19 @@ func (d *Driver) findFirecracker(ctx context.Context) (_ *toolset, err error) {
 	if os.Geteuid() != 0 {
 		return nil, unavailable("Firecracker's jailer needs a server that runs as root: set tiers.microvm.monitor to qemu")
 	}
+	if needsLoader(tools.program) {
+		return nil, unavailable("this Firecracker is linked dynamically, and its jail holds no libraries: use a release, or link it statically")
+	}
 	return tools, tools.readVersion(ctx)
+}
+
+func needsLoader(program string) bool {
+	file, err := elf.Open(program)
+	if err != nil {
+		return false // starting it says what is wrong
+	}
+	defer file.Close()
+	return slices.ContainsFunc(file.Progs, func(p *elf.Prog) bool { return p.Type == elf.PT_INTERP })
 }
 
 // find returns the real path of a program, which is the one of a setting if that is set.
