@@ -22,6 +22,7 @@ func (c *Control) watchUntil(id string, deadline time.Time) {
 	if w == nil {
 		return
 	}
+	w.entry.deadline.Store(&deadline)
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.ended {

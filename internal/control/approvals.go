@@ -141,7 +141,8 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 		ID: "a" + randomHex(5)[1:], Sandbox: s.record.ID, Requester: s.record.Principal, CreatedAt: now, ExpiresAt: now.Add(timeout),
 		Kind: action.Kind, Rule: action.Rule, Summary: action.Summary, Head: []byte(action.Head),
 	}}
-	if deadline := s.entry.read().EndAt; deadline.Before(p.ExpiresAt) {
+	// Without the entry's lock: a create that fails holds it while it waits for the gateway.
+	if deadline := s.entry.deadline.Load(); deadline != nil && deadline.Before(p.ExpiresAt) {
 		p.ExpiresAt = deadline.UTC() // unless the sandbox is given more time
 	}
 	if action.Body != nil && action.Body.Size() > 0 {

@@ -41,6 +41,8 @@ type entry struct {
 
 	// image is the digest of the one that it started from.
 	image string
+	// deadline is the record's once it has started, for those who cannot take the lock.
+	deadline atomic.Pointer[time.Time]
 	// provenance is the record's, for those who cannot take the lock.
 	provenance atomic.Pointer[store.Provenance]
 	// holders have its tokens, once it has started.
