@@ -107,6 +107,17 @@ def test_g3_ask_shows_the_code_and_waits_for_the_answer(server, new_sandbox):
     assert waiting(server, box) == []
 
 
+def test_held_code_does_not_outlive_its_sandbox(server, new_sandbox):
+    box = under(new_sandbox, "asking")
+    with ThreadPoolExecutor() as pool:
+        running = pool.submit(shell, box, WRITE["bash"])
+        held(server, box)
+        box.kill()
+        eventually(lambda: not waiting(server, box), "the approval to be withdrawn")
+        assert "the sandbox ended before one came" in str(running.exception())
+    assert "approval.withdraw" in [event["action"] for event in server.events(box.sandbox_id)]
+
+
 def test_g3_run_checks_its_file(server, tmp_path):
     files = {"a.py": WRITE["python"], "a.ts": WRITE["typescript"], "a": "#!/bin/sh\necho hi > CLAUDE.md"}
     for name, code in files.items():

@@ -70,19 +70,43 @@ type approvals struct {
 	pending map[string]*pending
 }
 
-func (a *approvals) add(p *pending) bool {
+var errAskerEnded = errors.New("the sandbox ended before one came")
+
+func (a *approvals) add(p *pending) error {
 	a.mu.Lock()
 	defer a.mu.Unlock()
+	if p.entry.asksNoMore {
+		return errAskerEnded
+	}
 	count := 0
 	for _, other := range a.pending {
 		if other.entry == p.entry {
 			count++
 		}
 	}
-	if count < maxPending {
-		a.pending[p.ID] = p
+	if count >= maxPending {
+		return fmt.Errorf("%d actions of this sandbox are waiting already", maxPending)
 	}
-	return count < maxPending
+	a.pending[p.ID] = p
+	return nil
+}
+
+// withdrawApprovals is for a sandbox that has ended. Held code has no connection to end with it. It needs the entry's lock.
+func (c *Control) withdrawApprovals(e *entry) {
+	var left []*pending
+	c.approvals.mu.Lock()
+	e.asksNoMore = true
+	for id, p := range c.approvals.pending {
+		if p.entry == e {
+			left = append(left, p)
+			delete(c.approvals.pending, id)
+		}
+	}
+	c.approvals.mu.Unlock()
+	for _, p := range left {
+		c.note(eventOf(e.record, "approval.withdraw", audit.Details{"approval": p.ID}))
+		p.verdict <- errAskerEnded
+	}
 }
 
 // take reports whether the caller is the one to settle p.
@@ -152,8 +176,8 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 		}
 		p.BodySize, p.BodySHA256 = action.Body.Size(), fmt.Sprintf("%x", sum.Sum(nil))
 	}
-	if !c.approvals.add(p) {
-		return fmt.Errorf("%d actions of this sandbox are waiting already", maxPending)
+	if err := c.approvals.add(p); err != nil {
+		return err
 	}
 	digest := c.digestUnlessSecret(p.team, p.BodySHA256, action.Body)
 	err := s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": digest})

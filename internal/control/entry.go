@@ -62,6 +62,9 @@ type entry struct {
 	// contexts are the interpreters as the guest last listed them.
 	contexts atomic.Pointer[[]wire.Context]
 
+	// asksNoMore is set at its end, under the lock of the approvals.
+	asksNoMore bool
+
 	// logged is about how much its traffic has added to the audit log.
 	logged atomic.Int64
 	traced traceShares

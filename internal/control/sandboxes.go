@@ -232,6 +232,7 @@ func (c *Control) forget(e *entry, cause node.Cause) {
 	c.armExpiry(e)
 	c.closeTape(e)
 	c.retireTokens(e.tokenHolders()...)
+	c.withdrawApprovals(e)
 	c.sendEnd(e.record)
 	if e.asked.MCP.Servers != nil {
 		c.endMCPOf(e.record.ID)
