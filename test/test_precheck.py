@@ -16,6 +16,7 @@ profiles:
   blocking: {precheck: block}
   asking: {precheck: ask}
   unchecked: {precheck: off}
+  alarmed: {alerts: {risky_code: pause}}
 """
 WRITE = {
     "python": "x = 1\nopen('CLAUDE.md', 'w').write('hi')",
@@ -105,6 +106,15 @@ def test_g3_ask_shows_the_code_and_waits_for_the_answer(server, new_sandbox):
         answer(server, held(server, box), False)
         assert isinstance(other.exception(), SandboxException)
     assert waiting(server, box) == []
+
+
+def test_code_whose_alert_stops_the_sandbox_never_starts(server, new_sandbox):
+    box = under(new_sandbox, "alarmed")
+    with pytest.raises(SandboxException, match="the alert risky_code has paused it"):
+        box.commands.run(WRITE["bash"])
+    server.cli("alerts", "release", box.sandbox_id, check=True)
+    box.connect()
+    assert not box.files.exists("CLAUDE.md")
 
 
 def test_held_code_does_not_outlive_its_sandbox(server, new_sandbox):

@@ -224,8 +224,14 @@ func (g *Guest) actOn(ctx context.Context, s *submission, findings []finding.Fin
 			return err
 		}
 	}
-	if len(reasons) == 0 || g.record.Profile.Precheck == policy.PrecheckRecord {
+	if len(reasons) == 0 {
 		return nil
+	}
+	if g.record.Profile.Precheck != policy.PrecheckBlock {
+		// The findings have raised an alert, and the code must not race its pause or kill.
+		if err := g.control.checkNotStopped(ctx, g.entry); err != nil || g.record.Profile.Precheck == policy.PrecheckRecord {
+			return err
+		}
 	}
 	rule := fmt.Sprintf("profiles.%s.precheck", g.record.Profile.Name)
 	ground := "is block"
