@@ -102,6 +102,12 @@ def test_g3_ask_shows_the_code_and_waits_for_the_answer(server, new_sandbox):
         assert box.files.exists("CLAUDE.md")
         assert shell(box, WRITE["bash"]).exit_code == 0
 
+        varied = pool.submit(shell, box, WRITE["bash"], envs={"TARGET": "unshown"})
+        approval = held(server, box)
+        assert 'variables: "TARGET"' in approval["head"] and "unshown" not in approval["head"]
+        answer(server, approval, False)
+        assert isinstance(varied.exception(), SandboxException)
+
         other = pool.submit(shell, box, WRITE["bash"] + "; touch more")
         answer(server, held(server, box), False)
         assert isinstance(other.exception(), SandboxException)

@@ -40,6 +40,7 @@ type submission struct {
 	what, event, call string
 	code, dir, user   string
 	language          precheck.Language
+	env               map[string]string
 	// scripts are the files that it runs, by path.
 	scripts map[string]string
 }
@@ -49,7 +50,7 @@ func (g *Guest) checkCell(ctx context.Context, call string, cell wire.Cell) erro
 	if g.record.Profile.Precheck == policy.PrecheckOff {
 		return nil
 	}
-	s := &submission{event: "cell", call: call, code: cell.Code}
+	s := &submission{event: "cell", call: call, code: cell.Code, env: cell.Env}
 	name := cell.Language
 	if cell.Context != "" {
 		found, err := g.findContext(ctx, cell.Context)
@@ -87,7 +88,9 @@ func (g *Guest) checkCommand(ctx context.Context, call string, command wire.Comm
 		return nil
 	}
 	argv := withoutRunner(command.Argv)
-	s := &submission{what: "a command", event: "command", call: call, code: commandText(argv), language: precheck.Shell, dir: command.Dir, user: command.User}
+	s := &submission{
+		what: "a command", event: "command", call: call, code: commandText(argv), language: precheck.Shell, dir: command.Dir, user: command.User, env: command.Env,
+	}
 	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding { return checker.CheckCommand(argv) })
 }
 
@@ -257,13 +260,18 @@ func (s *submission) approval(rule string, findings []finding.Finding) egress.Ac
 			fmt.Fprintf(&head, "    %s\n", quoted[0].Excerpt)
 		}
 	}
+	for _, setting := range [][2]string{{"folder", s.dir}, {"user", s.user}, {"variables", strings.Join(envNames(s.env), " ")}} {
+		if setting[1] != "" {
+			fmt.Fprintf(&head, "%s: %.500q\n", setting[0], setting[1])
+		}
+	}
 	body.WriteString(s.code)
 	for _, name := range slices.Sorted(maps.Keys(s.scripts)) {
 		fmt.Fprintf(&body, "\n\n==> %s <==\n%s", name, s.scripts[name])
 	}
 	return egress.Action{
 		Kind: codeApproval, Rule: rule, Summary: s.what + " that " + findings[0].Message,
-		Scope: fmt.Sprintf("%q %q %q %x", s.what, s.dir, s.user, sha256.Sum256([]byte(body.String()))),
+		Scope: fmt.Sprintf("%q %q %q %q %x", s.what, s.dir, s.user, s.env, sha256.Sum256([]byte(body.String()))),
 		Head:  head.String(), Body: io.NewSectionReader(strings.NewReader(body.String()), 0, int64(body.Len())),
 	}
 }
