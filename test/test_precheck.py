@@ -77,6 +77,8 @@ def test_g3_block_refuses_commands_and_the_files_that_they_run(new_sandbox):
     for command, cwd in ("cd sub && python3 job.py", None), ("python3 job.py", "/home/user/sub"):
         with pytest.raises(SandboxException, match=r"job\.py:2 writes to agent"):
             box.commands.run(command, cwd=cwd)
+    with pytest.raises(SandboxException, match="writes to agent configuration"):
+        box.commands.run("echo {} > settings.json", cwd="/home/user/.claude")
     assert shell(box, "sh sub/fine.sh; cp /bin/true t; echo >> .bashrc").stdout == "fine\n"
     assert shell(box, "./t && ./missing").exit_code == 127
     assert shell(box, "find . -name CLAUDE.md").stdout == ""

@@ -91,7 +91,10 @@ func (g *Guest) checkCommand(ctx context.Context, call string, command wire.Comm
 	s := &submission{
 		what: "a command", event: "command", call: call, code: commandText(argv), language: precheck.Shell, dir: command.Dir, user: command.User, env: command.Env,
 	}
-	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding { return checker.CheckCommand(argv) })
+	return g.check(ctx, s, func(checker precheck.Checker) []finding.Finding {
+		checker.Dir = command.Dir
+		return checker.CheckCommand(argv)
+	})
 }
 
 // withoutRunner leaves out Caisson's own scripts, which take what their interpreters do.

@@ -2,6 +2,7 @@ package precheck
 
 import (
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -41,7 +42,8 @@ type check struct {
 	work, nesting, reads, words, numbered int
 	stopped, hasSlot                      bool
 
-	dir string
+	// startPrefix is how the paths below Dir start.
+	dir, startPrefix string
 	// files holds what the code has written, by path.
 	files map[string]string
 	// verified is set once a checksum or a signature has been checked.
@@ -50,6 +52,10 @@ type check struct {
 
 func (k Checker) run(size int, start func(*check)) (findings []finding.Finding) {
 	c := &check{Checker: k, lineLayer: 1, work: baseWork + workPerByte*min(size, MaxSize)}
+	if path.IsAbs(k.Dir) && len(k.Dir) < maxPath {
+		c.dir = path.Clean(k.Dir)
+		c.startPrefix = c.dir + "/"
+	}
 	defer func() {
 		if recover() != nil { // a parser's bug must not take the server down
 			c.stop("its parser failed")

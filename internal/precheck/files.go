@@ -148,7 +148,7 @@ func (c *check) runFile(language Language, name, stdin string, args []string) st
 			return unknown
 		}
 		defer func(file string, line, layer int) { c.file, c.line, c.lineLayer = file, line, layer }(c.file, c.line, c.lineLayer)
-		c.file, c.line, c.lineLayer = resolved, 0, c.layer+1
+		c.file, c.line, c.lineLayer = strings.TrimPrefix(resolved, c.startPrefix), 0, c.layer+1
 	}
 	if language == "" {
 		if language = LanguageOf("", content); language == "" {
@@ -167,7 +167,8 @@ func (c *check) runFile(language Language, name, stdin string, args []string) st
 
 // read returns a file from outside the code, the first time that it is asked for.
 func (c *check) read(name string) string {
-	if c.Read == nil || !isKnown(name) || hasAnyPrefix(name, "/bin/", "/sbin/", "/usr/", "/dev/", "/proc/") {
+	short := strings.TrimPrefix(name, c.startPrefix)
+	if c.Read == nil || !isKnown(name) || hasAnyPrefix(short, "/bin/", "/sbin/", "/usr/", "/dev/", "/proc/") {
 		return ""
 	}
 	if c.reads++; c.reads > maxReads {
@@ -178,7 +179,7 @@ func (c *check) read(name string) string {
 		c.files = map[string]string{}
 	}
 	c.files[name] = unknown
-	content := c.Read(name)
+	content := c.Read(short)
 	if c.reads <= maxLayers {
 		c.work += workPerByte * min(len(content), MaxSize) / c.reads
 	}

@@ -49,6 +49,8 @@ const MaxSize = 2 << 20
 type Checker struct {
 	// Read, if set, returns a file that the code runs, or nothing. It may stop once it has more than MaxSize.
 	Read func(path string) string
+	// Dir, if absolute, is the folder that the code starts in. Files below it are read and named from there.
+	Dir string
 }
 
 // Check returns the findings in some code.

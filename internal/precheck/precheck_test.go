@@ -169,6 +169,18 @@ func TestPlaces(t *testing.T) {
 	}
 }
 
+func TestACommandIsJudgedInTheFolderThatItStartsIn(t *testing.T) {
+	read := func(name string) string { return map[string]string{"job.sh": "rm -rf /"}[name] }
+	for _, test := range []struct{ dir, code, want string }{
+		{"/", "rm -rf *", Destructive}, {"/home/user/build/", "rm -rf *", ""}, {"", "rm -rf *", ""},
+		{"/home/user/.claude", "echo {} > settings.json", AgentConfigWrite}, {"/usr/src/app", "sh job.sh", Destructive},
+	} {
+		if found := (Checker{Read: read, Dir: test.dir}).CheckCommand([]string{"sh", "-c", test.code}); rulesOf(found) != test.want {
+			t.Errorf("%q in %q: got %v", test.code, test.dir, found)
+		}
+	}
+}
+
 func TestWhatIsPastALimitIsSaidToBeUnchecked(t *testing.T) {
 	const many = MaxSize / 8
 	layered := "ls"
