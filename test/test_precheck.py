@@ -68,7 +68,7 @@ def test_g3_block_refuses_cells_in_words_for_their_author(server, new_sandbox):
     assert {found["action"] for found in findings(server, box.sandbox_id)} == {"block"}
 
 
-def test_g3_block_refuses_commands_and_the_files_that_they_run(new_sandbox):
+def test_g3_block_refuses_commands_and_the_files_that_they_run(server, new_sandbox):
     box = under(new_sandbox, "blocking")
     box.files.write("sub/job.py", WRITE["python"])
     box.files.write("sub/fine.sh", "echo fine")
@@ -82,6 +82,10 @@ def test_g3_block_refuses_commands_and_the_files_that_they_run(new_sandbox):
     assert shell(box, "sh sub/fine.sh; cp /bin/true t; echo >> .bashrc").stdout == "fine\n"
     assert shell(box, "./t && ./missing").exit_code == 127
     assert shell(box, "find . -name CLAUDE.md").stdout == ""
+    ends = [event for event in server.events(box.sandbox_id) if event["action"] == "command.end"]
+    assert [event["source"] for event in ends] == ["host"] * 4 + ["guest"] * 3
+    refused = json.loads(server.cli("report", "--json", box.sandbox_id).stdout)["refused"]["items"]
+    assert WRITE["bash"] in [item["subject"] for item in refused]
 
 
 def test_g3_ask_shows_the_code_and_waits_for_the_answer(server, new_sandbox):

@@ -146,9 +146,10 @@ func (g *Guest) check(ctx context.Context, s *submission, run func(precheck.Chec
 	slices.SortStableFunc(findings, func(a, b finding.Finding) int { return cmp.Compare(b.Severity, a.Severity) })
 	err := g.actOn(ctx, s, findings[:min(len(findings), toldFindings)], len(findings))
 	if err != nil {
-		g.noteEnd(ctx, s.event+".end", audit.Details{"call": s.call}, err)
+		// Not noteEnd, since this is not the guest's word.
+		g.control.note(eventOf(g.record, s.event+".end", audit.Details{"call": s.call, "error": outcomeOf(err), "refused": true}))
 	}
-	return err
+	return g.control.unlessUnconfirmed(ctx, g.record.ID, err)
 }
 
 // classify puts the code, and the files that it runs, to the operator's classifier.

@@ -24,6 +24,7 @@ type Builder struct {
 	created bool
 	trace   policy.Trace
 	origin  string
+	marks   policy.Marks
 	// waiting holds the calls and approvals whose outcome is yet to come.
 	waiting map[string]*Item
 	traffic map[*Item]*traffic
@@ -122,6 +123,8 @@ func (b *Builder) addLifecycle(verb string, e event) {
 		r.Template, r.Profile, r.Tier = e.text("template"), profile.text("name"), profile.text("tier")
 		b.created, b.trace, b.ByOperator = true, policy.Trace(profile.text("trace")), profile["byOperator"] == true
 		b.origin = cmp.Or(e.text("forkOf"), e.text("snapshot"))
+	case "mark":
+		b.marks = policy.Marks{Private: shorten(e.text("private")), Untrusted: shorten(e.text("untrusted"))}
 	case "pause":
 		r.State = Paused
 	case "resume", "pause_failed":
@@ -157,6 +160,12 @@ func (b *Builder) addWork(kind, verb string, e event) {
 	case verb == "start":
 		b.await(e.text("call"), b.report.Ran.push(e.item(kind, strings.TrimSpace(e.text("code")), "no end recorded")))
 	case verb != "end":
+	case e.details["refused"] == true:
+		if item := b.waiting[e.text("call")]; item != nil {
+			delete(b.waiting, e.text("call"))
+			b.report.Ran.drop(item)
+			b.report.Refused.push(e.item(kind, item.Subject, e.text("error")))
+		}
 	case e.text("error") != "":
 		b.conclude(e.text("call"), e.text("error"))
 	case e.text("limit")+exit.text("limit") != "":
@@ -278,6 +287,7 @@ func (b *Builder) Finish(live bool) Report {
 	note(r.State == Unknown, "The log has no end for it: it runs in another process, waits for its server, or its Caisson was killed.")
 	note(!b.created, "Its first records are no longer in the log.")
 	note(b.origin != "", "It started as a copy of %s, whose past is not in this report.", b.origin)
+	note(b.marks.HoldEgress(), "It had private data (%s) and untrusted content (%s), and from then on its requests needed approval.", b.marks.Private, b.marks.Untrusted)
 	note(b.created && r.Tier != policy.GVisor, "The tier %s reports no system calls, "+hostOnly, r.Tier)
 	note(r.Tier == policy.GVisor && b.trace == policy.TraceOff, "Its profile had trace: off, "+hostOnly)
 	for _, cause := range slices.Sorted(maps.Keys(b.unseen)) {

@@ -19,6 +19,14 @@ type traffic struct {
 	failure              string
 }
 
+func (t *traffic) use(secrets []string) {
+	for _, name := range secrets {
+		if len(t.secrets) < maxSecrets && !slices.Contains(t.secrets, name) {
+			t.secrets = append(t.secrets, name)
+		}
+	}
+}
+
 func (t *traffic) String() string {
 	counted := func(count int64, what string) string {
 		if count == 0 {
@@ -65,11 +73,9 @@ func (b *Builder) addNetwork(e event) {
 	case "egress.request":
 		t := trafficOf(0)
 		t.requests++
-		for _, name := range e.list("secrets") {
-			if len(t.secrets) < maxSecrets && !slices.Contains(t.secrets, name) {
-				t.secrets = append(t.secrets, name)
-			}
-		}
+		t.use(e.list("secrets"))
+	case "egress.login":
+		trafficOf(0).use(e.list("secrets"))
 	case "egress.statement":
 		trafficOf(0).statements++
 	case "egress.denied":

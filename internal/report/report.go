@@ -3,6 +3,7 @@
 package report
 
 import (
+	"slices"
 	"strings"
 	"time"
 
@@ -85,6 +86,15 @@ func (s *Section) push(item Item) *Item {
 		s.More += item.Count
 	}
 	return &item
+}
+
+// drop takes back one that push has returned.
+func (s *Section) drop(item *Item) {
+	if i := slices.Index(s.Items, item); i >= 0 {
+		s.Items = slices.Delete(s.Items, i, i+1)
+	} else {
+		s.More -= item.Count
+	}
 }
 
 // add counts an item with those of its kind and subject. The first one's detail stays.

@@ -64,3 +64,46 @@ func TestWhatIsMissingIsSaid(t *testing.T) {
 		t.Errorf("state %s, for admins only: %v", r.State, b.ByOperator)
 	}
 }
+
+func TestRefusedCodeALoginsSecretAndTheMarksAreShown(t *testing.T) {
+	var b Builder
+	b.tell("cell.start", details{"call": "1", "code": "stopped()"})
+	b.tell("cell.start", details{"call": "2", "code": "ran()"})
+	b.tell("cell.end", details{"call": "1", "error": "no", "refused": true})
+	b.tell("egress.login", details{"host": "db.test", "port": 5432, "secrets": []string{"db"}})
+	b.tell("sandbox.mark", details{"private": "the volume ledger", "untrusted": "web.test"})
+	r := b.Finish(true)
+	for want, section := range map[string]Section{"ran(): no end recorded": r.Ran, "stopped(): no": r.Refused, "db.test:5432: with the secret db": r.Connections} {
+		if len(section.Items) != 1 || section.Items[0].Subject+": "+section.Items[0].Detail != want {
+			t.Errorf("no %q alone in %+v", want, section.Items)
+		}
+	}
+	if !strings.Contains(strings.Join(r.Notes, "\n"), "(the volume ledger) and untrusted content (web.test)") {
+		t.Errorf("the notes are %q", r.Notes)
+	}
+}
+
+// FuzzBuilder takes lines of an action and its details, whose texts a guest chooses.
+func FuzzBuilder(f *testing.F) {
+	f.Add(`command.start {"call":"1","argv":["/bin/sh","-c","exec \"$@\"","sh",""]}` + "\n" + `command.end {"call":"1","refused":true}`)
+	f.Add(`trace.open {"path":"/tmp/a"}` + "\n" + `trace.change {"op":"rename","path":"/tmp/.b","from":"c"}` + "\n" + `trace.open {"path":""}`)
+	f.Add(`trace.summary {"of":"open","count":3,"groups":{"":1,"/etc":2}}` + "\n" + `egress.close {"host":"a","port":1,"error":{"start":"x"}}`)
+	f.Fuzz(func(t *testing.T, events string) {
+		var b Builder
+		for line := range strings.Lines(events) {
+			action, encoded, _ := strings.Cut(line, " ")
+			b.Add(audit.Stored{Action: action, Source: audit.Kernel, Details: []byte(encoded)})
+		}
+		r := b.Finish(false)
+		for _, section := range []Section{r.Alerts, r.Refused, r.Findings, r.Approvals, r.Ran, r.Programs, r.Changed, r.Connections, r.Calls} {
+			if brief, _ := section.Brief(2); len(brief) > 2 || len(section.Items) > maxItems {
+				t.Fatalf("%d items, and %d in brief", len(section.Items), len(brief))
+			}
+			for _, item := range section.Items {
+				if max(len(item.Subject), len(item.Detail)) > maxText+len("…") {
+					t.Fatalf("%+v is too long", item)
+				}
+			}
+		}
+	})
+}
