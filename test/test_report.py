@@ -102,6 +102,12 @@ def test_a_run_with_no_server_is_reported_then_and_later(caisson):
     assert "tier wasm reports no system calls" in result["report"]["notes"][0]
 
 
+def test_a_key_reads_only_the_reports_of_its_profiles(server, base):
+    route = f"/caisson/v1/sandboxes/{base.sandbox_id}/report"
+    keys = [server.new_key(f"only-{profile}", profiles=[profile]) for profile in ("standard", "strict")]
+    assert [server.http("GET", route, key=key).status_code for key in keys] == [200, 403]
+
+
 def test_who_may_read_a_report(server):
     missing = server.cli("report", "s0000000000000000000")
     assert missing.returncode == 1 and "was not found" in missing.stderr

@@ -31,5 +31,10 @@ func (c *Control) Report(by Principal, id string) (report.Report, error) {
 	case builder.ByOperator && !by.IsOperator():
 		return report.Report{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its report", id, DefaultTeam)
 	}
-	return builder.Finish(live), nil
+	made := builder.Finish(live)
+	// It quotes the sandbox's code, which only an admin could read in the log anyway.
+	if err := by.checkProfile(made.Profile); err != nil && by.Role != Admin {
+		return report.Report{}, err
+	}
+	return made, nil
 }
