@@ -10,7 +10,7 @@ import types
 import pytest
 from e2b import SandboxException
 from harness import Server, cell, eventually, shell
-from harness.clients import curl, local_rule, on_loopback, open_guest
+from harness.clients import curl, local_rule, on_loopback, open_guest, python
 from harness.openapi import Described
 from harness.upstream import Upstream, say_hello
 
@@ -36,6 +36,7 @@ def policy(web, hook):
         },
         "told": {"alerts": {"denied_destination": "webhook"}},
         "paused": {"alerts": {"denied_destination": "pause"}},
+        "noisy": {"alerts": {"denied_destination": {"expected": ["noise.test"]}}},
         "killed": {"alerts": {"mount": "kill"}},
         "drifting": {
             "egress": reach,
@@ -135,6 +136,15 @@ def test_a_flood_is_bounded_and_counted(server):
     (repeats,) = (event["details"]["counts"] for event in events if event["action"] == "alert.repeats")
     assert len(alerts(server, box)) == 8
     assert 8 + repeats["denied_destination"] == sum(event["action"] == "egress.denied" for event in events)
+
+
+def test_a_flood_of_expected_denials_hides_no_other(server):
+    others = [f"{i}.denied.test" for i in range(8)]
+    names = f"['noise.test'] * 1500 + {others}"
+    look_up = f"for name in {names}:\n with contextlib.suppress(OSError): socket.gethostbyname(name)"
+    with open_guest(server, "noisy") as box:
+        python(box, f"import contextlib, socket\n{look_up}")
+    assert [alert["subject"] for alert in alerts(server, box, kind="denied_destination")] == others
 
 
 def test_the_webhook_is_signed_tried_again_and_has_none_of_the_guests_words(server, world):

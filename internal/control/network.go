@@ -247,12 +247,19 @@ func (s *supervisor) Record(action string, details map[string]any) error {
 		if spent-size <= int64(maxLogged) {
 			s.control.note(eventOf(s.record, "egress.exhausted", nil))
 		}
+		if action == "egress.denied" {
+			s.Counted(action, details)
+		}
 		return errors.New("the sandbox has used its share of the audit log")
 	}
 	if action == "egress.close" || action == "egress.denied" || action == "egress.flood" {
 		return s.control.write(eventOf(s.record, action, details), s.control.audit.Note) // it has happened
 	}
 	return s.control.record(eventOf(s.record, action, details))
+}
+
+func (s *supervisor) Counted(action string, details map[string]any) {
+	s.control.observe(eventOf(s.record, action, details))
 }
 
 func (s *supervisor) Denied(denial policy.Denial) { s.entry.addDenial(denial) }

@@ -58,6 +58,8 @@ type World struct {
 type Supervisor interface {
 	// Record audits an action, which must not go ahead if that fails.
 	Record(action string, details map[string]any) error
+	// Counted shows an action that a flood keeps out of the log, since it may still raise an alert.
+	Counted(action string, details map[string]any)
 	// Denied passes a refusal on to the results of what is running.
 	Denied(policy.Denial)
 	// Ask returns nil once a person has approved, and else why none has.
@@ -240,14 +242,15 @@ func clip(text string, most int) string { return text[:min(len(text), most)] }
 // deny reports a refusal before the guest learns of it. A flood is counted, not logged.
 func (g *Gateway) deny(attempt policy.Attempt, denial *policy.Denial) {
 	g.supervisor.Denied(*denial)
-	if !g.denials.Allow() {
-		g.unlogged.Add(1)
-		return
-	}
-	g.logUnlogged()
 	attempt.Rule = denial.Rule
 	record := details(attempt)
 	record["denied"], record["reason"] = true, denial.Reason
+	if !g.denials.Allow() {
+		g.unlogged.Add(1)
+		g.supervisor.Counted("egress.denied", record)
+		return
+	}
+	g.logUnlogged()
 	_ = g.supervisor.Record("egress.denied", record) // it is refused either way
 }
 
@@ -272,5 +275,6 @@ func (g *Gateway) offline(host netaddr.Host) (offline, known bool) {
 type nobody struct{ Supervisor }
 
 func (nobody) Record(string, map[string]any) error { return nil }
+func (nobody) Counted(string, map[string]any)      {}
 func (nobody) Marks() policy.Marks                 { return policy.Marks{} }
 func (nobody) Denied(policy.Denial)                {}

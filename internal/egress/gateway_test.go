@@ -61,6 +61,10 @@ func (g *guest) Record(action string, details map[string]any) error {
 	return nil
 }
 
+func (g *guest) Counted(action string, details map[string]any) {
+	_ = g.Record("counted "+action, details)
+}
+
 // Write takes the server's log, which a guest must have no way to write to.
 func (g *guest) Write(line []byte) (int, error) {
 	g.t.Errorf("logged: %s", line)
@@ -235,6 +239,9 @@ func TestAFloodIsCountedAndOtherGatewaysAnswer(t *testing.T) {
 	}
 	if logged := len(noisy.records["egress.denied"]); counted == 0 || logged+int(counted) != flood {
 		t.Errorf("of %d denials, %d were logged and %d counted", flood, logged, counted)
+	}
+	if shown := len(noisy.records["counted egress.denied"]); shown != int(counted) {
+		t.Errorf("of %d that were counted, %d could raise an alert", counted, shown)
 	}
 }
 
