@@ -97,7 +97,7 @@ func (s *Settings) judgeWrite(d Details) (Alert, bool) {
 		return Alert{}, false
 	}
 	paths := []string{d.text("path")}
-	if op == "rename" {
+	if op == "rename" || op == "link" { // a write through the second name would show only that one
 		paths = append(paths, d.text("from"))
 	}
 	for _, path := range paths {

@@ -40,6 +40,7 @@ func TestWhatAnEventRaises(t *testing.T) {
 		{"trace.open", Details{"path": "/etc/pip.conf", "agent": true}, "", ""},
 		{"trace.change", Details{"op": "mkdir", "path": "/usr", "error": "EEXIST"}, "", ""},
 		{"trace.change", Details{"op": "rename", "path": "/tmp/x", "from": "/etc/hosts"}, UnexpectedWrite, UnexpectedWrite},
+		{"trace.change", Details{"op": "link", "path": "/tmp/x", "from": "/etc/hosts"}, UnexpectedWrite, UnexpectedWrite},
 		{"trace.change", Details{"op": "symlink", "path": "/tmp/x", "from": "/usr/bin/python3"}, "", ""},
 		{"guard.finding", Details{"kind": "secret", "action": "mask"}, SecretOutput, SecretOutput},
 		{"guard.finding", Details{"kind": "credential", "action": "block"}, SecretOutput, SecretOutput},
