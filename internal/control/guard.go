@@ -175,8 +175,15 @@ func (c *Control) newScreen(ctx context.Context, of store.Sandbox, through chann
 		about.Scrubber = c.scrubber(of.Team)
 	}
 	return rules.New(ctx, about, func(finding guard.Finding, count int) {
-		c.note(eventOf(of, "guard.finding", findingDetails(finding, count, through, where)))
+		c.noteFinding(of, findingDetails(finding, count, through, where))
 	}), err
+}
+
+func (c *Control) noteFinding(of store.Sandbox, details audit.Details) {
+	if c.watchOf(of.ID) == nil {
+		details["profile"] = of.Profile.Name // with no sandbox, this says whose alerts apply
+	}
+	c.note(eventOf(of, "guard.finding", details))
 }
 
 func findingDetails(finding guard.Finding, count int, through channel, where audit.Details) audit.Details {
@@ -190,5 +197,5 @@ func findingDetails(finding guard.Finding, count int, through channel, where aud
 // outsideSandbox stands for a caller whose text or file is in none.
 func (c *Control) outsideSandbox(by Principal, profileName string) (store.Sandbox, error) {
 	profile, err := c.policy().Resolve(policy.Request{Profile: profileName})
-	return store.Sandbox{Team: by.Team, Principal: by.Name, Profile: profile}, err
+	return store.Sandbox{Team: by.Team, Principal: by.Name, Profile: profile, Provenance: store.Provenance{KeyID: by.KeyID}}, err
 }

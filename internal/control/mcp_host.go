@@ -61,7 +61,7 @@ type mcpHost struct {
 
 func (h *mcpHost) prepare() {
 	e := &entry{record: store.Sandbox{
-		ID: "m" + randomHex(10)[1:], Team: h.by.Team, Principal: h.by.Name, Profile: h.profile, EndAt: time.Now().Add(endless),
+		ID: "m" + randomHex(10)[1:], Team: h.by.Team, Principal: h.by.Name, Profile: h.profile, Provenance: store.Provenance{KeyID: h.by.KeyID},
 	}}
 	if h.profile.Private {
 		e.marked.Store(&policy.Marks{Private: "the profile " + h.profile.Name})
@@ -180,7 +180,7 @@ func (h *mcpHost) Screen(ctx context.Context, value []byte, method string) (_ []
 	of, where := h.supervisor().record, audit.Details{"server": h.plan.Name, "method": audit.Text(method)}
 	if h.own != nil {
 		own := screen.Rules{Guard: h.own, Hides: true, Setting: "profiles." + h.profile.Name + ".guard"}.New(ctx, screen.About{}, func(found guard.Finding, count int) {
-			h.control.note(eventOf(of, "guard.finding", findingDetails(found, count, mcpChannel, where)))
+			h.control.noteFinding(of, findingDetails(found, count, mcpChannel, where))
 		})
 		defer own.Close()
 		if value, err = own.JSON(value); err != nil {
