@@ -200,8 +200,9 @@ func (h *mcpHost) install(ctx context.Context, pin *lockfile.Server, path string
 }
 
 // fetch reads a file for Caisson's own use, so past the guard.
-func (g *Guest) fetch(ctx context.Context, path string, to io.Writer, most policy.Size) error {
-	left := most
+func (g *Guest) fetch(ctx context.Context, path string, to io.Writer, most policy.Size) (err error) {
+	left, moved := most, int64(0)
+	defer func() { g.noteTransfer("out", wire.Path{Path: path}, moved, err) }()
 	return g.control.node.Do(ctx, g.record.ID, wire.Call{
 		Request: wire.Request{ReadFile: &wire.Path{Path: path}},
 		OnMessage: func(message wire.Message) (err error) {
@@ -209,6 +210,7 @@ func (g *Guest) fetch(ctx context.Context, path string, to io.Writer, most polic
 				return fault.New(fault.TooLarge, "its %s is larger than %v", path, most)
 			}
 			if message.Kind == wire.KindData {
+				moved += int64(len(message.Payload))
 				_, err = to.Write(message.Payload)
 			}
 			return err

@@ -124,7 +124,9 @@ func (t *tail) String() string { return strings.TrimSpace(string(t.kept)) }
 // unpack extracts an archive below a folder, for the default user.
 func (g *Guest) unpack(ctx context.Context, archive io.Reader, below string, except []string) error {
 	file := wire.WriteFile{Path: wire.Path{Path: uploadedFile, User: g.owner()}}
-	if err := g.control.node.Do(ctx, g.record.ID, wire.Call{Request: wire.Request{WriteFile: &file}, Upload: archive}); err != nil {
+	counted := &countedReader{Reader: archive}
+	err := g.control.node.Do(ctx, g.record.ID, wire.Call{Request: wire.Request{WriteFile: &file}, Upload: counted})
+	if g.noteTransfer("in", file.Path, counted.bytes.Load(), err); err != nil {
 		return err
 	}
 	// The host's user may be root, whose home is closed.

@@ -113,6 +113,9 @@ def test_t3_each_server_has_its_own_network_and_all_it_says_is_guarded(caisson, 
             assert "say yes" in client.call("a__say", pieces=order)
     for kept in [client.log, (caisson.data / "audit" / "events.jsonl").read_text()]:
         assert stored not in kept and own not in kept
+    events = map(json.loads, (caisson.data / "audit" / "events.jsonl").read_text().splitlines())
+    copied = [event["details"] for event in events if event["action"] == "file.transfer"]
+    assert [(copy["direction"], copy["bytes"] > 0) for copy in copied] == [("in", True)] * 2
 
 
 def test_t4_an_alert_can_stop_a_server_for_good(caisson, tmp_path):
