@@ -34,8 +34,8 @@ type flow struct {
 	// stopAbort keeps cancel from resetting a connection that has ended in order.
 	stopAbort func() bool
 
-	// unheld is set once it carries what no person would be asked about: TCP, a WebSocket, or a body without end.
-	unheld atomic.Bool
+	// unheld counts what it carries that no person would be asked about: TCP, a WebSocket, or a body still on its way.
+	unheld atomic.Int64
 
 	mu sync.Mutex // guards dialled
 	// dialled are the addresses that have passed for it, and the rule that each passed under.

@@ -226,7 +226,7 @@ func (x *exchange) forward(request *http.Request) (*http.Response, error) {
 			return nil, err
 		}
 	}
-	threeWay := x.reasonToHold(rule, request.Header.Get("Upgrade") != "" || request.ContentLength < 0)
+	threeWay := x.reasonToHoldRequest(request, rule)
 	if ask || threeWay != "" {
 		// Nobody should be asked on behalf of a client that may have given up.
 		stop := context.AfterFunc(x.hungUp, x.abandon)

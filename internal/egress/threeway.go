@@ -4,6 +4,9 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"io"
+	"net/http"
+	"sync"
 
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
@@ -12,7 +15,7 @@ import (
 // channel, what is read could be answered unseen, so the read counts from the start.
 func (f *flow) reasonToHold(rule *policy.Rule, openChannel bool) string {
 	if openChannel {
-		f.unheld.Store(true) // before the marks are read, so that a change of them finds it
+		f.unheld.Add(1) // before the marks are read, so that a change of them finds it
 	}
 	marks := f.gateway.supervisor.Marks()
 	if marks.Untrusted == "" && openChannel && !f.gateway.network.Load().Trusts(rule) {
@@ -22,9 +25,34 @@ func (f *flow) reasonToHold(rule *policy.Rule, openChannel bool) string {
 		return ""
 	}
 	if openChannel {
-		f.unheld.Store(false)
+		f.unheld.Add(-1)
 	}
 	return fmt.Sprintf("the three-way rule (private data: %s; untrusted content: %s)", marks.Private, marks.Untrusted)
+}
+
+// reasonToHoldRequest takes a body for an open channel until it has all come, since what is read meanwhile could shape its rest.
+func (x *exchange) reasonToHoldRequest(request *http.Request, rule *policy.Rule) string {
+	upgrades, streams := request.Header.Get("Upgrade") != "", request.Body != nil && x.body == nil
+	reason := x.reasonToHold(rule, upgrades || streams)
+	if reason == "" && streams && !upgrades {
+		ended := sync.OnceFunc(func() { x.unheld.Add(-1) })
+		request.Body, x.cleanup = endingBody{request.Body, ended}, append(x.cleanup, ended)
+	}
+	return reason
+}
+
+// endingBody tells when no more of it will come.
+type endingBody struct {
+	io.ReadCloser
+	ended func()
+}
+
+func (b endingBody) Read(p []byte) (int, error) {
+	n, err := b.ReadCloser.Read(p)
+	if err != nil {
+		b.ended()
+	}
+	return n, err
 }
 
 // noteRead comes before anything is sent under a rule, since the answer is then read.
@@ -48,7 +76,7 @@ func (g *Gateway) cutUnheld() {
 		return
 	}
 	for f := range g.flows {
-		if f.unheld.Load() {
+		if f.unheld.Load() > 0 {
 			g.supervisor.Denied(policy.Denial{
 				Target: f.to.String(), Rule: "the three-way rule", Reason: "the connection was open when the rule began to apply; open it again, to ask for approval",
 			})

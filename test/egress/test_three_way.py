@@ -108,6 +108,33 @@ def test_tcp_waits_from_the_first_or_is_cut(site):
         assert "when the rule began to apply" in trusted.wait().stderr
 
 
+def test_an_upload_under_way_is_cut_and_a_finished_one_is_not(site):
+    upload = f"""
+        import http.client, ssl
+        finished = http.client.HTTPSConnection("ours.test", {site.web.port}, timeout=30)
+        partial = http.client.HTTPSConnection("ours.test", {site.web.port}, timeout=30)
+        finished.request("POST", "/", iter([b"chunked"]))
+        finished.getresponse().read()
+        partial.request("POST", "/", b"start", {{"Content-Length": "9000000"}})
+        partial.send(bytes(1 << 20))
+        finished.request("GET", "/")
+        finished.getresponse().read()
+        open("/tmp/uploading", "w").close()
+        try:
+            partial.getresponse()
+        except (ConnectionError, ssl.SSLError):
+            print("cut")
+        finished.request("GET", "/")
+        print(finished.getresponse().status)
+    """
+    with site.create(metadata=PRIVATE) as sandbox:
+        uploading = python(sandbox, upload, background=True)
+        eventually(lambda: sandbox.files.exists("/tmp/uploading"), "the upload")
+        assert curl(sandbox, site.theirs).stdout == "hello"
+        answer(site.server, held(site.server, sandbox), True)
+        assert uploading.wait().stdout == "cut\n200\n"
+
+
 def test_forks_snapshots_and_restarts_keep_the_marks(site):
     with site.create(metadata=PRIVATE) as sandbox:
         curl(sandbox, site.theirs)
