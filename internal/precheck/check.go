@@ -46,26 +46,41 @@ type check struct {
 	dir, startPrefix string
 	// files holds what the code has written, by path.
 	files map[string]string
+	// fetched holds what Read has given, and wanted what it is to be asked for before the next pass.
+	fetched map[string]string
+	wanted  []string
 	// verified is set once a checksum or a signature has been checked.
 	verified bool
 }
 
-func (k Checker) run(size int, start func(*check)) (findings []finding.Finding) {
-	c := &check{Checker: k, lineLayer: 1, work: baseWork + workPerByte*min(size, MaxSize)}
-	if path.IsAbs(k.Dir) && len(k.Dir) < maxPath {
-		c.dir = path.Clean(k.Dir)
+// run starts again for the files that a check wanted while it had a slot. A guest can stall a read, and must not hold up others by that.
+func (k Checker) run(size int, start func(*check)) []finding.Finding {
+	fetched := map[string]string{}
+	for {
+		c := &check{Checker: k, fetched: fetched, lineLayer: 1, work: baseWork + workPerByte*min(size, MaxSize)}
+		if c.pass(start); len(c.wanted) == 0 {
+			return c.findings
+		}
+		for _, name := range c.wanted {
+			fetched[name] = k.Read(name)
+		}
+	}
+}
+
+func (c *check) pass(start func(*check)) {
+	if path.IsAbs(c.Dir) && len(c.Dir) < maxPath {
+		c.dir = path.Clean(c.Dir)
 		c.startPrefix = c.dir + "/"
 	}
 	defer func() {
 		if recover() != nil { // a parser's bug must not take the server down
 			c.stop("its parser failed")
 		}
-		if findings = c.findings; c.hasSlot {
+		if c.hasSlot {
 			<-slots
 		}
 	}()
 	start(c)
-	return nil
 }
 
 func (c *check) report(rule string, severity finding.Severity, format string, args ...any) {

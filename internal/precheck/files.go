@@ -171,7 +171,8 @@ func (c *check) read(name string) string {
 	if c.Read == nil || !isKnown(name) || hasAnyPrefix(short, "/bin/", "/sbin/", "/usr/", "/dev/", "/proc/") {
 		return ""
 	}
-	if c.reads++; c.reads > maxReads {
+	content, known := c.fetched[short]
+	if c.reads++; c.reads > maxReads || !known && len(c.fetched)+len(c.wanted) >= maxReads {
 		c.skip(fmt.Sprintf("it runs more than %d files", maxReads))
 		return ""
 	}
@@ -179,7 +180,12 @@ func (c *check) read(name string) string {
 		c.files = map[string]string{}
 	}
 	c.files[name] = unknown
-	content := c.Read(short)
+	if !known && c.hasSlot {
+		c.wanted = append(c.wanted, short)
+	} else if !known {
+		content = c.Read(short)
+		c.fetched[short] = content
+	}
 	if c.reads <= maxLayers {
 		c.work += workPerByte * min(len(content), MaxSize) / c.reads
 	}

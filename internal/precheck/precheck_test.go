@@ -181,6 +181,19 @@ func TestACommandIsJudgedInTheFolderThatItStartsIn(t *testing.T) {
 	}
 }
 
+func TestNoSlotIsHeldWhileAFileIsRead(t *testing.T) {
+	large, reads := strings.Repeat("#", largeCode)+"\n", 0
+	found := Checker{Read: func(name string) string {
+		if reads++; len(slots) > 0 {
+			t.Errorf("%s was read with a slot", name)
+		}
+		return map[string]string{"a": large + "sh b; sh missing", "b": "rm -rf /"}[name]
+	}}.Check(Shell, large+"sh a")
+	if len(found) != 1 || found[0].Place() != "b:1" || reads != 3 {
+		t.Errorf("%d reads gave %v", reads, found)
+	}
+}
+
 func TestWhatIsPastALimitIsSaidToBeUnchecked(t *testing.T) {
 	const many = MaxSize / 8
 	layered := "ls"
