@@ -72,6 +72,9 @@ func TestACredentialIsKnownAndNeverInWhatIsStored(t *testing.T) {
 			`"command": "x", "env": {"API_KEY": "%s"}`, `"command": "x", "args": ["--token", "%s"]`, `"command": "x", "args": ["--api-key=%s"]`,
 			`"command": "x --token %s"`, `"command": "x", "args": ["postgres://me:%s@db.test/a"]`,
 			`"command": "x", "args": ["--header", "Authorization: Bearer %s"]`, `"command": "x", "env": {"TOKEN": "${NOT_SET:-%s}"}`,
+			`"command": "x", "args": ["postgres://me:%s@${SET}/a"]`, `"command": "x", "args": ["run", "--key", "%s"]`,
+			`"command": "x", "env": {"HEADERS": "{\"Authorization\": \"Bearer %s\", \"Version\": \"1\"}"}`,
+			`"command": "x", "args": ["--config", "{\"apiKey\":\"%s\"}"]`, `"command": "x", "env": {"DB": "Server=a;Password=%s;User=me"}`,
 			`"url": "https://a.test/?key=%s"`, `"url": "https://a.test", "headers": {"Authorization": "Bearer %s"}`,
 		}).Draw(t, "entry")
 		file, err := Parse(fmt.Appendf(nil, `{"servers": {"a": {`+entry+`}}}`, value), around)
@@ -81,6 +84,35 @@ func TestACredentialIsKnownAndNeverInWhatIsStored(t *testing.T) {
 			t.Fatalf("it stores %s, knows %q, and reports %q", stored, s.Credentials, s.Literal)
 		}
 	})
+}
+
+func TestWhatIsNoCredentialIsStoredAsItIs(t *testing.T) {
+	for entry, want := range map[string]string{
+		`"command": "x", "env": {"TOKEN": "${NOT_SET:-}"}`:                   `"${NOT_SET:-}"`,
+		`"command": "x", "env": {"TOKEN": "${NOT_SET:-x}"}`:                  `"${NOT_SET:-(credential)}"`,
+		`"command": "x", "args": ["--key", "client.pem"]`:                    `"client.pem"`,
+		`"command": "x", "args": ["postgres://postgres:postgres@localhost"]`: `postgres://postgres:`,
+		`"url": "https://a.test/0123456789abcdef0123456789abcdef/mcp"`:       `/0123456789abcdef0123456789abcdef/`,
+	} {
+		s := serverOf(t, entry)
+		if stored, _ := json.Marshal(s.Written); !strings.Contains(string(stored), want) || s.Credentials != nil || s.Literal != nil {
+			t.Errorf("it stores %s, knows %q, and reports %q", stored, s.Credentials, s.Literal)
+		}
+	}
+}
+
+func TestAKeyInAPathIsACredential(t *testing.T) {
+	key := strings.Repeat("aB3", 10)
+	if s := serverOf(t, `"url": "https://a.test/s/`+key+`/mcp"`); s.Written.URL != "https://a.test/s/(credential)/mcp" || !slices.Contains(s.Credentials, key) {
+		t.Errorf("it stores %s, and knows %q", s.Written.URL, s.Credentials)
+	}
+}
+
+func serverOf(t *testing.T, entry string) Server {
+	file, err := Parse([]byte(`{"servers": {"a": {`+entry+`}}}`), around)
+	testmain.Must(t, err)
+	testmain.Must(t, file.Servers[0].Err)
+	return file.Servers[0]
 }
 
 func FuzzParse(f *testing.F) {

@@ -2,7 +2,7 @@ package config
 
 import (
 	"maps"
-	"net/url"
+	"regexp"
 	"slices"
 	"strings"
 	"unicode"
@@ -17,6 +17,35 @@ const (
 	// shortestCredential keeps a word such as "true" from being masked wherever it stands.
 	shortestCredential = 8
 )
+
+// These are patterns, since a URL that has a variable in it does not parse.
+var (
+	urlLogin    = regexp.MustCompile(`://([^/\s:@]*):([^/\s]+)@`)
+	queryField  = regexp.MustCompile(`(?:^|[?&; ])([\w.-]+)=([^&;\s]+)`)
+	jsonField   = regexp.MustCompile(`"([\w.-]+)"\s*:\s*"((?:[^"\\]|\\.)+)"`)
+	pathSegment = regexp.MustCompile(`(/)([^/?]+)`)
+	withDefault = regexp.MustCompile(`\$\{([^}]*?):-([^}]+)`)
+)
+
+// replaceValues takes a pattern whose two groups are a name and a value.
+func replaceValues(pattern *regexp.Regexp, text string, replace func(name, value string) string) string {
+	var out strings.Builder
+	copied := 0
+	for _, at := range pattern.FindAllStringSubmatchIndex(text, -1) {
+		if value := text[at[4]:at[5]]; !strings.Contains(value, leftOut) {
+			out.WriteString(text[copied:at[4]] + replace(text[at[2]:at[3]], value))
+			copied = at[5]
+		}
+	}
+	return out.String() + text[copied:]
+}
+
+// isRandom knows the keys that hosted servers have in their paths. IDs in hex have one case, and names have shorter words.
+func isRandom(text string) bool {
+	return !strings.ContainsAny(text, ".%$") && slices.ContainsFunc(strings.Split(text, "-"), func(word string) bool {
+		return len(word) >= 24 && strings.ContainsFunc(word, unicode.IsUpper) && strings.ContainsFunc(word, unicode.IsLower) && strings.ContainsFunc(word, unicode.IsDigit)
+	})
+}
 
 // IsCredentialName reports whether a variable, header, flag or field of that name usually holds a credential.
 func IsCredentialName(name string) bool {
@@ -35,21 +64,25 @@ func IsCredentialName(name string) bool {
 func eachCredential(config lockfile.Config, replace func(place, value string) string) lockfile.Config {
 	detector := guard.New(guard.Actions{guard.Credential: guard.Record}, nil)
 	scrub := func(place, name, value string) string {
-		if IsCredentialName(name) && value != "" {
+		if value != "" && (IsCredentialName(name) || name == "--key" && !strings.ContainsAny(value, "./")) {
 			return replace(place, value)
 		}
-		if at, err := url.Parse(value); err == nil && at.Host != "" {
-			if password, _ := at.User.Password(); password != "" {
-				_, rest, _ := strings.Cut(value, "://")
-				login := rest[:max(0, strings.LastIndex(strings.SplitN(rest, "/", 2)[0], "@"))]
-				_, password, _ = strings.Cut(login, ":")
-				value = strings.Replace(value, ":"+password+"@", ":"+replace(place, password)+"@", 1)
-			}
-			for pair := range strings.SplitSeq(at.RawQuery, "&") {
-				if key, given, _ := strings.Cut(pair, "="); given != "" && (key == "key" || IsCredentialName(key)) {
-					value = strings.Replace(value, pair, key+"="+replace(place, given), 1)
+		where := func(pattern *regexp.Regexp, isCredential func(name, value string) bool) {
+			value = replaceValues(pattern, value, func(name, given string) string {
+				if isCredential(name, given) {
+					return replace(place, given)
 				}
-			}
+				return given
+			})
+		}
+		// As in postgres:postgres, which is no secret, and would be masked in all that the server says.
+		where(urlLogin, func(user, password string) bool { return password != user })
+		where(queryField, func(name, _ string) bool {
+			return name == "key" && strings.Contains(value, "://") || IsCredentialName(name)
+		})
+		where(jsonField, func(name, _ string) bool { return IsCredentialName(name) })
+		if place == "url" {
+			where(pathSegment, func(_, segment string) bool { return isRandom(segment) })
 		}
 		original := value
 		_, findings := detector.Text([]byte(original))
@@ -72,9 +105,9 @@ func eachCredential(config lockfile.Config, replace func(place, value string) st
 		for i, arg := range given {
 			name, value, paired := strings.Cut(arg, "=")
 			switch {
-			case paired && !strings.ContainsAny(name, "/ "):
+			case paired && !strings.ContainsAny(name, "/ {"):
 				args[i] = name + "=" + scrub(place, name, value)
-			case strings.Contains(arg, ":") && IsCredentialName(strings.SplitN(arg, ":", 2)[0]):
+			case strings.Contains(arg, ":") && !strings.HasPrefix(arg, "{") && IsCredentialName(strings.SplitN(arg, ":", 2)[0]):
 				name, value, _ = strings.Cut(arg, ":")
 				args[i] = name + ":" + scrub(place, name, value)
 			case i > 0 && strings.HasPrefix(given[i-1], "-") && !strings.Contains(given[i-1], "=") && !strings.HasPrefix(arg, "-"):
@@ -100,13 +133,16 @@ func eachCredential(config lockfile.Config, replace func(place, value string) st
 // redact returns a configuration as it may be shown, and the places in which it has a credential and no variable.
 func redact(written lockfile.Config) (_ lockfile.Config, literal []string) {
 	written = eachCredential(written, func(place, value string) string {
-		if strings.Contains(value, "${") && !strings.Contains(value, ":-") {
-			return value
+		hide := func(_, text string) string {
+			if len(text) >= shortestCredential {
+				literal = append(literal, place)
+			}
+			return leftOut
 		}
-		if len(value) >= shortestCredential {
-			literal = append(literal, place)
+		if strings.Contains(value, "${") { // which variable it reads is pinned
+			return replaceValues(withDefault, value, hide)
 		}
-		return leftOut
+		return hide("", value)
 	})
 	slices.Sort(literal)
 	return written, slices.Compact(literal)
