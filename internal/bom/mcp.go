@@ -85,7 +85,7 @@ func endpointOf(address string) *[]string {
 }
 
 func verdictOn(rules *policy.MCP, server config.Server, tool string) policy.MCPVerdict {
-	if slices.Contains(server.DisabledTools, tool) {
+	if server.Written.Disables(tool) != "" {
 		return policy.MCPDeny
 	}
 	if rules == nil {

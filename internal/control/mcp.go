@@ -367,7 +367,7 @@ func (h *mcpHost) admit() (err error) {
 func (h *mcpHost) server() gateway.Server {
 	s := gateway.Server{
 		Name: h.plan.Name, Rules: h.rules, Code: lockfile.Code{Config: h.plan.Config, Program: h.plan.Program},
-		DisabledTools: h.plan.DisabledTools, Problem: h.plan.Error, Host: h,
+		Problem: h.plan.Error, Host: h,
 	}
 	copies := slices.DeleteFunc(slices.Clone(h.plan.Copies), func(path string) bool { return h.rules.Volumes[path] != "" })
 	if len(copies) > 0 {

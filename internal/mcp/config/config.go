@@ -51,7 +51,6 @@ type Server struct {
 	SSE     bool
 	Headers map[string]string
 
-	DisabledTools []string
 	// Written is safe to print and to store.
 	Written lockfile.Config
 	// Credentials are the values in it that look like one, and Literal names those that stand in the file itself.

@@ -9,6 +9,7 @@ import (
 
 	"pgregory.net/rapid"
 
+	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 	"github.com/caisson-sandbox/caisson/internal/testmain"
 )
 
@@ -25,6 +26,7 @@ var spellings = []string{
 	"\ufeff// mine\r\n{\"mcpServers\": /* all */ " + plain + ",}\r\n// the end",
 	`{"mcpServers": {"off": {"command": "x", "disabled": true}, "//": "a note", "a": {"type": "stdio", "command": "node '${workspaceFolder}/a.js'",
 		"args": [8080,], "env": {"MODE": "${env:SET}", "GONE": null}}}}`,
+	`{"mcpServers": {"a": {"command": "node", "args": ["/project/a.js", "8080"], "env": {"MODE": "$SET"}}}}`,
 	`{"inputs": [{"id": "mode", "default": "set"}], "servers": {"a": {"command": "node", "args": ["/project/a.js", "${PORT:-8080}"], "env": {"MODE": "${input:mode}"}}}}`,
 }
 
@@ -105,6 +107,18 @@ func TestAKeyInAPathIsACredential(t *testing.T) {
 	key := strings.Repeat("aB3", 10)
 	if s := serverOf(t, `"url": "https://a.test/s/`+key+`/mcp"`); s.Written.URL != "https://a.test/s/(credential)/mcp" || !slices.Contains(s.Credentials, key) {
 		t.Errorf("it stores %s, and knows %q", s.Written.URL, s.Credentials)
+	}
+}
+
+func TestAllThatChangesAServersPowersIsPinned(t *testing.T) {
+	const bare = `"url": "https://a.test"`
+	for key, disables := range map[string]string{
+		`"envFile": ".env"`: "", `"disabledTools": ["b"]`: "disabledTools", `"excludeTools": ["b"]`: "disabledTools",
+		`"includeTools": ["a"]`: "includeTools", `"includeTools": []`: "includeTools", `"includeTools": ["b"]`: "",
+	} {
+		if written := serverOf(t, bare+","+key).Written; lockfile.Same(written, serverOf(t, bare).Written) || written.Disables("b") != disables {
+			t.Errorf("%s gave %+v", key, written)
+		}
 	}
 }
 

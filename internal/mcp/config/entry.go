@@ -8,6 +8,7 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 
@@ -33,6 +34,7 @@ type entry struct {
 	Enabled       scalar   `json:"enabled"`
 	DisabledTools []string `json:"disabledTools"`
 	ExcludeTools  []string `json:"excludeTools"`
+	IncludeTools  []string `json:"includeTools"`
 }
 
 // scalar is a string, which people also write as a number or a boolean.
@@ -49,6 +51,9 @@ func (s *scalar) UnmarshalJSON(source []byte) error {
 	return nil
 }
 
+// bareVariable is Gemini's $NAME. Elsewhere in a value, a $ is more likely part of a password.
+var bareVariable = regexp.MustCompile(`^(Bearer )?\$([A-Z_][A-Z0-9_]*)$`)
+
 // pairs leaves out a name whose value is null.
 type pairs map[string]*scalar
 
@@ -56,7 +61,7 @@ func (p pairs) strings() map[string]string {
 	all := map[string]string{}
 	for name, value := range p {
 		if value != nil {
-			all[name] = string(*value)
+			all[name] = bareVariable.ReplaceAllString(string(*value), "${1}$${${2}}")
 		}
 	}
 	return all
@@ -94,18 +99,19 @@ func (s *Server) read(source []byte, v variables) bool {
 func (s *Server) fill(e entry, v *variables) error {
 	written := lockfile.Config{
 		Command: e.Command, Env: e.Env.strings(), Dir: e.Cwd, URL: cmp.Or(e.URL, e.ServerURL, e.HTTPURL), Headers: e.Headers.strings(),
+		EnvFile: e.EnvFile, DisabledTools: slices.Concat(e.DisabledTools, e.ExcludeTools), IncludeTools: e.IncludeTools,
 	}
 	for _, arg := range e.Args {
 		written.Args = append(written.Args, string(arg))
 	}
 	s.Written, s.Literal = redact(written)
-	s.DisabledTools, s.Base = slices.Concat(e.DisabledTools, e.ExcludeTools), v.Workspace
+	s.Base = v.Workspace
 	transport, _ := e.Transport.(string)
 	kind := strings.ToLower(cmp.Or(e.Type, transport))
 	var err error
 	switch {
 	case written.Command != "" && (written.URL == "" || kind == "stdio"):
-		err = s.fillCommand(written, e.EnvFile, v)
+		err = s.fillCommand(written, v)
 	case written.Command != "" && kind == "":
 		err = errors.New(`it has both a "command" and a "url": remove one`)
 	case written.URL == "":
@@ -119,7 +125,7 @@ func (s *Server) fill(e entry, v *variables) error {
 	return cmp.Or(v.err, err)
 }
 
-func (s *Server) fillCommand(written lockfile.Config, envFile string, v *variables) error {
+func (s *Server) fillCommand(written lockfile.Config, v *variables) error {
 	if written.Dir != "" {
 		s.Dir = s.absolute(v.expand(written.Dir))
 		s.Base = s.Dir
@@ -137,8 +143,8 @@ func (s *Server) fillCommand(written lockfile.Config, envFile string, v *variabl
 		s.Args = append(s.Args, v.expand(arg))
 	}
 	s.Env = map[string]string{}
-	if envFile != "" {
-		if err := readEnvFile(s.absolute(v.expand(envFile)), s.Env); err != nil {
+	if written.EnvFile != "" {
+		if err := readEnvFile(s.absolute(v.expand(written.EnvFile)), s.Env); err != nil {
 			return err
 		}
 	}

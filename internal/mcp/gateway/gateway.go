@@ -63,8 +63,7 @@ type Server struct {
 	// Rules are those of the session's start. Verdicts and volumes are the Host's, since a session may outlast a policy.
 	Rules policy.MCPServer
 	// Code has no packages yet.
-	Code          lockfile.Code
-	DisabledTools []string
+	Code lockfile.Code
 	// Note is added to its instructions.
 	Note string
 	// Problem, if set, is why it cannot be started. Its Host is then only for records.

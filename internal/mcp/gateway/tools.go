@@ -8,7 +8,6 @@ import (
 	"encoding/json/jsontext"
 	"fmt"
 	"maps"
-	"slices"
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/alert"
@@ -56,8 +55,8 @@ func (s *server) exposed(name string) string {
 }
 
 func (s *server) ruling(name string) policy.Ruling {
-	if slices.Contains(s.DisabledTools, name) {
-		return policy.Ruling{Verdict: policy.MCPDeny, Rule: "the disabledTools of its configuration"}
+	if key := s.Code.Config.Disables(name); key != "" {
+		return policy.Ruling{Verdict: policy.MCPDeny, Rule: "the " + key + " of its configuration"}
 	}
 	rules, err := s.Host.Rules()
 	if err != nil {

@@ -51,8 +51,7 @@ type Plan struct {
 	SSE     bool              `json:"sse,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
 
-	DisabledTools []string `json:"disabledTools,omitempty"`
-	Credentials   []string `json:"credentials,omitempty"`
+	Credentials []string `json:"credentials,omitempty"`
 	// Notices are for the person who wrote the entry.
 	Notices []string `json:"notices,omitempty"`
 }
@@ -111,7 +110,7 @@ func NewSpoolFile(folder string) (*os.File, error) {
 }
 
 func (p *Plan) fill(server config.Server, options Options) error {
-	p.DisabledTools, p.Credentials = server.DisabledTools, server.Credentials
+	p.Credentials = server.Credentials
 	if p.URL, p.SSE, p.Headers = server.URL, server.SSE, server.Headers; server.URL != "" || server.Err != nil {
 		return nil
 	}

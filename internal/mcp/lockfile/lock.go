@@ -11,6 +11,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -65,6 +66,21 @@ type Config struct {
 	Dir     string            `json:"cwd,omitempty"`
 	URL     string            `json:"url,omitempty"`
 	Headers map[string]string `json:"headers,omitempty"`
+	EnvFile string            `json:"envFile,omitempty"`
+	// IncludeTools, unless it is nil, has the only tools that may be used.
+	DisabledTools []string `json:"disabledTools,omitempty"`
+	IncludeTools  []string `json:"includeTools,omitzero"`
+}
+
+// Disables returns the key of the entry that leaves out a tool, or "".
+func (c Config) Disables(tool string) string {
+	switch {
+	case slices.Contains(c.DisabledTools, tool):
+		return "disabledTools"
+	case c.IncludeTools != nil && !slices.Contains(c.IncludeTools, tool):
+		return "includeTools"
+	}
+	return ""
 }
 
 // Info is a server's own name and version.
