@@ -32,6 +32,8 @@ type serverFlags struct {
 	only, allowPrivate []string
 	// file is empty for the operator's servers.
 	file, lockFile string
+	// disabled is set by servers.
+	disabled []string
 }
 
 func (f *serverFlags) add(flags *pflag.FlagSet) {
@@ -66,6 +68,7 @@ func (f *serverFlags) servers() ([]config.Server, error) {
 	if err != nil {
 		return nil, err
 	}
+	f.disabled = file.Disabled
 	servers, err := file.Only(f.only)
 	if err == nil && len(servers) == 0 {
 		err = fmt.Errorf("%s has no MCP server that is enabled", f.file)

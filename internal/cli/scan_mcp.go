@@ -45,6 +45,9 @@ another's, and what differs from the lock file. With no argument it scans mcp.co
 		if err != nil {
 			return err
 		}
+		for _, name := range f.disabled {
+			warn("%.200q is disabled, so it is not scanned; some clients start it all the same", name)
+		}
 		found, lock, err := a.inspect(cmd.Context(), &f, servers, true, false)
 		if err != nil {
 			return err

@@ -32,6 +32,8 @@ const (
 // File is the servers of one file, in its order, less those that are disabled.
 type File struct {
 	Servers []Server
+	// Disabled names the others. Not every client leaves them out.
+	Disabled []string
 }
 
 // Server is one entry, with its variables expanded. It has a Command or a URL, unless it has an Err.
@@ -113,6 +115,9 @@ func Parse(source []byte, around Surroundings) (*File, error) {
 		return nil, errors.New(strings.TrimPrefix(err.Error(), "hujson: "))
 	}
 	root.Standardize()
+	if name := keyTwice(root.Value); name != "" {
+		return nil, fmt.Errorf("the file has %.100q twice: merge the two", name)
+	}
 	members, found := findServers(&root, around.Workspace)
 	if !found {
 		return nil, errors.New(`the file has no "mcpServers" or "servers" that is an object`)
@@ -128,7 +133,12 @@ func Parse(source []byte, around Surroundings) (*File, error) {
 			return nil, fmt.Errorf("line %d: the server %.100q is also on line %d", server.Line, server.Name, line)
 		}
 		if lines[server.Name] = server.Line; server.read(member.Value.Pack(), variables) {
+			if name := keyTwice(member.Value.Value); name != "" {
+				server.Err = fmt.Errorf("it has %.100q twice: remove one", name)
+			}
 			file.Servers = append(file.Servers, server)
+		} else if member.Value.Value.Kind() == '{' {
+			file.Disabled = append(file.Disabled, server.Name)
 		}
 	}
 	return file, nil
@@ -166,6 +176,24 @@ func isTooDeep(source []byte) bool {
 }
 
 func nameOf(member hujson.ObjectMember) string { return member.Name.Value.(hujson.Literal).String() }
+
+// keyTwice returns a key that an object has twice in any letter case, or "". A client may take the other of the two,
+// and run what no scan has seen. Comments, and the keys of an editor's settings, do not matter.
+func keyTwice(value hujson.ValueTrimmed) string {
+	object, ok := value.(*hujson.Object)
+	if !ok {
+		return ""
+	}
+	seen := map[string]bool{}
+	for _, member := range object.Members {
+		name := strings.ToLower(strings.ToUpper(nameOf(member)))
+		if seen[name] && (name == "mcp.servers" || !strings.ContainsAny(name, "./_$#[")) {
+			return nameOf(member)
+		}
+		seen[name] = true
+	}
+	return ""
+}
 
 // findServers looks in every place that a client keeps them. A project's own come in place of the user's.
 func findServers(root *hujson.Value, workspace string) (members []hujson.ObjectMember, found bool) {

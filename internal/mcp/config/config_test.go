@@ -52,6 +52,8 @@ func TestAMistakeIsNamed(t *testing.T) {
 		`{"mcpServers": []}`:                     `no "mcpServers"`,
 		strings.Repeat("[", 100_000):             "nests",
 		"{\"servers\": {\"a\": {},\n\"a\": {}}}": "also on line 1",
+		`{"mcpServers": {"a": {}}, "mcpServers": {"b": {}}}`:   `"mcpServers" twice`,
+		`{"servers": {"a": {"command": "x", "Command": "y"}}}`: `"Command" twice`,
 		`{"servers": {"a": {"command": "x", "args": "-y"}}}`:   "args cannot be a JSON string",
 		`{"servers": {"a": {"command": "x ${NOT_SET}"}}}`:      "set the variable NOT_SET",
 		`{"servers": {"a": {"command": "cd x && node a.js"}}}`: "an unquoted &",
