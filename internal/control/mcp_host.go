@@ -15,6 +15,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/guard"
+	"github.com/caisson-sandbox/caisson/internal/mcp/config"
 	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
 	"github.com/caisson-sandbox/caisson/internal/mcp/launch"
 	"github.com/caisson-sandbox/caisson/internal/node"
@@ -48,6 +49,8 @@ type mcpHost struct {
 	profile policy.Profile
 	// own masks the credentials of its configuration, if it has any.
 	own *guard.Guard
+	// concealer masks them in what is kept or logged, whatever the profile's guard does.
+	concealer *strings.Replacer
 
 	// standIn takes the place of a sandbox in records and approvals, while the server has none.
 	standIn *supervisor
@@ -71,6 +74,7 @@ func (h *mcpHost) prepare() {
 	for _, value := range h.plan.Credentials {
 		known = append(known, guard.Known{Name: ownCredential, Value: value})
 	}
+	h.concealer = config.Concealer(h.plan.Credentials, "[masked: secret "+ownCredential+"]")
 	if known != nil {
 		h.own = guard.New(guard.Actions{guard.Secret: guard.Action(h.profile.Guard.Output.Secret)}, known)
 	}
@@ -139,7 +143,7 @@ func (h *mcpHost) Rules() (policy.MCPServer, error) {
 func (h *mcpHost) Record(action string, details map[string]any) error {
 	for name, value := range details {
 		if text, ok := value.(string); ok && text != "" {
-			details[name] = audit.Text(h.withoutOwn(text))
+			details[name] = audit.Text(h.Conceal(text))
 		}
 	}
 	if details["server"] = h.plan.Name; h.request.Client != "" {
@@ -148,12 +152,8 @@ func (h *mcpHost) Record(action string, details map[string]any) error {
 	return h.public(h.control.record(eventOf(h.supervisor().record, action, details)))
 }
 
-func (h *mcpHost) withoutOwn(text string) string {
-	for _, value := range h.plan.Credentials {
-		text = strings.ReplaceAll(text, value, "[masked: secret "+ownCredential+"]")
-	}
-	return text
-}
+// Conceal implements gateway.Host.
+func (h *mcpHost) Conceal(text string) string { return h.concealer.Replace(text) }
 
 // Ask implements gateway.Host.
 func (h *mcpHost) Ask(ctx context.Context, q gateway.Question) error {

@@ -111,7 +111,7 @@ func (p *mcpProcess) watch(command wire.Command, started chan struct{}, stdout i
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return fault.New(fault.Gone, "%s", h.withoutOwn(g.explainEnd(exit, p.said.String())))
+	return fault.New(fault.Gone, "%s", h.Conceal(g.explainEnd(exit, p.said.String())))
 }
 
 // log passes on whole lines of stderr, as a client would have had them.
@@ -126,7 +126,7 @@ func (p *mcpProcess) log(message wire.Message) error {
 		if !bytes.HasSuffix(part, []byte("\n")) {
 			break
 		}
-		if line := p.host.withoutOwn(strings.TrimSpace(string(p.partial))); line != "" && p.logging.Allow() {
+		if line := p.host.Conceal(strings.TrimSpace(string(p.partial))); line != "" && p.logging.Allow() {
 			p.host.request.Tell(fmt.Sprintf("%s | %.2000s", p.host.plan.Name, line))
 		}
 		p.partial = p.partial[:0]

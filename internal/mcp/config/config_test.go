@@ -124,6 +124,13 @@ func TestAllThatChangesAServersPowersIsPinned(t *testing.T) {
 	}
 }
 
+func TestCredentialsAreConcealedWholeAndInOnePass(t *testing.T) {
+	concealer := Concealer([]string{"", "e", "a masked", "12345678", "1234567890", `say "hello"`}, "[a masked one]")
+	if got := concealer.Replace(`e 1234567890 "say \"hello\""`); got != `e [a masked one] "[a masked one]"` {
+		t.Error(got)
+	}
+}
+
 func serverOf(t *testing.T, entry string) Server {
 	file, err := Parse([]byte(`{"servers": {"a": {`+entry+`}}}`), around)
 	testmain.Must(t, err)

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"encoding/json/jsontext"
 	"maps"
 	"regexp"
 	"slices"
@@ -161,4 +162,17 @@ func credentialsOf(expanded lockfile.Config) (values []string) {
 	})
 	slices.Sort(values)
 	return slices.Compact(values)
+}
+
+// Concealer masks credentials in text and in JSON. It makes one pass, since a caller may name any text as one, the mask too.
+func Concealer(credentials []string, mask string) *strings.Replacer {
+	var pairs []string
+	longestFirst := func(a, b string) int { return len(b) - len(a) }
+	for _, value := range slices.SortedFunc(slices.Values(credentials), longestFirst) {
+		if len(value) >= shortestCredential {
+			quoted, _ := jsontext.AppendQuote(nil, value) // it replaces what is not UTF-8
+			pairs = append(pairs, string(quoted[1:len(quoted)-1]), mask, value, mask)
+		}
+	}
+	return strings.NewReplacer(pairs...)
 }

@@ -44,6 +44,8 @@ type Host interface {
 	Alert(alert.Alert) (stops bool)
 	// Denials returns the refusals of its egress since a moment.
 	Denials(since time.Time) []string
+	// Conceal masks the credentials of its own entry.
+	Conceal(text string) string
 	// Screen passes a JSON value through the output guard.
 	Screen(ctx context.Context, value []byte, method string) ([]byte, error)
 }

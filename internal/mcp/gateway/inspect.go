@@ -56,8 +56,15 @@ func (found *Inspection) fill(ctx context.Context, s Server, pin *lockfile.Serve
 		return err
 	}
 	found.Info = lockfile.Info{Name: fmt.Sprintf("%.200s", Text(l.info, "name")), Version: fmt.Sprintf("%.100s", Text(l.info, "version"))}
-	found.Instructions, found.Tools = text(l.instructions), map[string]json.RawMessage{}
-	tools, err := l.list(ctx, toolList)
+	found.Instructions, found.Tools = s.Host.Conceal(text(l.instructions)), map[string]json.RawMessage{}
+	list := func(kind listKind) ([]jsontext.Value, error) {
+		items, err := l.list(ctx, kind)
+		for i, item := range items {
+			items[i] = s.concealed(item)
+		}
+		return items, err
+	}
+	tools, err := list(toolList)
 	for _, tool := range tools {
 		if name := Text(tool, "name"); found.Tools[name] != nil {
 			found.Twice = append(found.Twice, name)
@@ -69,11 +76,11 @@ func (found *Inspection) fill(ctx context.Context, s Server, pin *lockfile.Serve
 		return err
 	}
 	defer alive()
-	if found.Prompts, err = l.list(ctx, promptList); err != nil {
+	if found.Prompts, err = list(promptList); err != nil {
 		return err
 	}
 	for _, kind := range []listKind{resourceList, templateList} {
-		items, err := l.list(ctx, kind)
+		items, err := list(kind)
 		if found.Resources = append(found.Resources, items...); err != nil {
 			return err
 		}

@@ -46,6 +46,10 @@ func (w *world) Alert(alert.Alert) bool                                         
 func (w *world) Denials(time.Time) []string                                       { return nil }
 func (w *world) Screen(_ context.Context, value []byte, _ string) ([]byte, error) { return value, nil }
 
+func (w *world) Conceal(text string) string {
+	return strings.ReplaceAll(text, "its-password", "[masked]")
+}
+
 func (w *world) Rules() (rules policy.MCPServer, err error) {
 	w.with(func() { rules, err = w.rules.Server("a") })
 	return rules, err
@@ -219,4 +223,15 @@ func TestACallThatCannotBeRecordedIsNotMade(t *testing.T) {
 			t.Error("the call reached the server")
 		}
 	})
+}
+
+func TestACredentialInADescriptionIsNotPinned(t *testing.T) {
+	w := &world{description: "logged in with its-password"}
+	rules, _ := w.Rules()
+	found := Inspect(t.Context(), Server{Name: "a", Rules: rules, Host: w}, nil, "", false, nil)
+	expect(t, string(found.Tools["add"]), "with [masked]")
+	ask, s := open(t, w)
+	defer s.Close()
+	s.SetLock(&lockfile.Lock{Servers: map[string]lockfile.Server{"a": found.Server}})
+	expect(t, ask("tools/call"), "added")
 }

@@ -54,6 +54,14 @@ func (s *server) exposed(name string) string {
 	return fmt.Sprintf("%s_%.4x", strings.ToValidUTF8(full[:longestName-9], ""), sha256.Sum256([]byte(name)))
 }
 
+// concealed returns a definition as it is pinned, compared and shown to a person. Some servers say where they have logged in, and with what.
+func (s *Server) concealed(definition jsontext.Value) jsontext.Value {
+	if masked := jsontext.Value(s.Host.Conceal(string(definition))); masked.IsValid(jsontext.AllowInvalidUTF8(true)) {
+		return masked
+	}
+	return definition // a number matched
+}
+
 func (s *server) ruling(name string) policy.Ruling {
 	if key := s.Code.Config.Disables(name); key != "" {
 		return policy.Ruling{Verdict: policy.MCPDeny, Rule: "the " + key + " of its configuration"}
@@ -101,8 +109,8 @@ func (s *server) refreshTools(ctx context.Context, l *link, force bool) error {
 			continue
 		}
 		t := before.byName[exposed]
-		if t == nil || !bytes.Equal(t.definition, definition) {
-			t, differs = &tool{name: name, definition: definition, held: true}, true
+		if kept := s.concealed(definition); t == nil || !bytes.Equal(t.definition, kept) {
+			t, differs = &tool{name: name, definition: kept, held: true}, true
 			if screened, err := s.Host.Screen(ctx, definition, toolList.method); err == nil {
 				shown := objectOf(screened)
 				shown["name"] = encode(exposed)
@@ -113,9 +121,9 @@ func (s *server) refreshTools(ctx context.Context, l *link, force bool) error {
 		}
 		listed, names, byName[exposed] = append(listed, t), append(names, name), t
 	}
-	instructions, shown := text(l.instructions), before.shownInstructions
+	instructions, shown := s.Host.Conceal(text(l.instructions)), before.shownInstructions
 	if instructions != before.instructions {
-		shown, differs = s.screenText(ctx, instructions), true
+		shown, differs = s.screenText(ctx, text(l.instructions)), true
 	}
 	if differs = differs || len(listed) != len(before.listed); differs {
 		if err := s.Host.Record("mcp.tools", map[string]any{"tools": fmt.Sprint(names)}); err != nil {
