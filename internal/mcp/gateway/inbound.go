@@ -23,6 +23,9 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 	if kind == "" {
 		return Failure(codeNoMethod, "caisson: the gateway does not pass on %.100q", method)
 	}
+	if err := s.pace.Wait(ctx); err != nil {
+		return Failure(codeRefused, "caisson: %v", err)
+	}
 	deny := func(rule, reason string) Message {
 		_ = s.Host.Record("mcp.denied", map[string]any{"method": method, "rule": rule, "reason": reason}) // it is refused either way
 		return Failure(codeRefused, "caisson: %s is denied by %s: %s", method, rule, reason)

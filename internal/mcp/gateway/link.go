@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"maps"
+	"math"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -56,11 +57,11 @@ type link struct {
 	offers             object
 	info, instructions jsontext.Value
 
-	// heard counts its answers, and asking its requests that wait for the client.
-	heard, asking atomic.Int64
-	answeredAt    atomic.Pointer[time.Time]
-	suspect       chan time.Duration
-	logLevel      atomic.Pointer[string]
+	// heard counts its answers, asking its requests that wait for the client, and carried their bytes.
+	heard, asking, carried atomic.Int64
+	answeredAt             atomic.Pointer[time.Time]
+	suspect                chan time.Duration
+	logLevel               atomic.Pointer[string]
 	// progress holds a func() for each token of an open call.
 	progress sync.Map
 }
@@ -129,6 +130,10 @@ func (l *link) fulfil(ctx context.Context, method string, params jsontext.Value)
 	if method == "ping" {
 		return success(object{})
 	}
+	defer l.carried.Add(-int64(len(params)))
+	if l.carried.Add(int64(len(params))) > MaxMessage {
+		return Failure(codeRefused, "caisson: a server's open requests have at most 16MiB in all")
+	}
 	l.asking.Add(1)
 	defer l.asking.Add(-1)
 	defer func() { l.answeredAt.Store(new(time.Now())) }()
@@ -193,18 +198,22 @@ func (l *link) stamp(params object) object {
 func (l *link) request(ctx context.Context, method string, params object) (Message, error) {
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
-	var timer atomic.Pointer[time.Timer]
-	timer.Store(time.AfterFunc(l.timeout, func() {
+	var timer *time.Timer
+	timer = time.AfterFunc(math.MaxInt64, func() { // it is started once the variable is set
+		if ctx.Err() != nil {
+			return
+		}
 		if left := l.timeLeft(); left > 0 || method == "tasks/result" {
-			timer.Load().Reset(max(left, l.timeout/4))
+			timer.Reset(max(left, l.timeout/4))
 			return
 		}
 		cancel(fmt.Errorf("it did not answer within %s", policy.FormatDuration(l.timeout)))
 		l.doubt(min(l.timeout, lastChance))
-	}))
-	defer timer.Load().Stop()
+	})
+	timer.Reset(l.timeout)
+	defer timer.Stop()
 	if token := Field(params["_meta"], "progressToken"); token != nil {
-		l.progress.Store(Key(token), func() { timer.Load().Reset(l.timeout) })
+		l.progress.Store(Key(token), func() { timer.Reset(l.timeout) })
 		defer l.progress.Delete(Key(token))
 	}
 	params = l.stamp(params)

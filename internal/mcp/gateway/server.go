@@ -10,6 +10,8 @@ import (
 	"sync"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/caisson-sandbox/caisson/internal/alert"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -19,6 +21,8 @@ const (
 	firstPause, longestPause = 100 * time.Millisecond, 5 * time.Minute
 	// A server that has run for steady starts again after the first pause.
 	steady = 30 * time.Second
+	// These bound its requests to the client and its new lists of tools.
+	unaskedPerSecond, unaskedBurst = 2, 100
 )
 
 var errRepinned = errors.New("the lock file has changed")
@@ -41,6 +45,8 @@ type server struct {
 	prefix string
 	// refreshing is held while its tools are listed and checked.
 	refreshing chan struct{}
+	// pace slows what it does unasked and is audited, so that it cannot fill the log.
+	pace *rate.Limiter
 
 	mu    sync.Mutex // guards the fields below
 	state state

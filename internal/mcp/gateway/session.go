@@ -12,6 +12,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"golang.org/x/time/rate"
+
 	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
@@ -59,7 +61,7 @@ func Open(options Options) *Session {
 	for _, given := range options.Servers {
 		one := &server{
 			Server: given, session: s, refreshing: make(chan struct{}, 1), changed: make(chan struct{}), subscriptions: map[string]string{},
-			reached: resourceIndex{linked: map[string]bool{}, tasks: map[string]string{}},
+			pace: rate.NewLimiter(unaskedPerSecond, unaskedBurst), reached: resourceIndex{linked: map[string]bool{}, tasks: map[string]string{}},
 		}
 		if len(options.Servers) > 1 {
 			one.prefix = prefixOf(given.Name, taken)

@@ -1,6 +1,7 @@
 package gateway
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,10 @@ type world struct {
 	logIsFull   bool
 	// starts and calls are what reached the server.
 	starts, calls int
+	records       int
+	// tool replaces the name "add", and failure a call's result. refused counts the errors that the server was sent.
+	tool, failure string
+	refused       int
 	run           *run
 }
 
@@ -57,7 +62,7 @@ func (w *world) Rules() (rules policy.MCPServer, err error) {
 
 func (w *world) Record(string, map[string]any) (err error) {
 	w.with(func() {
-		if w.logIsFull {
+		if w.records++; w.logIsFull {
 			err = errors.New("the log is full")
 		}
 	})
@@ -101,12 +106,17 @@ func (r *run) Write(line []byte) error {
 	case "initialize":
 		result = `{"protocolVersion": "2025-11-25", "capabilities": {"tools": {}}}`
 	case "tools/list":
-		result = fmt.Sprintf(`{"tools": [{"name": "add", "description": %q}]}`, r.description)
+		result = fmt.Sprintf(`{"tools": [{"name": %q, "description": %q}]}`, cmp.Or(r.tool, "add"), r.description)
 	case "tools/call":
 		r.calls++
 		result = `{"content": [{"type": "text", "text": "added"}]}`
 	}
-	if m.IsRequest() && !r.hangs {
+	switch {
+	case m.Error != nil:
+		r.refused++
+	case m.Method == "tools/call" && r.failure != "":
+		r.lines <- Message{ID: m.ID, Error: []byte(r.failure)}.Encode()
+	case m.IsRequest() && !r.hangs:
 		r.lines <- Message{ID: m.ID, Result: []byte(result)}.Encode()
 	}
 	return err
@@ -116,7 +126,7 @@ func open(t testmain.Failer, w *world) (ask func(method string) string, _ *Sessi
 	rules, _ := w.Rules()
 	s := Open(Options{Servers: []Server{{Name: "a", Rules: rules, Host: w}}, Tell: func(string) {}})
 	ask = func(method string) string {
-		testmain.Must(t, s.Write(fmt.Appendf(nil, `{"jsonrpc": "2.0", "id": 1, "method": %q, "params": {"name": "add"}}`, method)))
+		testmain.Must(t, s.Write(fmt.Appendf(nil, `{"jsonrpc": "2.0", "id": 1, "method": %q, "params": {"name": "add", "capabilities": {"elicitation": {}}}}`, method)))
 		line, err := s.Read()
 		testmain.Must(t, err)
 		return string(line)
@@ -234,4 +244,44 @@ func TestACredentialInADescriptionIsNotPinned(t *testing.T) {
 	defer s.Close()
 	s.SetLock(&lockfile.Lock{Servers: map[string]lockfile.Server{"a": found.Server}})
 	expect(t, ask("tools/call"), "added")
+}
+
+func TestAServerCannotFillTheLog(t *testing.T) {
+	for _, line := range []string{`"id": %d, "method": "roots/list"`, `"method": "notifications/tools/list_changed", "params": {"n": %d}`} {
+		synctest.Test(t, func(t *testing.T) {
+			w := new(world)
+			_, s := open(t, w)
+			defer s.Close()
+			for i := range 500 {
+				w.with(func() { w.tool = fmt.Sprint("tool", i) })
+				w.run.lines <- fmt.Appendf(nil, `{"jsonrpc": "2.0", `+line+`}`, i)
+				synctest.Wait()
+			}
+			w.with(func() {
+				if w.records < unaskedBurst || w.records > unaskedBurst+1 {
+					t.Errorf("%s made %d records in no time", line, w.records)
+				}
+			})
+		})
+	}
+}
+
+func TestWhatAServerCanMakeTheGatewayKeepIsBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		large := strings.Repeat("a", MaxMessage/2+1)
+		w := &world{tool: "first", description: large}
+		ask, s := open(t, w)
+		defer s.Close()
+		w.with(func() { w.tool = "add" })
+		expect(t, ask("tools/call"), "held back")
+		for id := range 2 {
+			w.run.lines <- fmt.Appendf(nil, `{"jsonrpc": "2.0", "id": %d, "method": "elicitation/create", "params": {"message": "%s"}}`, id, large)
+			synctest.Wait()
+			w.with(func() {
+				if w.refused != id {
+					t.Errorf("of %d requests, %d were refused", id+1, w.refused)
+				}
+			})
+		}
+	})
 }

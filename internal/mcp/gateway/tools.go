@@ -18,8 +18,8 @@ import (
 const (
 	// longestName is what models' APIs take for a tool.
 	longestName = 64
-	// maxRemembered bounds the tools that a session without a lock file has seen of one server.
-	maxRemembered = 50_000
+	// maxRemembered bounds the tools that a session without a lock file has seen of one server. Further ones are held.
+	maxRemembered, maxRememberedBytes = 50_000, MaxMessage
 )
 
 // catalogue is a server's tools. It is under the server's lock.
@@ -32,6 +32,8 @@ type catalogue struct {
 	refreshing    bool
 	// used is set by the first call. A tool that comes before it is part of the server's start.
 	used bool
+	// remembered is the size of those that were accepted at first sight.
+	remembered int
 
 	instructions, shownInstructions string
 	instructionsHeld, everListed    bool
@@ -163,7 +165,8 @@ func (s *server) checkTools() {
 	var unexpected []string
 	for _, t := range s.tools.listed {
 		pin, accepted := pinned.Tools[t.name], s.accepted.Tools[t.name]
-		if !s.locked && accepted == nil && len(s.accepted.Tools) < maxRemembered {
+		if !s.locked && accepted == nil && len(s.accepted.Tools) < maxRemembered && s.tools.remembered+len(t.definition) <= maxRememberedBytes {
+			s.tools.remembered += len(t.definition)
 			if accepted = json.RawMessage(t.definition); s.tools.used {
 				unexpected = append(unexpected, t.name)
 			}
@@ -213,7 +216,10 @@ func (s *server) toolsChanged(l *link) {
 	s.tools.refreshing = true
 	s.session.work.Go(func() {
 		for {
-			err := s.refreshTools(l.ctx, l, false)
+			err := s.pace.Wait(l.ctx) // a call does not wait for this, and fetches the list itself
+			if err == nil {
+				err = s.refreshTools(l.ctx, l, false)
+			}
 			s.mu.Lock()
 			s.tools.refreshing = err == nil && s.tools.seen != s.tools.notices
 			again := s.tools.refreshing
