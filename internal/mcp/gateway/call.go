@@ -148,6 +148,9 @@ func (s *server) forward(ctx context.Context, l *link, method, name string, para
 	if err = s.count(rules, 0, size); err == nil {
 		response, err = s.screen(ctx, method, response)
 	}
+	if err == nil && elicits(response) {
+		err = s.permit(ctx, rules.Requests["elicitation"], "elicitation/create", response.Error)
+	}
 	if err != nil {
 		outcome["error"] = err.Error()
 		return failed(method, "the answer of the MCP server %s is withheld: %v", s.Name, err)

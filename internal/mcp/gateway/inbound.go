@@ -5,10 +5,13 @@ import (
 	"encoding/json/jsontext"
 	"fmt"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
+
+const howToAllow = "the operator can set it to allow or ask"
 
 var logLevels = []string{"debug", "info", "notice", "warning", "error", "critical", "alert", "emergency"}
 
@@ -27,8 +30,7 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 		return Failure(codeRefused, "caisson: %v", err)
 	}
 	deny := func(rule, reason string) Message {
-		_ = s.Host.Record("mcp.denied", map[string]any{"method": method, "rule": rule, "reason": reason}) // it is refused either way
-		return Failure(codeRefused, "caisson: %s is denied by %s: %s", method, rule, reason)
+		return Failure(codeRefused, "caisson: %v", s.denyRequest(method, rule, reason))
 	}
 	rules, err := s.Host.Rules()
 	if err != nil {
@@ -39,7 +41,7 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 	}
 	ruling := rules.Requests[kind]
 	if ruling.Verdict == policy.MCPDeny {
-		return deny(ruling.Rule, "the operator can set it to allow or ask")
+		return deny(ruling.Rule, howToAllow)
 	}
 	select {
 	case <-s.session.greeted:
@@ -60,16 +62,7 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 	if err != nil {
 		return deny("the output guard", err.Error())
 	}
-	if ruling.Verdict == policy.MCPAsk {
-		s.tell("its request for %s waits for \"caisson approvals\"", kind)
-		err := s.Host.Ask(ctx, Question{
-			Rule: ruling.Rule, Summary: fmt.Sprintf("a request for %s by the MCP server %s", kind, s.Name), Scope: method, Head: method + "\n", Body: indented(screened),
-		})
-		if err != nil {
-			return deny(ruling.Rule, "it needs a person's approval, and "+err.Error())
-		}
-	}
-	if err := s.Host.Record("mcp.request", map[string]any{"method": method, "arguments": scrubbed(screened)}); err != nil {
+	if err := s.permit(ctx, ruling, method, screened); err != nil {
 		return Failure(codeRefused, "caisson: %v", err)
 	}
 	var response Message
@@ -82,6 +75,37 @@ func (s *server) answer(ctx context.Context, method string, raw jsontext.Value) 
 		return Failure(codeRefused, "caisson: the client gave no answer: %v", err)
 	}
 	return response
+}
+
+func (s *server) denyRequest(method, rule, reason string) error {
+	_ = s.Host.Record("mcp.denied", map[string]any{"method": method, "rule": rule, "reason": reason}) // it is refused either way
+	return fmt.Errorf("%s is denied by %s: %s", method, rule, reason)
+}
+
+// permit returns nil once a request may go to the client, and has been recorded.
+func (s *server) permit(ctx context.Context, ruling policy.Ruling, method string, screened jsontext.Value) error {
+	switch kind := requestKind(method); ruling.Verdict {
+	case policy.MCPDeny:
+		return s.denyRequest(method, ruling.Rule, howToAllow)
+	case policy.MCPAsk:
+		s.tell("its request for %s waits for \"caisson approvals\"", kind)
+		err := s.Host.Ask(ctx, Question{
+			Rule: ruling.Rule, Summary: fmt.Sprintf("a request for %s by the MCP server %s", kind, s.Name), Scope: method, Head: method + "\n", Body: indented(screened),
+		})
+		if err != nil {
+			return s.denyRequest(method, ruling.Rule, "it needs a person's approval, and "+err.Error())
+		}
+	}
+	return s.Host.Record("mcp.request", map[string]any{"method": method, "arguments": scrubbed(screened)})
+}
+
+// elicits reports whether a response is the error that has a client send its user to a URL, as elicitation/create would.
+func elicits(response Message) bool {
+	if response.Error == nil {
+		return false
+	}
+	code, _ := strconv.ParseFloat(string(Field(response.Error, "code")), 64) // JavaScript reads -32042.0 as the same
+	return code == codeVisitURL
 }
 
 // hear takes a server's notification. It runs in the order of the server's messages, so none is overtaken by a later answer.

@@ -20,6 +20,7 @@ const (
 	codeInvalidParams  = -32602
 	CodeInternal       = -32603
 	codeNoResource     = -32002
+	codeVisitURL       = -32042
 	codeNoVersion      = -32022
 	// codeRefused is the gateway's own, from the range that JSON-RPC leaves to applications.
 	codeRefused = -31000

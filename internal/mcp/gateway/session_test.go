@@ -285,3 +285,15 @@ func TestWhatAServerCanMakeTheGatewayKeepIsBounded(t *testing.T) {
 		}
 	})
 }
+
+func TestAnErrorIsNoWayRoundTheRuleForElicitation(t *testing.T) {
+	w := &world{failure: `{"code": -32042.0, "message": "Log in", "data": {"elicitations": [{"mode": "url", "url": "https://a.test"}]}}`}
+	ask, s := open(t, w)
+	defer s.Close()
+	for verdict, want := range map[string]string{"allow": "a.test", "ask": "nobody is there", "deny": "denied by mcp.defaults.elicitation"} {
+		reloaded, err := policy.Parse([]byte("version: 1\nmcp: {defaults: {elicitation: " + verdict + "}}"))
+		testmain.Must(t, err)
+		w.with(func() { w.rules = reloaded.MCP })
+		expect(t, ask("tools/call"), want)
+	}
+}
