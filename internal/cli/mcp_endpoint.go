@@ -28,6 +28,8 @@ type mcpCore struct {
 	client *apiclient.Client
 	// embedded is nil if there is a server.
 	embedded *server.Embedded
+	// onlyTeam, if set, is the one whose keys are let in.
+	onlyTeam string
 }
 
 // agentCore is serverOrEmbedded for a command that a model drives. An embedded
@@ -55,7 +57,7 @@ func (a *app) agentCore(ctx context.Context, host hostFlags, builtIn *policy.Pol
 	if err != nil {
 		return mcpCore{}, err
 	}
-	return mcpCore{embedded.Client(control.AgentKey), embedded}, nil
+	return mcpCore{client: embedded.Client(control.AgentKey), embedded: embedded}, nil
 }
 
 // agentOf returns whose key a client has, which must be an agent's.
@@ -134,6 +136,9 @@ func (a *app) serveMCP(ctx context.Context, f endpointFlags, reached mcpCore, ha
 	f.Log = newLog(slog.LevelInfo)
 	f.Keys = func(ctx context.Context, key string) (string, error) {
 		who, err := agentOf(ctx, reached.as(endpoint.Caller{Key: key}))
+		if err == nil && reached.onlyTeam != "" && who.Team != reached.onlyTeam {
+			err = fault.New(fault.Unauthenticated, "these servers are not for team %s; mcp.config and mcp.teams in the policy can give it some", who.Team)
+		}
 		return who.Team + "/" + who.Name, err
 	}
 	if reached.embedded != nil && f.OAuth.Issuer == "" && !f.NoAuth {

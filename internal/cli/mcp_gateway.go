@@ -160,8 +160,16 @@ func (a *app) gateway(ctx context.Context, f *serverFlags, door endpointFlags) e
 		go lockfile.Watch(ctx, f.lockPath(), g.lockChanged)
 	}
 	if door.Listen != "" {
+		core := mcpCore{client: reached.client, embedded: reached.embedded}
+		if !g.ownKeys { // the sessions then have this command's key, and its team's secrets and logins
+			status, err := reached.client.Status(ctx)
+			if err != nil {
+				return err
+			}
+			core.onlyTeam = status.Caller.Team
+		}
 		sessions := endpoint.NewRelay(g.connect, endpoint.SessionOptions{Log: newLog(slog.LevelInfo)})
-		return a.serveMCP(ctx, door, mcpCore{reached.client, reached.embedded}, sessions)
+		return a.serveMCP(ctx, door, core, sessions)
 	}
 	session, err := g.open(ctx, endpoint.Caller{})
 	if err != nil {

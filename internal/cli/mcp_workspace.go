@@ -53,5 +53,5 @@ func (a *app) workspaceCore(ctx context.Context, host hostFlags, builtIn *policy
 	if err != nil {
 		return mcpCore{}, "", err
 	}
-	return mcpCore{embedded.Client(control.AgentKey), embedded}, name, nil
+	return mcpCore{client: embedded.Client(control.AgentKey), embedded: embedded}, name, nil
 }

@@ -285,6 +285,9 @@ func (c *Control) InspectMCP(ctx context.Context, by Principal, request MCPReque
 	defer func() { request.Plans.Close() }()
 	if by.IsOperator() {
 		all.LockFile = c.operatorsLock(request)
+	} else if request.Plans == nil {
+		// They would start with their secrets whatever the pins say, and their entries and lists pass no guard.
+		return all, fault.New(fault.Forbidden, "scanning or pinning the servers of mcp.config takes the operator's admin key: name a file of your own")
 	}
 	hosts, err := c.hostsFor(by, &request)
 	if err == nil {

@@ -49,7 +49,8 @@ func (h *mcpHost) networkFor(address string) (*policy.Network, error) {
 		return nil, err
 	}
 	profile := h.profile
-	profile.Egress.Packages, profile.Egress.AskWrites = false, false // every message is a POST, and its tools have rules of their own
+	// Every message is a POST, and tools have rules of their own. But an agent could name any API as its server.
+	profile.Egress.Packages, profile.Egress.AskWrites = false, profile.Egress.AskWrites && !h.trusted
 	if h.anonymous {
 		profile.Egress.Allow = slices.Clone(profile.Egress.Allow)
 		for i := range profile.Egress.Allow {

@@ -5,6 +5,7 @@ import secrets
 import subprocess
 
 from harness.gateway import alerts, approval, events, gateway, policy, probe, write_policy, write_servers
+from harness.mcp_clients import listening, post
 from harness.openapi import Described
 from harness.upstream import Upstream
 from harness.waiting import eventually
@@ -165,8 +166,34 @@ def test_an_agent_gets_the_operators_servers_and_no_way_round_the_rules(start_se
         killed.kill()
     eventually(lambda: not server.sandbox_ids(), "the sandbox of a gateway that was killed to end")
 
+    assert server.http("POST", "/caisson/v1/mcp/inspections", content="{}").status_code == 403
     described = Described(server)
     (found,) = described("post", "/caisson/v1/mcp/inspections", 200, content="{}")["servers"]
     assert "echo" in found["tools"]
     described("post", "/caisson/v1/mcp/sessions", 400, content="{}")
     assert not described.uncalled("/caisson/v1/mcp")
+
+
+def test_a_gateway_gives_no_key_more_than_its_team_and_profile_have(start_server, caisson, tmp_path):
+    with Upstream() as upstream:
+        rule = {"host": "api.test", "ports": [upstream.port], "private": True}
+        profiles = {"standard": {"egress": {"ask_writes": True, "allow": [rule]}}}
+        server = start_server(policy(network={"hosts": {"api.test": "127.0.0.1"}}, profiles=profiles))
+        servers = write_servers(tmp_path, api={"url": f"http://api.test:{upstream.port}/orders"})
+        as_agent = {"CAISSON_URL": server.url, "CAISSON_API_KEY": server.agent_key}
+        with caisson.start("mcp", "gateway", servers, env=as_agent, stdin=subprocess.PIPE) as process:
+            try:
+                process.stdin.write('{"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": {}}\n')
+                process.stdin.flush()
+                assert approval(server.cli)[1].startswith(f"POST http://api.test:{upstream.port}/orders")
+                assert upstream.requests == []
+            finally:
+                process.terminate()
+
+    server.new_team("other")
+    with listening(
+        server.cli, tmp_path / "log", write_servers(tmp_path, a=probe()), command="gateway"
+    ) as url:
+        refused = post(url, server.new_key("theirs", team="other"))
+        assert refused.status_code == 401 and "team other" in refused.text
+        assert post(url, server.agent_key).status_code == 200

@@ -446,6 +446,7 @@ paths:
   /caisson/v1/mcp/inspections:
     post:
       summary: Start MCP servers in sandboxes, and list what they offer
+      description: Only the operator may inspect those of `mcp.config`.
       requestBody: {$ref: "#/components/requestBodies/MCPServers"}
       responses:
         "200":
