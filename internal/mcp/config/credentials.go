@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"encoding/json/jsontext"
 	"maps"
 	"regexp"
@@ -85,11 +86,14 @@ func eachCredential(config lockfile.Config, replace func(place, value string) st
 		if place == "url" {
 			where(pathSegment, func(_, segment string) bool { return isRandom(segment) })
 		}
-		original := value
-		_, findings := detector.Text([]byte(original))
+		_, findings := detector.Text([]byte(value))
+		slices.SortFunc(findings, func(a, b guard.Finding) int { return cmp.Compare(b.Start, a.Start) })
+		unchanged := int64(len(value))
 		for _, f := range findings {
-			if found := original[f.Start:f.End]; !strings.Contains(found, leftOut) {
-				value = strings.Replace(value, found, replace(place, found), 1)
+			end := min(f.End, unchanged)
+			before, found := value[:f.Start], value[f.Start:end]
+			if found != "" && !strings.Contains(found, leftOut) && !strings.HasSuffix(before, "://"+found+":") {
+				value, unchanged = before+replace(place, found)+value[end:], f.Start
 			}
 		}
 		return value
