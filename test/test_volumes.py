@@ -1,8 +1,6 @@
 """Volumes through the SDK: their content, their mounts, and their quotas."""
 
-import contextlib
 import os
-import sqlite3
 import stat
 
 import pytest
@@ -96,9 +94,7 @@ def test_bad_requests_are_refused(volumes, server):
 
 
 def test_teams_are_apart(volumes, server):
-    volume, key = volumes.create(), server.new_key("stranger", "admin")
-    with contextlib.closing(sqlite3.connect(server.data / "state.db")) as database, database:
-        database.execute("UPDATE keys SET team = 'other' WHERE principal = 'stranger'")
+    volume, key = volumes.create(), server.new_team("strangers")
     assert server.http("GET", "/volumes", key=key).json() == []
     for method in "GET", "DELETE":
         assert server.http(method, f"/volumes/{volume.volume_id}", key=key).status_code == 404
