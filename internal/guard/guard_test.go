@@ -96,6 +96,7 @@ var samples = []struct{ rule, before, found, after string }{
 	{"credential password", "Server=a;Password=", "Tr0ub" + "4dor!", ";Database=b"},
 	{"credential password", "name: DB_PASSWORD\n  value: ", drawn(17, 14), "\n"},
 	{"credential password", "curl -u admin:", drawn(18, 14), " localhost"},
+	{"credential github-token", "", "gh" + "p_" + drawn(37, 29) + "1234567", ""},
 	{"credential telegram-token", "bot123456789:", "AA" + drawn(19, 33), "/getMe"},
 
 	{"personal card", "paid with ", "4111 1111 1111 1111", " 12/30"},
@@ -151,7 +152,7 @@ var harmless = []string{
 	"password = getpass()", "password: ${DB_PASSWORD}", "password=self.password2", "PWD=/home/user1", "token = [masked: secret DB]", "password: required",
 	"api_key = 'your_api_key_here_123'", "key=ContentSecurityPolicy2", "public_key=" + drawn(21, 40), "key_id: " + drawn(22, 20),
 	"gh" + "p_" + strings.Repeat("x", 36), "sk-learn-is-a-library-for-machine-learning", "postgres://user:password@localhost:5432/db",
-	"gh" + "p_" + drawn(37, 29) + "1234567", "sk" + "_live_" + drawn(37, 20), "password=Password123", `"SandboxKey": "/var/run/netns/6b4851d1903e"`,
+	"np" + "m_" + drawn(37, 29) + "1234567", "sk" + "_live_" + drawn(37, 20), "password=Password123", `"SandboxKey": "/var/run/netns/6b4851d1903e"`,
 	"h" + "f_" + strings.Repeat("3478659201", 4)[:34], "cache-key-" + drawn(38, 32),
 	"token=abcdefg" + drawn(39, 12), "key=" + drawn(40, 19), "key: 7f3a9c21-04be-" + "4d6a-b1c8-52e09d77a3f4", "api_key=pk_live_" + drawn(41, 24),
 	`{"kind": "api-key", "` + drawn(42, 24) + `": 1}`, "Authorization: Bearer " + drawn(43, 15), "amqp://guest:guest@broker", "uri://foo:bar@host",

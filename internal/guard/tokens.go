@@ -9,6 +9,9 @@ import (
 // longestToken bounds what is held for one credential, private keys apart.
 const longestToken = 8 << 10
 
+// surePrefixes start nothing but tokens, and costly ones. A real one can look made up by chance, so its looks are not judged.
+const surePrefixes = " AKIA ghp_ gho_ ghu_ ghs_ ghr_ github_pat_ glpat- sk-ant- sk-proj- sk_live_ rk_live_ "
+
 // tokenFormat is a credential that its issuer marks with a prefix.
 type tokenFormat struct {
 	rule string
@@ -157,7 +160,11 @@ func (f *tokenFormat) detect(c *cursor, i int, prefix string) match {
 	if c.starved || end-body < f.least || f.most > 0 && (end-body > f.most || alnum.has(c.at(end))) {
 		return match{}
 	}
-	if text := c.text[body:end]; isPlaceholder(text) || variety(text) < min(len(text)/4+1, 8) || isWordy(text) || isMadeUp(text) || !hasLetter(text) {
+	text := c.text[body:end]
+	if isPlaceholder(text) || variety(text) < min(len(text)/4+1, 8) || !hasLetter(text) {
+		return match{}
+	}
+	if !listed(prefix, surePrefixes) && (isWordy(text) || isMadeUp(text)) {
 		return match{}
 	}
 	if c.text[end-1] == '.' {
