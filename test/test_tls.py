@@ -11,6 +11,7 @@ import types
 import httpx
 import pytest
 from harness import CAISSON, REPOSITORY, Server, environment, eventually
+from harness.gateway import gateway, probe, write_servers
 from harness.metrics import scrape
 from harness.upstream import Authority
 
@@ -55,6 +56,18 @@ def test_the_command_line_reaches_its_own_server_with_no_authority(site):
     assert site.server.url.startswith("https://localhost:")
     assert site.server.cli("run", "--", "echo", "over TLS").stdout == "over TLS\n"
     assert "set CAISSON_CA_FILE" in site.server.cli("env").stderr
+
+
+@pytest.mark.parametrize("remote", [False, True], ids=["local", "remote"])
+def test_the_mcp_gateway_takes_over_a_connection(site, tmp_path, remote):
+    server = site.server
+    env = {
+        "CAISSON_URL": server.url,
+        "CAISSON_API_KEY": server.admin_key,
+        "CAISSON_CA_FILE": str(site.ca.file),
+    }
+    with gateway(server.cli, write_servers(tmp_path, a=probe()), env=env if remote else None) as client:
+        assert client.result("tools/list")["tools"]
 
 
 def test_from_elsewhere_it_checks_the_certificate(site, caisson, tmp_path):

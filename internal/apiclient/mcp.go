@@ -72,7 +72,10 @@ func (c *Client) OpenMCP(ctx context.Context, request control.MCPRequest) (*MCPS
 	own := *c
 	if transport, ok := c.Transport.(*http.Transport); ok && strings.HasPrefix(c.URL, "https:") {
 		transport = transport.Clone()
-		transport.Protocols, transport.TLSClientConfig, transport.TLSNextProto = new(http.Protocols), nil, nil
+		transport.Protocols, transport.TLSNextProto = new(http.Protocols), nil
+		if trust := transport.TLSClientConfig; trust != nil {
+			trust.NextProtos = nil
+		}
 		transport.Protocols.SetHTTP1(true)
 		own.Transport = transport
 	}

@@ -41,7 +41,8 @@ type About struct {
 	Version   int       `json:"version"`
 	Caisson   string    `json:"caisson"`
 	CreatedAt time.Time `json:"createdAt"`
-	Paused    int       `json:"pausedSandboxes"`
+	// Saved counts sandboxes that were paused, hibernating, or saved by a server that had stopped.
+	Saved int `json:"savedSandboxes"`
 	// Unsaved counts sandboxes that were running, whose present state the archive lacks.
 	Unsaved   int `json:"unsavedSandboxes"`
 	Snapshots int `json:"snapshots"`

@@ -64,10 +64,12 @@ func (w *writer) addAll(m *moment, top *os.File, version string) error {
 	has := m.inventory
 	w.summary.About = About{
 		Version: formatVersion, Caisson: version, CreatedAt: time.Now().UTC().Truncate(time.Second),
-		Paused: len(has.Paused), Snapshots: len(has.Snapshots), Volumes: len(has.Volumes),
+		Saved: len(has.Paused), Snapshots: len(has.Snapshots), Volumes: len(has.Volumes),
 	}
 	for _, id := range has.Running {
-		if !m.saved[id] {
+		if m.saved[id] {
+			w.summary.Saved++
+		} else {
 			w.summary.Unsaved++
 		}
 	}

@@ -172,8 +172,8 @@ Run it as the server's account. If the archive is damaged, the directory is left
 }
 
 func describeBackup(verb string, s backup.Summary) {
-	warn("%s %d files (%s) as of %s; paused sandboxes: %d, snapshots: %d, volumes: %d",
-		verb, s.Files, humanize.IBytes(uint64(s.Bytes)), s.CreatedAt.Format(time.RFC3339), s.Paused, s.Snapshots, s.Volumes)
+	warn("%s %d files (%s) as of %s; sandboxes: %d, snapshots: %d, volumes: %d",
+		verb, s.Files, humanize.IBytes(uint64(s.Bytes)), s.CreatedAt.Format(time.RFC3339), s.Saved, s.Snapshots, s.Volumes)
 	if s.Unsaved > 0 {
 		warn("warning: sandboxes that were running, whose present state is not in the backup: %d", s.Unsaved)
 	}

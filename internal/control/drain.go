@@ -131,11 +131,14 @@ func (c *Control) pauseTheRest(state *Drain) {
 			_ = c.node.End(record.ID, node.Shutdown) // it may have ended by itself
 			return ""
 		}
+		d.paused.Store(record.ID, drainedSandbox{}) // now, so that it is counted by the time that it no longer runs
 		err := c.pauseFor(e, "drain", "it was paused because the server was being drained")
-		switch after := e.read(); {
-		case after.State == store.Paused:
+		after := e.read()
+		if after.State == store.Paused {
 			d.paused.Store(record.ID, drainedSandbox{after.PausedAt, record.EndAt.Sub(after.PausedAt)})
-		case after.State == store.Running && !fault.Is(err, fault.Gone):
+			return ""
+		}
+		if d.paused.Delete(record.ID); after.State == store.Running && !fault.Is(err, fault.Gone) {
 			c.log.Error("a drain could not pause a sandbox", "sandbox", record.ID, "error", err)
 			return "it could not be paused: " + outcomeOf(err)
 		}
