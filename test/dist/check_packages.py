@@ -90,6 +90,7 @@ def test_a_tarball_has_its_platforms_programs_and_their_licences(tarball, tmp_pa
     linked = subprocess.check_output(["go", "version", "-m", tmp_path / "bin"], text=True)
     modules = re.findall(r"(?m)^\tdep\t(\S+)\t(\S+)", linked)
     assert modules and not [path for path, version in modules if f"{path} {version}: " not in licences]
+    assert "xterm.LICENSE" in licences
     if system == "linux":
         assert "opencontainers/runc v" in licences and "Fabrice Bellard" in licences
         emulator = [] if arch == ARCH else [{"amd64": "qemu-x86_64", "arm64": "qemu-aarch64"}[arch]]
