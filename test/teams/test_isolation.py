@@ -143,6 +143,7 @@ def test_no_route_lets_a_team_see_or_touch_what_another_has(world, new_team):
             case "own":
                 as_expected = answer.status_code == row["status"]
         check(as_expected, route, row, "the stranger's answer is wrong", answer)
+    assert not failures, "\n".join(failures)
     assert [owner.ok("GET", path) for path in LISTS] == before
 
     # The owner's turn shows that each request was one that could have worked.
