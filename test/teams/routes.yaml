@@ -202,7 +202,7 @@ POST /caisson/v1/workspaces/{id}/reviews: *workspace
 GET /caisson/v1/workspaces/{id}/reviews/{review}/patch: {expect: absent, with: [$workspace, $review]}
 POST /caisson/v1/workspaces/{id}/apply: {expect: absent, with: [$workspace], json: {review: $review}}
 POST /caisson/v1/mcp/inspections:
-  - {expect: policy, line: {only: [none]}}
+  - {expect: operator, line: {only: [none]}}
   - {expect: operator, line: {allowPrivate: [web.test]}}
 POST /caisson/v1/mcp/sessions: {expect: policy, line: {only: [none]}, headers: {Upgrade: caisson-mcp/1}}
 

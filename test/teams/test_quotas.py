@@ -45,7 +45,8 @@ def test_every_way_to_start_a_sandbox_counts(world, new_team):
         team("POST", "/caisson/v1/workspaces", json={"repository": "zebra-app"}),
     ]:
         assert_over(answer, "running sandboxes")
-    inspected = team.ok("POST", "/caisson/v1/mcp/inspections", content=json.dumps({}) + "\n")
+    servers = json.dumps({"servers": [{"name": "silent", "argv": ["true"]}]})
+    inspected = team.ok("POST", "/caisson/v1/mcp/inspections", content=servers + "\n")
     assert "running sandboxes" in inspected["servers"][0]["error"]
 
     build, _ = team.start_build("waits", world.image)
