@@ -77,7 +77,12 @@ func NoteSandbox(ctx context.Context, id string) {
 func ServeRoutes(mux *http.ServeMux, w http.ResponseWriter, r *http.Request) {
 	if known := requestOf(r.Context()); known != nil {
 		w.Header().Set(RequestIDHeader, known.id)
-		defer note(r.Context(), func(known *request) { known.route = r.Pattern })
+		defer note(r.Context(), func(known *request) {
+			// A mux that redirects a CONNECT gives the caller's path as its pattern.
+			if known.route = r.Pattern; r.Method == http.MethodConnect {
+				known.route = "/"
+			}
+		})
 	}
 	mux.ServeHTTP(w, r)
 }

@@ -182,3 +182,19 @@ func BenchmarkRequest(b *testing.B) {
 		})
 	}
 }
+
+func TestNoCallersPathBecomesALabel(t *testing.T) {
+	mux, metrics := http.NewServeMux(), NewMetrics()
+	mux.Handle("/things/{id}/{operation...}", http.NotFoundHandler())
+	handler := Requests{metrics, nil, quiet}.Around(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { ServeRoutes(mux, w, r) }))
+	for _, method := range []string{http.MethodGet, http.MethodConnect} {
+		for _, path := range []string{"/things/chosen", "/things/chosen%ff", "/things//chosen/x"} {
+			handler.ServeHTTP(httptest.NewRecorder(), httptest.NewRequest(method, path, nil))
+		}
+	}
+	families, err := metrics.Gather()
+	must(t, err)
+	if all := fmt.Sprint(families); strings.Contains(all, "chosen") || !strings.Contains(all, "/things/{id}") {
+		t.Errorf("got %s", all)
+	}
+}
