@@ -150,6 +150,7 @@ func (c *Control) accept(ctx context.Context, by Principal, shown *credential) (
 	if err := context.Cause(shown.until); err != nil {
 		return Principal{}, err
 	}
+	by.hasOwnProfiles = by.Profiles != nil
 	by.Profiles, by.until = narrowProfiles(team.Profiles, by.Profiles), shown.until
 	return by, nil
 }

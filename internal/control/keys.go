@@ -109,8 +109,8 @@ func (c *Control) CreateKey(ctx context.Context, by Principal, request KeyReques
 
 func (c *Control) profilesOfKey(by Principal, team store.Team, asked []string) ([]string, error) {
 	if len(asked) == 0 {
-		// One who has all of the team's passes on no list, so that the key follows the team.
-		if by.IsOperator() || by.Profiles == nil || team.Profiles != nil && len(by.Profiles) == len(team.Profiles) {
+		// One who follows the team passes on no list, so that the key does too.
+		if by.IsOperator() || !by.hasOwnProfiles {
 			return nil, nil
 		}
 		return by.Profiles, nil

@@ -46,7 +46,9 @@ type Principal struct {
 	// Credential names the key's secret or the session that it has shown. It is empty for the process's own operator.
 	Credential string `json:"-"`
 
-	until context.Context
+	// hasOwnProfiles is set if a list of its own limits it, whatever its team is given later.
+	hasOwnProfiles bool
+	until          context.Context
 }
 
 // IsOperator reports whether it runs the deployment, and so may do what the host's account could.

@@ -121,7 +121,9 @@ func (c *Control) principalOfSession(ctx context.Context, s store.Session) (Prin
 		untie := context.AfterFunc(source.Until(), func() { c.EndSession(s.ID) })
 		context.AfterFunc(by.Until(), func() { untie() })
 	}
-	by.KeyID, by.ExpiresAt = source.KeyID, source.ExpiresAt
+	if by.KeyID, by.ExpiresAt = source.KeyID, source.ExpiresAt; s.Key != "" {
+		by.hasOwnProfiles = source.hasOwnProfiles
+	}
 	return by, err
 }
 

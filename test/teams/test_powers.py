@@ -35,6 +35,19 @@ def test_a_key_stays_within_its_profiles_and_its_teams(server, new_team):
     assert limited_operator.status_code == 400
 
 
+def test_a_key_gains_no_profile_that_its_maker_does_not(new_team):
+    team = new_team(profiles=["online"])
+    narrow = team.new_key(role="admin", profiles=["online"])["secret"]
+    sessions = [
+        team.ok("POST", "/caisson/v1/sign-in", json={"key": key})["token"] for key in (narrow, team.key)
+    ]
+    makers = narrow, team.key, *sessions
+    heirs = [team.ok("POST", KEYS, key=maker, json={"name": "heir"})["secret"] for maker in makers]
+    team.set(profiles=["online", "standard"])
+    profiles = [team.ok("GET", "/caisson/v1/status", key=heir)["caller"]["profiles"] for heir in heirs]
+    assert profiles == [["online"], ["online", "standard"]] * 2
+
+
 def test_a_teams_admin_gets_none_of_the_operators_grants(world, server, new_team):
     team = new_team(sandboxes=5)
     private = {"allowPrivate": [f"web.test:{world.web.port}"]}
