@@ -105,6 +105,9 @@ func (o *Observer) readable(ctx context.Context, by Principal, id string) (Sandb
 	if err == nil && sandbox.Profile.ByOperator && !by.IsOperator() {
 		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its logs", id, DefaultTeam)
 	}
+	if err == nil && by.Role != Admin { // who could read the same in the audit log
+		err = by.checkProfile(sandbox.Profile.Name)
+	}
 	return sandbox, err
 }
 

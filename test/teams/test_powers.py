@@ -11,6 +11,7 @@ ONE_SHOT = {"caisson.one-shot": "true"}
 def test_a_key_stays_within_its_profiles_and_its_teams(server, new_team):
     team = new_team(profiles=["standard", "online"])
     narrow = team.new_key(role="admin", profiles=["online"])["secret"]
+    agent = team.new_key(profiles=["online"])["secret"]
     wide = team.create()
     snapshot = team.ok("POST", f"/sandboxes/{wide.sandbox_id}/snapshots")["snapshotID"]
     own = team.create(narrow).sandbox_id
@@ -21,6 +22,9 @@ def test_a_key_stays_within_its_profiles_and_its_teams(server, new_team):
         team.try_create(narrow, templateID=snapshot),
         team("GET", f"/sandboxes/{wide.sandbox_id}", key=narrow),
         team("POST", f"/sandboxes/{wide.sandbox_id}/fork", key=narrow),
+        team("GET", f"/v2/sandboxes/{wide.sandbox_id}/logs", key=agent),
+        team("GET", f"/caisson/v1/sandboxes/{wide.sandbox_id}/timeline", key=agent),
+        team("GET", f"/caisson/v1/sandboxes/{wide.sandbox_id}/output", key=agent),
         team("POST", "/v3/templates", key=narrow, json={"name": "built"}),
         team("POST", KEYS, json={"name": "wider", "profiles": ["wary"]}),
         team("POST", KEYS, key=narrow, json={"name": "wider", "profiles": ["standard"]}),
