@@ -1,6 +1,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -15,6 +16,8 @@ import (
 
 const (
 	sessionPrefix = "session-"
+	// olderPrefix and a team name the credential of an older server's tokens. Any of the team's keys may have them, so they end with the first.
+	olderPrefix = "older-"
 	// keptEnded outlasts a call that read a key just before its revocation, and would else bring it back.
 	keptEnded     = time.Minute
 	maxPersonName = 254
@@ -24,6 +27,7 @@ var (
 	errRevoked   = fault.New(fault.Unauthenticated, "the API key has been revoked, and with it the tokens and URLs that it was given")
 	errExpired   = fault.New(fault.Unauthenticated, "the API key has expired, and with it the tokens and URLs that it was given; an admin can make another")
 	errSignedOut = fault.New(fault.Unauthenticated, "the session has ended: sign in again")
+	errOlder     = fault.New(fault.Unauthenticated, "this token is an older server's, and a key has been revoked since: connect again for a new one")
 )
 
 // A credential is a key or a session that has been seen in this run. All that it opened ends with it.
@@ -93,8 +97,20 @@ func (c *Control) lasting(ctx context.Context, name string) (context.Context, er
 	if strings.HasPrefix(name, sessionPrefix) {
 		return nil, errSignedOut // until its next request says otherwise
 	}
+	if team, isOlder := strings.CutPrefix(name, olderPrefix); isOlder {
+		return c.untilFirstRevocation(ctx, team)
+	}
 	by, err := c.Reauthenticate(ctx, name)
 	return by.Until(), err
+}
+
+func (c *Control) untilFirstRevocation(ctx context.Context, name string) (context.Context, error) {
+	team, err := c.team(ctx, name)
+	if err != nil || !team.RevokedAt.IsZero() {
+		return nil, cmp.Or(err, errOlder)
+	}
+	until := c.keepCredential(olderPrefix+name, name, time.Time{}, nil).until
+	return until, context.Cause(until)
 }
 
 // Authenticate returns whose key a secret is.

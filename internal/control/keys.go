@@ -68,6 +68,7 @@ func (c *Control) InstallKey(ctx context.Context, name, secret string) error {
 	case !errors.Is(err, store.ErrNotFound):
 		return err
 	}
+	defer c.teams.forget()
 	return c.putKey(ctx, BuiltIn[name], Key{name, BuiltIn[name], time.Now(), secret})
 }
 
@@ -190,6 +191,7 @@ func (c *Control) RevokeKey(ctx context.Context, by Principal, id string) error 
 	}
 	c.note(by.eventIn(key.Team, "key.revoke", audit.Details{"key": id, "name": key.Principal}))
 	defer c.endCredential(credentialOf(key), errRevoked)
+	defer c.endCredential(olderPrefix+key.Team, errOlder)
 	defer c.teams.forget()
 	if err = c.store.DeleteKey(context.WithoutCancel(ctx), key.Team, id); errors.Is(err, store.ErrNotFound) {
 		return missing

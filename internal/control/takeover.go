@@ -69,8 +69,7 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	if last := record.LastMoment(); record.State == store.Running && record.EndAt.After(last) {
 		record.EndAt = last
 	}
-	// An older server's tokens were the same for every key, and end with the creator's.
-	record.Provenance.Credential = cmp.Or(record.Provenance.Credential, record.Provenance.KeyID)
+	record.Provenance.Credential = cmp.Or(record.Provenance.Credential, olderPrefix+record.Team)
 	e := &entry{record: record}
 	e.paused.Store(record.State == store.Paused)
 	c.watchSandbox(e, false)

@@ -75,22 +75,13 @@ func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeCon
 		err = errNoVolume(id)
 	}
 	if err == nil && dot < 0 {
-		err = c.checkNoneRevoked(ctx, record.Team)
+		until, err = c.lasting(ctx, olderPrefix+record.Team)
 	}
 	if err != nil {
 		return nil, err
 	}
 	v, err := c.openVolume(id)
 	return &VolumeContent{c, record, v, until}, err
-}
-
-// checkNoneRevoked is for a token that any of a team's keys may have been given.
-func (c *Control) checkNoneRevoked(ctx context.Context, name string) error {
-	team, err := c.team(ctx, name)
-	if err == nil && !team.RevokedAt.IsZero() {
-		err = fault.New(fault.Unauthenticated, "this token is an older server's, and a key has been revoked since: connect to the volume again")
-	}
-	return err
 }
 
 // Until returns a context that ends with the key whose token opened it.

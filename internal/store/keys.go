@@ -32,11 +32,17 @@ func scanKey(rows *sql.Rows) (k Key, err error) {
 	return k, json.Unmarshal(profiles, &k.Profiles)
 }
 
-// PutKey adds a key, or gives the one of that ID a new secret.
+// PutKey adds a key, or gives the one of that ID a new secret, which revokes the old.
 func (s *Store) PutKey(ctx context.Context, k Key) error {
-	return s.durably(ctx, s.changeWithinQuotas(ctx, k.Team, nil, `INSERT INTO keys (id, team, principal, role, hash, created_at, profiles, expires_at)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE SET hash = $5, created_at = $6`,
-		k.ID, k.Team, k.Principal, k.Role, k.Hash, k.CreatedAt.UnixMilli(), jsonText(k.Profiles), millisOrZero(k.ExpiresAt)))
+	return s.durably(ctx, s.withinQuotas(ctx, k.Team, nil, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `UPDATE teams SET revoked_at = $2 WHERE name IN (SELECT team FROM keys WHERE id = $1)`, k.ID, time.Now().UnixMilli())
+		if err != nil {
+			return err
+		}
+		return oneRow(tx.ExecContext(ctx, `INSERT INTO keys (id, team, principal, role, hash, created_at, profiles, expires_at)
+			VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (id) DO UPDATE SET hash = $5, created_at = $6`,
+			k.ID, k.Team, k.Principal, k.Role, k.Hash, k.CreatedAt.UnixMilli(), jsonText(k.Profiles), millisOrZero(k.ExpiresAt)))
+	}))
 }
 
 // Key returns one, whatever its team.

@@ -1,7 +1,9 @@
 """A key that is revoked or expires takes with it all that it was given."""
 
 import concurrent.futures
+import contextlib
 import datetime
+import sqlite3
 
 import httpx
 import pytest
@@ -112,6 +114,35 @@ def test_a_key_that_expires_ends_as_one_that_is_revoked(server, new_team):
     refused = team("GET", "/sandboxes", key=key["secret"])
     assert refused.status_code == 401 and "has expired" in refused.text
     assert "has passed" in team("POST", KEYS, json={"name": "late", "expiresAt": in_seconds(-1)}).text
+
+
+def test_an_older_servers_tokens_end_when_any_key_is_revoked_or_replaced(start_server):
+    server = start_server()
+    sandbox = server.create(template="base")
+    sandbox.files.write("/tmp/note", "kept")
+    spare = server.admin("POST", "/caisson/v1/keys", json={"name": "spare"}).json()
+
+    def restart_as_upgraded():
+        server.stop()
+        with contextlib.closing(sqlite3.connect(server.data / "state.db")) as records, records:
+            records.execute("UPDATE sandboxes SET lifecycle = '{}', holders = 'null'")
+            records.execute("UPDATE teams SET revoked_at = 0")
+        server.start()
+        assert sandbox.files.read("/tmp/note") == "kept"
+
+    def assert_only_new_tokens_work():
+        with pytest.raises(Exception, match="older server's"):
+            sandbox.files.read("/tmp/note")
+        assert Sandbox.connect(sandbox.sandbox_id, **server.options).files.read("/tmp/note") == "kept"
+
+    restart_as_upgraded()
+    server.admin("DELETE", f"/caisson/v1/keys/{spare['id']}").raise_for_status()
+    assert_only_new_tokens_work()
+
+    restart_as_upgraded()
+    (server.data / "keys" / "agent").unlink()
+    server.restart()
+    assert_only_new_tokens_work()
 
 
 def test_a_key_can_revoke_itself(new_team):
