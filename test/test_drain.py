@@ -7,6 +7,7 @@ from harness import Server, eventually
 from harness.metrics import scrape
 from harness.openapi import Described
 from harness.state import boot_id
+from harness.teams import Team
 
 DRAIN = "/caisson/v1/drain"
 
@@ -67,6 +68,15 @@ def test_the_deadline_pauses_the_rest_and_undoing_resumes_them(server):
     assert server.describe(paused.sandbox_id)["state"] == "paused"
     actions = [event["action"] for event in server.events() if event["action"].startswith("server.")]
     assert actions[-2:] == ["server.drain", "server.undrain"]
+
+
+def test_undoing_takes_nothing_of_a_teams_rate_of_starts(server):
+    with Team(server, "slow", startsPerMinute=1) as team:
+        path = f"/sandboxes/{team.create().sandbox_id}"
+        server.cli("drain", "--now", check=True)
+        assert team.ok("GET", path)["state"] == "paused"
+        assert "failed" not in server.admin("DELETE", DRAIN).json()
+        assert team.ok("GET", path)["state"] == "running"
 
 
 def test_the_routes(server):

@@ -129,7 +129,7 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	if from.request.Key != "" {
 		ctx = context.WithoutCancel(ctx) // its caller will ask again
 	}
-	release, err := c.reserve(ctx, e.record)
+	release, err := c.reserve(ctx, e.record, true)
 	if err != nil {
 		c.closeTape(e)
 		refusal := eventOf(e.record, "sandbox.refused", audit.Details{"reason": outcomeOf(err)})

@@ -181,7 +181,7 @@ func (c *Control) EndDrain(by Principal) (Drain, error) {
 			return ""
 		}
 		owner := Principal{Team: record.Team, Name: record.Principal}
-		if err := c.resume(context.Background(), owner, e, ConnectRequest{Timeout: was.left}); err != nil {
+		if err := c.resume(context.Background(), owner, e, ConnectRequest{Timeout: was.left, unpaced: true}); err != nil {
 			return "it stays paused: " + outcomeOf(err)
 		}
 		return ""

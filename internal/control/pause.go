@@ -185,6 +185,9 @@ type ConnectRequest struct {
 	FilesOnly bool
 	CPUs      float64
 	Memory    policy.Size
+
+	// unpaced is for a resume that the team has not asked for.
+	unpaced bool
 }
 
 // Connect returns a sandbox that lasts for the timeout, within its lifetime. It resumes one that is paused.
@@ -218,7 +221,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	if err != nil {
 		return err
 	}
-	release, err := c.reserve(ctx, next)
+	release, err := c.reserve(ctx, next, !request.unpaced)
 	if err != nil {
 		c.note(by.eventOn(next.ID, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
 		return err

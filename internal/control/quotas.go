@@ -142,7 +142,7 @@ func (c *Control) checkRoom(ctx context.Context, by Principal, resource store.Re
 
 // reserve takes the team's decisions on a sandbox that is to start or resume. Call release once its
 // row says that it runs, or it has failed to. A team with no such quota pays for no statement.
-func (c *Control) reserve(ctx context.Context, record store.Sandbox) (release func(), _ error) {
+func (c *Control) reserve(ctx context.Context, record store.Sandbox, paced bool) (release func(), _ error) {
 	team, err := c.team(ctx, record.Team)
 	if err != nil {
 		return nil, err
@@ -161,6 +161,9 @@ func (c *Control) reserve(ctx context.Context, record store.Sandbox) (release fu
 				c.log.Error("a sandbox counts against its team's quotas until the next start", "sandbox", record.ID, "error", err)
 			}
 		}
+	}
+	if !paced {
+		return release, nil
 	}
 	if err := c.pace(team, store.StartsPerMinute, ""); err != nil {
 		release()
