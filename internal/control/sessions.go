@@ -21,7 +21,7 @@ const (
 	sessionTokenPrefix = "session_"
 	linkPrefix         = "link_"
 
-	// maxSessions is how many a principal has at once. Another ends the oldest.
+	// maxSessions is how many a key or a person has at once. Another ends the oldest.
 	maxSessions  = 32
 	maxLinks     = 256
 	linkLifetime = 5 * time.Minute

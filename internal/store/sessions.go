@@ -41,11 +41,11 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 	return s, json.Unmarshal(person, &s.Person)
 }
 
-// AddSession removes and returns those that have expired, and all but the newest few of its principal's.
+// AddSession removes and returns those that have expired, and all but the newest few of its key's or its person's.
 func (s *Store) AddSession(ctx context.Context, n Session, most int) (removed []Session, err error) {
-	removed, err = query(ctx, s, scanSession, `DELETE FROM sessions WHERE expires_at <= $1 OR team = $2 AND principal = $3 AND id NOT IN
-		(SELECT id FROM sessions WHERE team = $2 AND principal = $3 ORDER BY created_at DESC LIMIT $4) RETURNING `+sessionColumns,
-		n.CreatedAt.UnixMilli(), n.Team, n.Principal, most-1)
+	removed, err = query(ctx, s, scanSession, `DELETE FROM sessions WHERE expires_at <= $1 OR team = $2 AND principal = $3 AND api_key = $5 AND id NOT IN
+		(SELECT id FROM sessions WHERE team = $2 AND principal = $3 AND api_key = $5 ORDER BY created_at DESC LIMIT $4) RETURNING `+sessionColumns,
+		n.CreatedAt.UnixMilli(), n.Team, n.Principal, most-1, n.Key)
 	if err != nil {
 		return nil, err
 	}

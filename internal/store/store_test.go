@@ -154,3 +154,19 @@ func TestAKeyIsRotatedAndRevokedByItsOwnTeam(t *testing.T) {
 	_, err = s.KeyByHash(ctx, "new")
 	expectNotFound(t, err)
 }
+
+func TestAKeysSessionsDisplaceNoneOfThePersonOfItsName(t *testing.T) {
+	s := open(t, "")
+	var displaced []string
+	for i, key := range []string{"", "other", "key", "key", "key"} {
+		id, at := string(rune('a'+i)), start.Add(time.Duration(i)*time.Second)
+		removed, err := s.AddSession(t.Context(), Session{ID: id, Hash: id, Team: "team", Principal: "ann", Key: key, CreatedAt: at, ExpiresAt: at.Add(time.Hour)}, 2)
+		must(t, err)
+		for _, old := range removed {
+			displaced = append(displaced, old.ID)
+		}
+	}
+	if !slices.Equal(displaced, []string{"c"}) {
+		t.Errorf("displaced %v", displaced)
+	}
+}
