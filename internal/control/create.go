@@ -152,6 +152,10 @@ func (c *Control) launch(ctx context.Context, e *entry, request CreateRequest, f
 	if err == nil && ctx.Err() != nil {
 		err = ctx.Err() // none would ever learn its ID
 	}
+	// A removal of its team that has not yet seen its row has missed it.
+	if _, missing := c.team(ctx, record.Team); err == nil && fault.Is(missing, fault.NotFound) {
+		err = errTeamRemoved(record.Team)
+	}
 	switch {
 	case err == nil:
 		c.watchUntil(record.ID, record.EndAt)

@@ -1,9 +1,11 @@
 """What an agent, a team's admin and the operator may each do."""
 
 import json
+from concurrent.futures import ThreadPoolExecutor
 
+from harness import eventually
 from harness.openapi import Described
-from harness.teams import KEYS, TEAMS
+from harness.teams import KEYS, TEAMS, Team
 
 ONE_SHOT = {"caisson.one-shot": "true"}
 
@@ -131,6 +133,20 @@ def test_removing_a_team_leaves_only_its_records(server, new_team):
     assert json.loads(server.cli("usage", "--team", team.name, "--json").stdout)[0]["sandboxSeconds"] > 0
     assert "choose another" in server.cli("team", "create", team.name).stderr
     assert "cannot be removed" in server.cli("team", "rm", "default").stderr
+
+
+def test_a_sandbox_that_is_starting_ends_with_its_team(server):
+    def ids(*actions):
+        return {e["sandbox"] for e in server.events() if e.get("team") == "late" and e["action"] in actions}
+
+    with ThreadPoolExecutor(4) as pool, Team(server, "late") as team:
+        # With a key, a create goes on when its caller has gone.
+        for key in "abcd":
+            pool.submit(
+                team, "POST", "/v2/sandboxes", headers={"Idempotency-Key": key}, json={"templateID": "base"}
+            )
+        eventually(lambda: ids("sandbox.create"), "a start")
+    eventually(lambda: ids("sandbox.create") == ids("sandbox.end", "sandbox.failed"), "their ends")
 
 
 def test_the_team_command(server):
