@@ -109,7 +109,9 @@ def test_e3_ordinary_work_raises_none(server):
 
 
 def test_e3_calls_and_writes_are_judged_by_the_profile(server):
-    work = f"sudo unshare -u true; sudo chroot / true; sudo mkdir /etc/app; touch /usr/bin/x ~/data; {LOOK_UP}"
+    work = (
+        f"sudo unshare -u true; sudo chroot / true; sudo mkdir /etc/app; touch /usr/bin/x ~/data; {LOOK_UP}"
+    )
     found = {}
     for profile in ("standard", "tuned"):
         with open_guest(server, profile) as box:
@@ -228,7 +230,14 @@ def test_a_sandbox_that_cannot_be_paused_is_killed(server):
 
 
 def test_a_run_with_no_server_is_stopped_listed_and_announced(server, world, caisson):
-    ran = caisson("run", "--json", "--policy", server.policy_file, "-c", "import ctypes; ctypes.CDLL(None).umount(b'/mnt')")
+    ran = caisson(
+        "run",
+        "--json",
+        "--policy",
+        server.policy_file,
+        "-c",
+        "import ctypes; ctypes.CDLL(None).umount(b'/mnt')",
+    )
     result = json.loads(ran.stdout)
     assert (ran.returncode, "the alert mount has killed it" in result["reason"]) == (137, True)
     (alert,) = map(json.loads, caisson("alerts", "--json").stdout.splitlines())
@@ -238,10 +247,15 @@ def test_a_run_with_no_server_is_stopped_listed_and_announced(server, world, cai
 
 def test_e4_drift_is_per_key_and_outlasts_sandboxes_and_a_restart(server, world):
     def baseline():
-        return next(b for b in server.admin("GET", ALERTS + "/baselines").json() if b["principal"] == "drifter")
+        return next(
+            b for b in server.admin("GET", ALERTS + "/baselines").json() if b["principal"] == "drifter"
+        )
 
     def watching():
-        return any(row.split()[:2] == ["drifter", "watching"] for row in server.cli("alerts", "baselines").stdout.splitlines())
+        return any(
+            row.split()[:2] == ["drifter", "watching"]
+            for row in server.cli("alerts", "baselines").stdout.splitlines()
+        )
 
     key, old = server.new_key("drifter"), world.web.url("old.api.test")
     with open_guest(server, "drifting", api_key=key) as box:

@@ -85,7 +85,9 @@ def test_events_are_tied_to_key_policy_and_image_across_a_restart_and_a_change(s
     box.commands.run("true")
     server.admin("DELETE", f"/sandboxes/{box.sandbox_id}")
 
-    old, new = (f"sha256:{hashlib.sha256(text.encode()).hexdigest()}" for text in ("version: 1\n", server.policy))
+    old, new = (
+        f"sha256:{hashlib.sha256(text.encode()).hexdigest()}" for text in ("version: 1\n", server.policy)
+    )
     create, *rest = events = server.events(box.sandbox_id)
     assert (create["policy"], rest[-1]["policy"]) == (old, new)
     assert {event["action"] for event in events if event["key"] != key["id"]} == {"sandbox.kill"}
@@ -120,7 +122,9 @@ def test_no_secret_enters_the_log_however_it_is_passed(start_server):
     log = server.audit_log()
     assert [text for text in [*hidden, stored[:14]] if text in log] == []
     assert "[masked: secret kept]" in log and hashlib.sha256(long.encode()).hexdigest() not in log
-    commands = [e["details"]["argv"][-1] for e in server.events(box.sandbox_id) if e["action"] == "command.start"]
+    commands = [
+        e["details"]["argv"][-1] for e in server.events(box.sandbox_id) if e["action"] == "command.start"
+    ]
     assert len(commands) == len(hidden) and all(text.startswith("/bin/echo [masked: ") for text in commands)
 
 
@@ -135,8 +139,13 @@ def test_while_the_log_cannot_be_written_work_is_refused_and_kills_are_kept(star
 
     log.rmdir()
     aside.rename(log)
-    eventually(lambda: server.http("POST", "/v2/sandboxes", json={"templateID": "base"}).is_success, "recovery")
-    assert [event["action"] for event in server.events(box.sandbox_id)][-2:] == ["sandbox.kill", "sandbox.end"]
+    eventually(
+        lambda: server.http("POST", "/v2/sandboxes", json={"templateID": "base"}).is_success, "recovery"
+    )
+    assert [event["action"] for event in server.events(box.sandbox_id)][-2:] == [
+        "sandbox.kill",
+        "sandbox.end",
+    ]
     (outage,) = (event for event in server.events() if event["action"] == "audit.outage")
     assert outage["details"]["refused"] >= 1
     assert server.cli("audit", "verify").returncode == 0

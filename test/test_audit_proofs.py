@@ -99,7 +99,9 @@ def test_a_sandbox_is_not_reported_gone_until_the_sink_has_its_record(start_serv
     sink.parent.mkdir()
     assert server.http("GET", path).status_code == 404
     sent = [record["event"] for record in records(sink.read_text()) if "event" in record]
-    assert [event for event in sent if event.get("sandbox") == box.sandbox_id] == server.events(box.sandbox_id)
+    assert [event for event in sent if event.get("sandbox") == box.sandbox_id] == server.events(
+        box.sandbox_id
+    )
     assert server.sandbox_ids() == []
     assert server.cli("audit", "verify", "--checkpoint", sink).returncode == 0
 

@@ -5,7 +5,6 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from e2b import SandboxException
-
 from harness import Server, cell, eventually, shell
 from harness.approvals import answer, held, waiting
 from harness.upstream import Upstream
@@ -154,7 +153,9 @@ def test_g3_run_checks_its_file(server, tmp_path):
 
 def test_g3_run_without_a_server_waits_for_approval_of_its_file(server, caisson, tmp_path):
     (tmp_path / "a.sh").write_text(WRITE["bash"] + "\necho done")
-    with caisson.start("run", "--policy", server.policy_file, "--profile", "asking", tmp_path / "a.sh") as run:
+    with caisson.start(
+        "run", "--policy", server.policy_file, "--profile", "asking", tmp_path / "a.sh"
+    ) as run:
         (approval,) = eventually(lambda: json.loads(caisson("approvals", "--json").stdout), "an approval")
         assert "| ==> a.sh <==\n| x=1\n" in caisson("approvals", "show", approval["id"]).stdout
         assert caisson("approvals", "approve", approval["id"]).returncode == 0
@@ -200,7 +201,10 @@ def test_g3_the_operators_classifier_judges_code_and_the_scripts_that_it_runs(st
         box.files.write("job.py", "print('plum')")
         assert shell(box, "echo apple").stdout == "apple\n"
         assert "classifier (javascript)" in box.run_code("'plum'", language="js").error.value
-        for command, reason in ("python3 job.py", r"job\.py was flagged .*python"), (": overload", "no answer"):
+        for command, reason in (
+            ("python3 job.py", r"job\.py was flagged .*python"),
+            (": overload", "no answer"),
+        ):
             with pytest.raises(SandboxException, match=reason):
                 box.commands.run(command)
         recorded = server.create(template="base")

@@ -49,8 +49,9 @@ def assert_traces(server, sandbox, name):
 def test_e1_programs_writes_connections_and_mounts_are_in_the_log_before_the_result(server, base):
     shell(
         base,
-        "cd /tmp; echo > a; mv a b; ln -s /etc e; sudo touch e/new; echo > /etc/passwd; ./b; rm b; cat /etc/hosts"
-        " > /dev/null; curl -s 127.0.0.1:1; mount -t tmpfs x /mnt; mount --bind /tmp /mnt; echo > /dev/stderr",
+        "cd /tmp; echo > a; mv a b; ln -s /etc e; sudo touch e/new; echo > /etc/passwd; ./b; rm b;"
+        " cat /etc/hosts > /dev/null; curl -s 127.0.0.1:1;"
+        " mount -t tmpfs x /mnt; mount --bind /tmp /mnt; echo > /dev/stderr",
         envs={"QUIET": "not-for-the-log"},
     )
     opened = [(event["path"], event.get("error")) for event in traced(server, base, "open")]

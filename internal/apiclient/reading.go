@@ -2,6 +2,7 @@ package apiclient
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
@@ -32,7 +33,7 @@ func (s *Sandbox) ReadPart(ctx context.Context, path string, offset, length int6
 	defer response.Body.Close()
 	if _, total, isPart := strings.Cut(response.Header.Get("Content-Range"), "/"); isPart {
 		size, _ = strconv.ParseInt(total, 10, 64)
-	} else if _, err = io.CopyN(io.Discard, response.Body, offset); err == io.EOF {
+	} else if _, err = io.CopyN(io.Discard, response.Body, offset); errors.Is(err, io.EOF) {
 		return nil, 0, nil
 	}
 	if err == nil {

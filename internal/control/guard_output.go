@@ -78,9 +78,9 @@ func (g *Guest) guardedError(ctx context.Context, err error) error {
 // guardedMessage returns a guest's words as a caller may read them, or else why it may not.
 func (g *Guest) guardedMessage(ctx context.Context, said string) string {
 	s, err := g.control.newScreen(ctx, g.record, "error", nil)
-	defer s.Close()
 	var out []byte
 	if err == nil {
+		defer s.Close()
 		out, _, err = s.Text([]byte(said))
 	}
 	if err != nil {

@@ -136,7 +136,7 @@ func (p *Ports) EnterMCP(ctx context.Context, request PortRequest) (*MCPVisit, e
 	if option.Servers == nil {
 		return nil, nil
 	}
-	var refusal error = fault.New(fault.Unauthenticated, "the sandbox's MCP token is missing or wrong: send it as Authorization: Bearer TOKEN")
+	refusal := fault.New(fault.Unauthenticated, "the sandbox's MCP token is missing or wrong: send it as Authorization: Bearer TOKEN")
 	h, shown := e.findHolder(func(h holder) bool {
 		return hmac.Equal([]byte(request.Token), []byte(c.mcpTokenOf(option, request.Sandbox, h.credential)))
 	})

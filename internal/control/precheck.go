@@ -55,8 +55,7 @@ func (g *Guest) checkCell(ctx context.Context, call string, cell wire.Cell) erro
 	if cell.Context != "" {
 		found, err := g.findContext(ctx, cell.Context)
 		if err != nil {
-			g.noteEnd(ctx, "cell.end", audit.Details{"call": call}, err)
-			return err
+			return g.noteEnd(ctx, "cell.end", audit.Details{"call": call}, err)
 		}
 		name, s.dir = found.Language, found.Dir
 	}

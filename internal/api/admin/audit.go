@@ -76,7 +76,7 @@ func (d door) exportAudit(w http.ResponseWriter, r *http.Request, by control.Pri
 	out := &download{to: w}
 	err := d.Control.ExportAudit(r.Context(), by, r.URL.Query().Get("team"), r.PathValue("id"), out)
 	if err != nil && out.begun {
-		d.Public(r, err)
+		_ = d.Public(r, err)        // for the log
 		panic(http.ErrAbortHandler) // a part must not pass for the whole
 	}
 	return http.NoBody, err

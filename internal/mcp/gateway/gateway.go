@@ -16,7 +16,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-// The revisions of MCP. From Sessionless on, each request says what initialize once did.
+// The revisions of MCP. From Sessionless on, each request says what the handshake once did.
 const (
 	Sessionless = "2026-07-28"
 	withSession = "2025-11-25"

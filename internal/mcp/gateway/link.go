@@ -140,7 +140,7 @@ func (l *link) fulfil(ctx context.Context, method string, params jsontext.Value)
 	return l.answer(ctx, method, params)
 }
 
-// greet tries initialize first, which nearly every server knows, and some end on anything else.
+// greet tries the handshake first, which nearly every server knows, and some end on anything else.
 func (l *link) greet(ctx context.Context, said hello) error {
 	l.said = said
 	response, err := l.call(ctx, "initialize", encode(said))

@@ -42,7 +42,7 @@ type Session struct {
 	hello    hello
 	// waited is closed when requests wait for the servers' first start no more. Until then the client has listed nothing.
 	waited chan struct{}
-	// initialized is set once the client may be sent notifications.
+	// The first is set once the client may be sent notifications.
 	initialized, sessionless atomic.Bool
 
 	mu sync.Mutex // guards the fields below, which are for a sessionless client
@@ -278,7 +278,7 @@ func (s *Session) respond(ctx context.Context, request Message, params object) M
 	return s.route(ctx, request.Method, params)
 }
 
-// describe is the answer to initialize, less the revision.
+// describe is the answer to the handshake, less the revision.
 func (s *Session) describe() map[string]any {
 	changing := map[string]bool{"listChanged": true}
 	capabilities := map[string]any{
@@ -292,9 +292,10 @@ func (s *Session) describe() map[string]any {
 		if !one.tools.instructionsHeld && one.state == running {
 			said = strings.TrimSpace(one.tools.shownInstructions + "\n\n" + one.Note)
 		}
-		if one.state == held {
+		switch one.state {
+		case held:
 			said = "It is not available: " + one.problem + "."
-		} else if one.state == down {
+		case down:
 			said = "It could not be started. The gateway's log says why."
 		}
 		if one.link != nil && one.link.offers["tasks"] != nil && !s.sessionless.Load() {

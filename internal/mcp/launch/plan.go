@@ -226,7 +226,7 @@ func (pl *planner) run(program string, args []string) error {
 		case slices.Contains(pl.HostPaths, value) || value == "" || strings.HasPrefix(path, "/dev/"):
 		case err != nil && i == 0 && program == "node" && !strings.HasPrefix(arg, "-"):
 			return fmt.Errorf("its script cannot be read: %w", err)
-		case err != nil || !looksLikePath && !(info.Mode().IsRegular() && filepath.Ext(value) != ""):
+		case err != nil || !looksLikePath && (!info.Mode().IsRegular() || filepath.Ext(value) == ""):
 		case nodeExtensions[filepath.Ext(path)] && !info.IsDir() || i == 0 && program == "node":
 			path, _ = filepath.EvalSymlinks(path) // Node looks for packages from there
 			pl.files.addNodeProgram(path)

@@ -61,7 +61,7 @@ func (c careful) check(at *url.URL) error {
 	switch loopback := IsLoopback(at.Hostname()); {
 	case loopback && !c.local:
 		return fmt.Errorf("a remote server names %.200q, which is on this machine", at.Redacted())
-	case at.Scheme != "https" && !(loopback && at.Scheme == "http"):
+	case at.Scheme != "https" && (!loopback || at.Scheme != "http"):
 		return fmt.Errorf("OAuth needs https, except on loopback, and %.200q is neither", at.Redacted())
 	}
 	return nil
@@ -137,7 +137,7 @@ func discoverIssuer(ctx context.Context, web *http.Client, issuer string, anyPat
 	if err != nil {
 		return nil, fmt.Errorf("reading the metadata of the issuer %.200s: %w", issuer, err)
 	}
-	if !sameIssuer(found.Issuer, issuer) && !(anyPath && strings.HasPrefix(found.Issuer, origin+"/")) {
+	if !sameIssuer(found.Issuer, issuer) && (!anyPath || !strings.HasPrefix(found.Issuer, origin+"/")) {
 		return nil, fmt.Errorf("the metadata of the issuer %.200s is that of another, %.200q", issuer, found.Issuer)
 	}
 	return found, nil
