@@ -34,7 +34,13 @@ func (f *flow) carryPostgres() error {
 	}
 	broker := pgwire.Broker{
 		AcceptTLS: func() (*tls.Conn, error) { return f.serverTLS("postgresql") },
-		Dial:      func(ctx context.Context) (net.Conn, error) { return f.dial(ctx, rule) },
+		Dial: func(ctx context.Context) (net.Conn, error) {
+			// The server's words reach the guest from the login on, in its parameters or its refusal.
+			if err := f.noteRead(rule); err != nil {
+				return nil, err
+			}
+			return f.dial(ctx, rule)
+		},
 		// A password crosses a public network only inside TLS.
 		AllowCleartext: rule.Private,
 		Review:         f.reviewStatement,

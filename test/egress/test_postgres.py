@@ -76,6 +76,12 @@ def driver():
     return packed.getvalue()
 
 
+def give_client(sandbox):
+    sandbox.files.write("driver.zip", driver())
+    sandbox.files.write("client.py", CLIENT)
+    sandbox.commands.run("python3 -m zipfile -e driver.zip .")
+
+
 def programs():
     installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
     assert installed[-1], "PostgreSQL is not installed: run scripts/install-packages.sh test"
@@ -146,9 +152,7 @@ def server(tmp_path_factory, database):
 @pytest.fixture(scope="module")
 def guest(server):
     sandbox = server.create(template="base", timeout=600)
-    sandbox.files.write("driver.zip", driver())
-    sandbox.files.write("client.py", CLIENT)
-    sandbox.commands.run("python3 -m zipfile -e driver.zip .")
+    give_client(sandbox)
     return sandbox
 
 
@@ -344,3 +348,15 @@ def test_a_client_can_cancel_its_query(guest, database, libpq):
         assert "canceling statement due to user request" in ended.value.stdout
     finally:
         database.run("ROLLBACK")
+
+
+def test_g4_a_login_with_no_statement_is_untrusted_content(server, database):
+    login = {"host": "db.test", "port": database.port, "user": "guest", "database": "postgres", "tls": False}
+    with server.create(template="base") as box:
+        give_client(box)
+        job = json.dumps(login | {"statements": []})
+        assert box.commands.run('python3 client.py "$JOB"', envs={"JOB": job}).stdout == "[]\n"
+        marks = [
+            event["details"] for event in server.events(box.sandbox_id) if event["action"] == "sandbox.mark"
+        ]
+    assert [mark["untrusted"] for mark in marks] == ["db.test"]
