@@ -12,6 +12,7 @@ from harness.clients import curl, local_rule, on_loopback, open_guest
 from harness.metrics import scrape
 from harness.openapi import Described
 from harness.upstream import Upstream
+from harness.volumes import volumes_on
 
 RELOAD = "/caisson/v1/policy/reload"
 SECRET = "a-stored-secret-0123456789"
@@ -159,3 +160,22 @@ def test_what_needs_a_restart_is_named_each_time(site):
 def test_only_an_operator_reloads_and_only_a_file(site, server):
     assert site.server.http("POST", RELOAD).status_code == 403
     assert "restart it with --policy" in server.cli("policy", "reload").stderr
+
+
+def test_a_resume_that_a_reload_refuses_or_blinds_shows_in_the_log_and_the_report(site):
+    server = site.server
+    site.reload()
+    with volumes_on(server) as volumes:
+        box = volumes.mount(volumes.create())
+        box.pause()
+        site.reload(volumes={"profiles": []})
+        assert (
+            server.http("POST", f"/sandboxes/{box.sandbox_id}/connect", json={"timeout": 60}).status_code
+            == 403
+        )
+        last = server.events(box.sandbox_id)[-1]
+        assert last["action"] == "sandbox.resume_failed" and "may not mount" in last["details"]["error"]
+        site.reload({"standard": {"trace": "off"}})
+        box.connect()
+        assert "trace: off for part of its life" in server.cli("report", box.sandbox_id).stdout
+    site.reload()

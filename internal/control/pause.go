@@ -221,21 +221,25 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	if err != nil {
 		return err
 	}
-	release, err := c.reserve(ctx, next, !request.unpaced)
-	if err != nil {
+	failed := func(err error) error {
 		c.note(by.eventOn(next.ID, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
 		return err
 	}
+	release, err := c.reserve(ctx, next, !request.unpaced)
+	if err != nil {
+		return failed(err)
+	}
 	defer release()
 	left := next.LastMoment().Sub(next.PausedAt)
-	if err := c.record(by.eventOn(next.ID, "sandbox.resume", audit.Details{"memory": !request.FilesOnly, "limits": next.Profile.Limits})); err != nil {
+	details := audit.Details{"memory": !request.FilesOnly, "limits": next.Profile.Limits, "trace": string(next.Profile.Trace)}
+	if err := c.record(by.eventOn(next.ID, "sandbox.resume", details)); err != nil {
 		return err
 	}
 	e.mu.Lock()
 	spec, err := c.specOf(ctx, e)
 	e.mu.Unlock()
 	if err != nil {
-		return err
+		return failed(err)
 	}
 	spec.Profile = next.Profile
 	until := func(now time.Time) time.Time { return now.Add(min(cmp.Or(request.Timeout, left), left)) }
@@ -243,8 +247,7 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	started, err := c.node.Resume(ctx, spec, node.Resumption{FilesOnly: request.FilesOnly, Until: until})
 	end(err)
 	if err != nil {
-		c.note(eventOf(next, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
-		return err
+		return failed(err)
 	}
 	if started.Notice != "" {
 		c.note(eventOf(next, "sandbox.notice", audit.Details{"notice": started.Notice}))

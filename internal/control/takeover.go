@@ -141,6 +141,7 @@ func (c *Control) carryOn(e *entry, left node.Recovered) {
 			c.watchUntil(record.ID, record.EndAt)
 			return
 		}
+		c.note(eventOf(record, "sandbox.resume_failed", audit.Details{"error": outcomeOf(err)}))
 		c.log.Error("a sandbox could not resume, and is paused", "sandbox", record.ID, "error", err)
 		notice = "it was paused because it could not resume when the server started: " + outcomeOf(err)
 	}
@@ -155,7 +156,7 @@ func (c *Control) resumeInherited(e *entry) error {
 	if err := cmp.Or(c.checkNotHeld(record), c.policy().Permits(record.Profile)); err != nil {
 		return err
 	}
-	if err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch})); err != nil {
+	if err := c.record(eventOf(record, "sandbox.resume", audit.Details{"epoch": c.epoch, "trace": string(record.Profile.Trace)})); err != nil {
 		return err
 	}
 	e.mu.Lock()

@@ -21,10 +21,10 @@ type Builder struct {
 	// ByOperator is set if the sandbox had an operator's grants, or if its first record is gone and it may have.
 	ByOperator bool
 
-	created bool
-	trace   policy.Trace
-	origin  string
-	marks   policy.Marks
+	created            bool
+	runs, beforeResume runs
+	origin             string
+	marks              policy.Marks
 	// waiting holds the calls and approvals whose outcome is yet to come.
 	waiting map[string]*Item
 	traffic map[*Item]*traffic
@@ -32,6 +32,14 @@ type Builder struct {
 	uploads map[string]bool
 	// unseen counts by cause what the log lacks, or has only counted.
 	unseen map[string]int64
+}
+
+// runs says under which settings of trace a sandbox has run. Each resume takes that of the day.
+type runs struct{ traced, untraced bool }
+
+func (r *runs) begin(trace string) {
+	off := policy.Trace(trace) == policy.TraceOff
+	r.traced, r.untraced = r.traced || !off, r.untraced || off
 }
 
 // details are an event's.
@@ -121,15 +129,24 @@ func (b *Builder) addLifecycle(verb string, e event) {
 	case "create":
 		profile := e.inner("profile")
 		r.Template, r.Profile, r.Tier = e.text("template"), profile.text("name"), profile.text("tier")
-		b.created, b.trace, b.ByOperator = true, policy.Trace(profile.text("trace")), profile["byOperator"] == true
+		b.created, b.ByOperator = true, profile["byOperator"] == true
+		b.runs.begin(profile.text("trace"))
 		b.origin = cmp.Or(e.text("forkOf"), e.text("snapshot"))
 	case "mark":
 		b.marks = policy.Marks{Private: shorten(e.text("private")), Untrusted: shorten(e.text("untrusted"))}
 	case "pause":
 		r.State = Paused
-	case "resume", "pause_failed":
+	case "resume":
+		r.State, b.beforeResume = Running, b.runs
+		if _, said := e.details["trace"]; said { // an older Caisson's does not
+			b.runs.begin(e.text("trace"))
+		}
+	case "pause_failed":
 		r.State = Running
 	case "resume_failed":
+		if r.State == Running { // else it was refused before its own event
+			b.runs = b.beforeResume
+		}
 		r.State = Paused
 	case "end":
 		r.State, r.Cause = Ended, e.text("cause")
@@ -289,7 +306,9 @@ func (b *Builder) Finish(live bool) Report {
 	note(b.origin != "", "It started as a copy of %s, whose past is not in this report.", b.origin)
 	note(b.marks.HoldEgress(), "It had private data (%s) and untrusted content (%s), and from then on its requests needed approval.", b.marks.Private, b.marks.Untrusted)
 	note(b.created && r.Tier != policy.GVisor, "The tier %s reports no system calls, "+hostOnly, r.Tier)
-	note(r.Tier == policy.GVisor && b.trace == policy.TraceOff, "Its profile had trace: off, "+hostOnly)
+	note(r.Tier == policy.GVisor && b.runs.untraced && !b.runs.traced, "Its profile had trace: off, "+hostOnly)
+	note(r.Tier == policy.GVisor && b.runs.untraced && b.runs.traced,
+		"Its profile had trace: off for part of its life, so programs, mounts and the files that its code changed in that time may be MISSING.")
 	for _, cause := range slices.Sorted(maps.Keys(b.unseen)) {
 		if text := notes[cause]; text != "" {
 			r.Notes = append(r.Notes, strings.Replace(text, "%s", humanize.Comma(b.unseen[cause]), 1))

@@ -65,6 +65,27 @@ func TestWhatIsMissingIsSaid(t *testing.T) {
 	}
 }
 
+func TestAResumeUnderAnotherTraceIsNoted(t *testing.T) {
+	for _, c := range []struct {
+		created, resumed, then, want string
+	}{
+		{"", "off", "sandbox.end", "for part of its life"},
+		{"off", "", "sandbox.end", "for part of its life"},
+		{"off", "off", "sandbox.end", "NOT VISIBLE"},
+		{"", "off", "sandbox.resume_failed", ""},
+		{"", "all", "sandbox.end", ""},
+	} {
+		var b Builder
+		b.tell("sandbox.create", details{"profile": details{"tier": "gvisor", "trace": c.created}})
+		b.tell("sandbox.pause", nil)
+		b.tell("sandbox.resume", details{"trace": c.resumed})
+		b.tell(c.then, nil)
+		if notes := strings.Join(b.Finish(true).Notes, "\n"); !strings.Contains(notes, c.want) || c.want == "" && notes != "" {
+			t.Errorf("%+v: the notes are %q", c, notes)
+		}
+	}
+}
+
 func TestRefusedCodeALoginsSecretAndTheMarksAreShown(t *testing.T) {
 	var b Builder
 	b.tell("cell.start", details{"call": "1", "code": "stopped()"})
