@@ -113,6 +113,15 @@ func (c *Control) checkNotHeld(record store.Sandbox) error {
 	return nil
 }
 
+// checkStillNotHeld follows a capture. An alert raised meanwhile waits for the turn, and its cause may be in the copy.
+func (c *Control) checkStillNotHeld(record store.Sandbox) error {
+	c.node.FlushTrace(record.ID)
+	if kind := c.heldBy(record); kind != "" {
+		return fault.New(fault.Forbidden, "the alert %s has stopped the sandbox while it was being copied, so no copy is kept", kind)
+	}
+	return nil
+}
+
 // awaitStop waits for what an alert is doing to a sandbox, or only for a kill. It reports whether one has done anything.
 func (c *Control) awaitStop(ctx context.Context, id string, onlyKill bool) bool {
 	w := c.watchOf(id)

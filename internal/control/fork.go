@@ -70,6 +70,11 @@ func (c *Control) fork(ctx context.Context, by Principal, request ForkRequest, i
 		end := spanOf(ctx, "sandbox.capture", record)
 		from.capture, err = c.node.Capture(ctx, record.ID)
 		end(err)
+		if err == nil {
+			if err = c.checkStillNotHeld(record); err != nil {
+				from.capture.Close()
+			}
+		}
 		from.marks = e.marks() // afterwards, so that they cover all that it had read
 		return err
 	})

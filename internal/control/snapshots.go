@@ -44,6 +44,9 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 			return err
 		}
 		err := c.node.Snapshot(ctx, id, made.ID, filesOnly)
+		if err == nil {
+			err = c.checkStillNotHeld(record)
+		}
 		if made.CreatedAt, made.Marks = time.Now(), e.marks(); err == nil {
 			err = c.overQuota(by, c.store.AddSnapshot(context.WithoutCancel(ctx), made))
 		}
