@@ -169,21 +169,34 @@ func (c *Control) screenRules(of store.Sandbox, through channel) (rules screen.R
 // newScreen returns one for a call, to be closed after it. Of the sandbox it needs the team, the principal and the
 // profile; there need be no ID. Each finding is recorded with the details of where.
 func (c *Control) newScreen(ctx context.Context, of store.Sandbox, through channel, where audit.Details) (*screen.Screen, error) {
+	return c.newScreenFor(ctx, of, through, c.findingsTo(of, through, where))
+}
+
+func (c *Control) findingsTo(of store.Sandbox, through channel, where audit.Details) func(guard.Finding, int) {
+	return func(finding guard.Finding, count int) {
+		c.noteFinding(of, findingDetails(finding, count, through, where))
+	}
+}
+
+// newScreenFor leaves it to report to record the findings.
+func (c *Control) newScreenFor(ctx context.Context, of store.Sandbox, through channel, report func(guard.Finding, int)) (*screen.Screen, error) {
 	rules, err := c.screenRules(of, through)
 	about := screen.About{Channel: string(through), Sandbox: of.ID}
 	if rules.Classifier != nil {
 		about.Scrubber = c.scrubber(of.Team)
 	}
-	return rules.New(ctx, about, func(finding guard.Finding, count int) {
-		c.noteFinding(of, findingDetails(finding, count, through, where))
-	}), err
+	return rules.New(ctx, about, report), err
 }
 
 func (c *Control) noteFinding(of store.Sandbox, details audit.Details) {
+	c.note(c.findingEvent(of, details))
+}
+
+func (c *Control) findingEvent(of store.Sandbox, details audit.Details) audit.Event {
 	if c.watchOf(of.ID) == nil {
 		details["profile"] = of.Profile.Name // with no sandbox, this says whose alerts apply
 	}
-	c.note(eventOf(of, "guard.finding", details))
+	return eventOf(of, "guard.finding", details)
 }
 
 func findingDetails(finding guard.Finding, count int, through channel, where audit.Details) audit.Details {

@@ -4,9 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
-	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -32,7 +30,9 @@ type mcpState struct {
 
 	mu       sync.Mutex // guards the fields below
 	sessions map[*gateway.Session]mcpOwner
-	closed   bool
+	// spooled is how much each team's archives take.
+	spooled map[string]int64
+	closed  bool
 }
 
 type mcpOwner struct {
@@ -65,25 +65,6 @@ type MCPRequest struct {
 }
 
 func (c *Control) mcpCache() string { return filepath.Join(c.mcp.dirs.Cache, "mcp") }
-
-// SpoolMCP takes in the archive of one of a caller's plans.
-func (c *Control) SpoolMCP(by Principal, from io.Reader, size int64) (*os.File, error) {
-	if err := c.require(by, Agent, "using MCP servers"); err != nil {
-		return nil, err
-	}
-	file, err := launch.NewSpoolFile(c.mcpCache())
-	if err != nil {
-		return nil, err
-	}
-	if _, err = io.CopyN(file, from, size); errors.Is(err, io.EOF) || errors.Is(err, io.ErrUnexpectedEOF) {
-		err = fault.New(fault.Invalid, "the request's body did not arrive whole")
-	}
-	if err != nil {
-		file.Close()
-		return nil, err
-	}
-	return file, nil
-}
 
 func (c *Control) operatorsServers(by Principal, only []string) ([]config.Server, error) {
 	if !by.IsOperator() && !c.policy().MCP.Teams.Has(by.Team) {
@@ -137,6 +118,11 @@ func (c *Control) hostsFor(by Principal, request *MCPRequest) (hosts []*mcpHost,
 		request.Plans = launch.All(servers, launch.Options{
 			Spool: c.mcpCache(), Withheld: []string{c.mcp.dirs.Data, c.mcp.dirs.Cache, c.policy().MCP.Config, lock},
 		})
+		for i := range request.Plans {
+			if err := c.mcp.reserve(by.Team, &request.Plans[i]); err != nil {
+				return nil, err
+			}
+		}
 	}
 	if len(request.Plans) == 0 {
 		return nil, fault.New(fault.Invalid, "the file has no MCP server that is enabled")

@@ -55,6 +55,9 @@ type mcpHost struct {
 	// standIn takes the place of a sandbox in records and approvals, while the server has none.
 	standIn *supervisor
 	current atomic.Pointer[Guest]
+	// halted is set once an alert has stopped a remote server, which has no sandbox to stop.
+	halted atomic.Bool
+	flood  findingFlood
 
 	// These belong to the goroutine that starts the server.
 	packages           *cachedPackages
@@ -121,6 +124,7 @@ func (h *mcpHost) Connect(ctx context.Context) (conn gateway.Conn, err error) {
 
 // Close implements gateway.Host.
 func (h *mcpHost) Close() {
+	h.flood.flush(h.control)
 	if g := h.current.Swap(nil); g != nil {
 		_ = h.control.node.Kill(g.record.ID) // it may have ended by itself
 	}
@@ -130,6 +134,9 @@ func (h *mcpHost) Close() {
 
 // Rules implements gateway.Host.
 func (h *mcpHost) Rules() (policy.MCPServer, error) {
+	if h.halted.Load() {
+		return policy.MCPServer{}, errHalted
+	}
 	settings := h.control.policy().MCP
 	if !h.trusted && settings.Lists(h.plan.Name) {
 		// Or an agent could put its own program under a name that has a secret.
@@ -141,6 +148,10 @@ func (h *mcpHost) Rules() (policy.MCPServer, error) {
 
 // Record implements gateway.Host.
 func (h *mcpHost) Record(action string, details map[string]any) error {
+	return h.public(h.control.record(h.event(action, details)))
+}
+
+func (h *mcpHost) event(action string, details audit.Details) audit.Event {
 	for name, value := range details {
 		if text, ok := value.(string); ok && text != "" {
 			details[name] = audit.Text(h.Conceal(text))
@@ -149,7 +160,7 @@ func (h *mcpHost) Record(action string, details map[string]any) error {
 	if details["server"] = h.plan.Name; h.request.Client != "" {
 		details["client"] = h.request.Client
 	}
-	return h.public(h.control.record(eventOf(h.supervisor().record, action, details)))
+	return eventOf(h.supervisor().record, action, details)
 }
 
 // Conceal implements gateway.Host.
@@ -178,20 +189,25 @@ func (h *mcpHost) Denials(since time.Time) (lines []string) {
 // Screen implements gateway.Host.
 func (h *mcpHost) Screen(ctx context.Context, value []byte, method string) (_ []byte, err error) {
 	of, where := h.supervisor().record, audit.Details{"server": h.plan.Name, "method": audit.Text(method)}
+	report := func(found guard.Finding, count int) {
+		details := findingDetails(found, count, mcpChannel, where)
+		// All else comes at the client's pace, or is slowed by the gateway.
+		if !strings.HasPrefix(method, "notifications/") || !h.flood.absorbs(h.control, of, found, details) {
+			h.control.noteFinding(of, details)
+		}
+	}
 	if h.own != nil {
-		own := screen.Rules{Guard: h.own, Hides: true, Setting: "profiles." + h.profile.Name + ".guard"}.New(ctx, screen.About{}, func(found guard.Finding, count int) {
-			h.control.noteFinding(of, findingDetails(found, count, mcpChannel, where))
-		})
+		own := screen.Rules{Guard: h.own, Hides: true, Setting: "profiles." + h.profile.Name + ".guard"}.New(ctx, screen.About{}, report)
 		defer own.Close()
 		if value, err = own.JSON(value); err != nil {
 			return nil, err
 		}
 	}
-	return h.screenOn(ctx, mcpChannel, value, where)
+	return h.screenOn(ctx, of, mcpChannel, value, report)
 }
 
-func (h *mcpHost) screenOn(ctx context.Context, through channel, value []byte, where audit.Details) ([]byte, error) {
-	s, err := h.control.newScreen(ctx, h.supervisor().record, through, where)
+func (h *mcpHost) screenOn(ctx context.Context, of store.Sandbox, through channel, value []byte, report func(guard.Finding, int)) ([]byte, error) {
+	s, err := h.control.newScreenFor(ctx, of, through, report)
 	if err != nil {
 		return nil, err
 	}

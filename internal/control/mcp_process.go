@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -78,6 +79,8 @@ type mcpProcess struct {
 	// err is set before ended is closed.
 	err   error
 	ended chan struct{}
+	// stopping is set once the gateway has asked it to end.
+	stopping atomic.Bool
 
 	mu      sync.Mutex // guards the fields below
 	said    tail
@@ -106,12 +109,28 @@ func (p *mcpProcess) watch(command wire.Command, started chan struct{}, stdout i
 			return nil
 		},
 	})
-	if stderr.Close(err == nil); err != nil {
+	stderr.Close(err == nil)
+	if p.noteExit(exit, err); err != nil {
 		return h.public(err)
 	}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	return fault.New(fault.Gone, "%s", h.Conceal(g.explainEnd(exit, p.said.String())))
+}
+
+func (p *mcpProcess) noteExit(exit wire.Exit, err error) {
+	event := p.host.event("mcp.exit", audit.Details{"stopped": p.stopping.Load() || p.ctx.Err() != nil})
+	if err == nil {
+		event.Source, event.Details["code"], event.Details["signal"] = audit.Guest, exit.Code, exit.Signal
+		if exit.Limit != "" {
+			event.Details["limit"] = exit.Limit
+		}
+	} else if ended, ok := errors.AsType[*node.EndedError](err); ok {
+		event.Details["error"] = "its sandbox has ended: " + ended.Reason
+	} else if p.ctx.Err() == nil {
+		event.Details["error"] = audit.Text(p.host.Conceal(outcomeOf(err)))
+	}
+	p.host.control.note(event)
 }
 
 // log passes on whole lines of stderr, as a client would have had them.
@@ -164,6 +183,7 @@ func (p *mcpProcess) Write(message []byte) error {
 func (p *mcpProcess) Close() error {
 	defer func() { <-p.ended }()
 	defer p.stop()
+	p.stopping.Store(true)
 	p.stdout.Close()
 	ctx, cancel := context.WithTimeout(p.ctx, goodbye)
 	defer cancel()

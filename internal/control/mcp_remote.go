@@ -9,6 +9,7 @@ import (
 	"strings"
 	"sync"
 
+	"github.com/caisson-sandbox/caisson/internal/alert"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -24,6 +25,8 @@ import (
 
 // maxRemoteHosts is how many one remote server can have Caisson reach, for its login.
 const maxRemoteHosts = 8
+
+var errHalted = fault.New(fault.Forbidden, "the alert %s has stopped it", alert.DeniedDestination)
 
 func (c *Control) variablesOf(ctx context.Context, team, name string) []string {
 	found, _ := c.openSecret(ctx, team, name) // its first use says what is wrong
@@ -72,6 +75,8 @@ func (h *mcpHost) networkFor(address string) (*policy.Network, error) {
 			return network, nil
 		}
 	}
+	// It is refused either way.
+	_ = h.requests().Record("egress.denied", audit.Details{"host": to.Host.String(), "port": to.Port, "rule": denial.Rule, "denied": true, "reason": denial.Reason})
 	if addr, literal := to.Host.Addr(); literal && netaddr.Classify(addr) == netaddr.Private || oauth.IsLoopback(to.Host.String()) {
 		return nil, fault.New(fault.Forbidden, "%s is a private or loopback address: pass --allow-private %[1]s, or add {host: %q, private: true} to %s in the policy",
 			to, to.String(), denial.Rule)
@@ -88,7 +93,12 @@ type remoteClients struct {
 }
 
 // ownRequests leaves out the guard on requests, which would take the server's own credential for a leak. Each message is guarded before.
-type ownRequests struct{ *supervisor }
+type ownRequests struct {
+	*supervisor
+	host *mcpHost
+}
+
+func (h *mcpHost) requests() ownRequests { return ownRequests{h.standIn, h} }
 
 func (ownRequests) Screen(ctx context.Context, _ string) (*screen.Screen, error) {
 	return screen.Rules{Guard: guard.New(nil, nil)}.New(ctx, screen.About{}, nil), nil
@@ -96,11 +106,26 @@ func (ownRequests) Screen(ctx context.Context, _ string) (*screen.Screen, error)
 
 // Record has no share of the log to run out of, since a session may be long, and each request is a client's.
 func (r ownRequests) Record(action string, details map[string]any) error {
+	defer r.Counted(action, details)
 	return r.control.record(eventOf(r.record, action, details))
+}
+
+// Counted raises a denial's alert, since no sandbox's watch sees it.
+func (r ownRequests) Counted(action string, details map[string]any) {
+	if action != "egress.denied" {
+		return
+	}
+	w := r.control.watchFor(r.record.Team, r.record.Principal, r.record.Profile.Name, "")
+	if found, raised := w.settings().Judge(action, details); raised && r.control.raise(w, found).Stops() {
+		r.host.halted.Store(true)
+	}
 }
 
 func (r *remoteClients) RoundTrip(request *http.Request) (*http.Response, error) {
 	c, origin := r.host.control, request.URL.Scheme+"://"+request.URL.Host
+	if r.host.halted.Load() {
+		return nil, errHalted
+	}
 	r.mu.Lock()
 	client := r.byHost[origin]
 	if client == nil {
@@ -113,7 +138,7 @@ func (r *remoteClients) RoundTrip(request *http.Request) (*http.Response, error)
 			return nil, err
 		}
 		world := &egress.World{Dialer: c.dialer, Authority: c.authority, SpoolDir: c.mcpCache(), Log: c.log}
-		client = world.Client(egress.Spec{Network: network, Supervisor: ownRequests{r.host.standIn}})
+		client = world.Client(egress.Spec{Network: network, Supervisor: r.host.requests()})
 		r.byHost[origin] = client
 	}
 	r.mu.Unlock()
@@ -139,10 +164,14 @@ func (r remoteServer) Close() error {
 
 // dial sends the server its own credential and no other: that of its entry, of the broker, or of the operator's login.
 func (h *mcpHost) dial(ctx context.Context) (gateway.Conn, error) {
+	if h.halted.Load() {
+		return nil, errHalted
+	}
 	clients := &remoteClients{host: h, byHost: map[string]*egress.Client{}}
 	target := remote.Server{URL: h.plan.URL, SSE: h.plan.SSE, Headers: h.plan.Headers, Transport: clients}
 	target.Screen = func(ctx context.Context, value []byte) ([]byte, error) {
-		return h.screenOn(ctx, requestChannel, value, audit.Details{"server": h.plan.Name})
+		of := h.standIn.record
+		return h.screenOn(ctx, of, requestChannel, value, h.control.findingsTo(of, requestChannel, audit.Details{"server": h.plan.Name}))
 	}
 	at, err := url.Parse(target.URL)
 	if err != nil {

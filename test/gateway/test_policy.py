@@ -1,5 +1,7 @@
 """Rules for tools, requests and networks; the guard; the audit log; and whose key may do what."""
 
+import contextlib
+import http.client
 import json
 import secrets
 import subprocess
@@ -197,3 +199,66 @@ def test_a_gateway_gives_no_key_more_than_its_team_and_profile_have(start_server
         refused = post(url, server.new_key("theirs", team="other"))
         assert refused.status_code == 401 and "team other" in refused.text
         assert post(url, server.agent_key).status_code == 200
+
+
+def test_a_flood_of_findings_is_summed_up_and_each_exit_is_recorded(caisson, tmp_path):
+    with gateway(caisson, write_servers(tmp_path, a=probe(OWN_TOKEN=secrets.token_hex(16)))) as client:
+        client.call("crash", failing=True)
+        client.call("chatter", times=1000)
+    found = [event["details"] for event in events(caisson, "guard.finding")]
+    assert sum(details["count"] for details in found) == 1000
+    assert len(found) < 300 and found[-1]["summary"]
+    crashed, stopped = events(caisson, "mcp.exit")
+    assert crashed["details"] == {"server": "a", "code": 3, "signal": 0, "stopped": False}
+    assert crashed["source"] == "guest" and stopped["details"]["stopped"]
+
+
+def test_a_denial_of_a_remote_server_raises_an_alert_that_can_stop_it(caisson, tmp_path):
+    with Upstream() as upstream:
+        rule = {"host": "api.test", "ports": [upstream.port], "private": True, "methods": ["GET"]}
+        rules = write_policy(
+            tmp_path,
+            {"servers": {"limited": {"egress": {"allow": [rule]}}}},
+            network={"hosts": {"api.test": "127.0.0.1"}},
+            profiles={"standard": {"alerts": {"denied_destination": "kill"}}},
+        )
+        servers = write_servers(
+            tmp_path,
+            a=probe(),
+            limited={"url": upstream.url("api.test")},
+            local={"url": upstream.url("127.0.0.1")},
+        )
+        with gateway(caisson, servers, "--policy", rules) as client:
+            stopped = "limited: the alert denied_destination has stopped it; it is not started again"
+            eventually(lambda: stopped in client.log, "the server to be stopped")
+            client.call("a__count")
+        assert upstream.requests == []
+    raised = {
+        (event["details"]["kind"], event["details"]["subject"]) for event in events(caisson, "alert.raised")
+    }
+    assert raised == {("denied_destination", f"{host}:{upstream.port}") for host in ("api.test", "127.0.0.1")}
+
+
+def test_the_files_of_a_teams_servers_are_bounded(start_server):
+    server, route = start_server(policy()), "/caisson/v1/mcp/inspections"
+    server.new_team("other")
+
+    def announcing(size):
+        return json.dumps({"servers": [{"name": "a", "size": size}]}) + "\n"
+
+    def one_more(key=None):
+        return server.http("POST", route, key=key, content=announcing(1) + "x")
+
+    with contextlib.ExitStack() as uploads:
+        # What an upload announces counts from its start. One of these can lose to a probe, so more are sent.
+        def is_full():
+            upload = http.client.HTTPConnection(server.url.removeprefix("http://"))
+            uploads.callback(upload.close)
+            headers = {"X-API-Key": server.agent_key, "Content-Length": str(5 << 30)}
+            upload.request("POST", route, announcing(4 << 30), headers)
+            return one_more().status_code == 429
+
+        eventually(is_full, "the team's share to be taken")
+        assert "8GiB" in one_more().text
+        assert one_more(server.new_key("theirs", team="other")).status_code == 200
+    eventually(lambda: one_more().status_code == 200, "the share to be freed")

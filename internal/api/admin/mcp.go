@@ -84,7 +84,7 @@ func (d door) readMCPRequest(r *http.Request, by control.Principal) (request con
 		if total += plan.Size; plan.Size < 0 || plan.Size > maxMCPFiles || total > maxMCPFiles {
 			err = fault.New(fault.TooLarge, "the servers' files are larger than 4GiB in all")
 		} else if plan.Size > 0 {
-			plan.Files, err = d.Control.SpoolMCP(by, body, plan.Size)
+			err = d.Control.SpoolMCP(by, body, plan)
 		}
 		if err != nil {
 			request.Plans.Close()

@@ -106,9 +106,9 @@ func (s *server) relay(ctx context.Context, method, name string, params object) 
 	return s.forward(ctx, l, method, name, params)
 }
 
-// forward counts a request, records it, makes it, and guards its answer. It is never made twice, since it may have had its effect.
-func (s *server) forward(ctx context.Context, l *link, method, name string, params object) Message {
-	call := s.session.nextCall()
+// beginCall counts a request and records it. With an error, it must not be made.
+func (s *server) beginCall(method, name string, params object) (call int64, _ policy.MCPServer, _ error) {
+	call = s.session.nextCall()
 	details := map[string]any{"call": call, "method": method, "name": name}
 	if arguments := params["arguments"]; arguments != nil {
 		details["arguments"] = scrubbed(arguments)
@@ -121,9 +121,15 @@ func (s *server) forward(ctx context.Context, l *link, method, name string, para
 	if err != nil {
 		details["rule"], details["reason"] = rule, err.Error()
 		_ = s.Host.Record("mcp.denied", details) // it is refused either way
-		return failed(method, "the call is denied by %s: %v", rule, err)
+		return call, rules, fmt.Errorf("the call is denied by %s: %w", rule, err)
 	}
-	if err := s.Host.Record("mcp.call", details); err != nil {
+	return call, rules, s.Host.Record("mcp.call", details)
+}
+
+// forward counts a request, records it, makes it, and guards its answer. It is never made twice, since it may have had its effect.
+func (s *server) forward(ctx context.Context, l *link, method, name string, params object) Message {
+	call, rules, err := s.beginCall(method, name, params)
+	if err != nil {
 		return failed(method, "%v", err)
 	}
 	if x := exchangeOf(ctx); x != nil {

@@ -73,7 +73,7 @@ func (l *link) start(ctx context.Context, conn Conn) {
 		for {
 			select {
 			case line := <-l.outbox:
-				if err := conn.Write(line); err != nil {
+				if err := conn.Write(l.taken(line)); err != nil {
 					l.end(err)
 				}
 			case <-l.ctx.Done():

@@ -6,10 +6,15 @@ import (
 	"errors"
 	"strconv"
 	"sync"
+	"sync/atomic"
+
+	"golang.org/x/sync/semaphore"
 )
 
 const (
-	outboxSize = 64
+	outboxSize, outboxBytes = 64, 2 * MaxMessage
+	// maxUnsent bounds the answers that wait for room in the outbox. A small one is always kept.
+	maxUnsent, smallAnswer = 4 * MaxMessage, 4 << 10
 	// maxServed bounds the requests of one side that are open at once.
 	maxServed = 256
 )
@@ -22,9 +27,12 @@ var (
 // peer is the gateway's end of a JSON-RPC conversation, with the client or with one server.
 type peer struct {
 	// ctx ends with the conversation, and its cause says why.
-	ctx    context.Context
-	end    context.CancelCauseFunc
+	ctx context.Context
+	end context.CancelCauseFunc
+	// Each line in the outbox holds its weight of room, until it is taken.
 	outbox chan []byte
+	room   *semaphore.Weighted
+	unsent atomic.Int64
 
 	mu     sync.Mutex // guards the fields below
 	lastID int64
@@ -35,19 +43,60 @@ type peer struct {
 
 func newPeer(ctx context.Context) *peer {
 	p := &peer{outbox: make(chan []byte, outboxSize), awaited: map[string]chan Message{}, served: map[string]context.CancelCauseFunc{}}
+	p.room = semaphore.NewWeighted(outboxBytes)
 	p.ctx, p.end = context.WithCancelCause(ctx)
 	return p
 }
 
+// weight lets a merged list that is larger than the outbox pass by itself.
+func weight(size int) int64 { return int64(min(size, outboxBytes)) }
+
+// taken frees the room of a line that has left the outbox, or never entered it.
+func (p *peer) taken(line []byte) []byte {
+	p.room.Release(weight(len(line)))
+	return line
+}
+
 func (p *peer) send(ctx context.Context, m Message) error {
+	line := m.Encode()
+	if err := p.awaitRoom(ctx, weight(len(line))); err != nil {
+		return err
+	}
 	select {
-	case p.outbox <- m.Encode():
+	case p.outbox <- line:
 		return nil
 	case <-ctx.Done():
+		p.taken(line)
 		return context.Cause(ctx)
 	case <-p.ctx.Done():
 		return context.Cause(p.ctx)
 	}
+}
+
+func (p *peer) awaitRoom(ctx context.Context, size int64) error {
+	if p.room.TryAcquire(size) {
+		return nil
+	}
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	defer context.AfterFunc(p.ctx, func() { cancel(context.Cause(p.ctx)) })()
+	if p.room.Acquire(ctx, size) != nil {
+		return context.Cause(ctx)
+	}
+	return nil
+}
+
+// reply sends an error in place of an answer that there is no room to keep.
+func (p *peer) reply(ctx context.Context, response Message) {
+	if size := weight(len(response.Result) + len(response.Error)); size > smallAnswer {
+		if p.unsent.Add(size) <= maxUnsent {
+			defer p.unsent.Add(-size)
+		} else {
+			p.unsent.Add(-size)
+			response = Failure(codeRefused, "caisson: the request was carried out, but its answer is dropped, since 64MiB of earlier ones wait to be read").To(response.ID)
+		}
+	}
+	_ = p.send(ctx, response) // it was cancelled, or the conversation has ended
 }
 
 // notify waits only for room, and for no longer than the conversation lasts.
@@ -57,9 +106,14 @@ func (p *peer) notify(method string, params jsontext.Value) {
 
 // offer drops a notification if the other side does not read.
 func (p *peer) offer(method string, params jsontext.Value) {
+	line := Message{Method: method, Params: params}.Encode()
+	if !p.room.TryAcquire(weight(len(line))) {
+		return
+	}
 	select {
-	case p.outbox <- Message{Method: method, Params: params}.Encode():
+	case p.outbox <- line:
 	default:
+		p.taken(line)
 	}
 }
 
@@ -138,7 +192,7 @@ func (p *peer) serve(work *sync.WaitGroup, request Message, answer func(context.
 		p.served[leaving] = cancel
 		p.mu.Unlock()
 		if ctx.Err() == nil {
-			_ = p.send(ctx, response)
+			p.reply(ctx, response)
 		}
 		p.mu.Lock()
 		defer p.mu.Unlock()

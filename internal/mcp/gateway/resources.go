@@ -209,21 +209,32 @@ func (s *Session) subscribe(ctx context.Context, method string, params object) M
 		one.subscriptions[uri] = asked // first, since an update may come before the answer
 	}
 	one.mu.Unlock()
-	switch {
+	var response Message
+	switch params["uri"] = encode(uri); {
 	case full && method == "resources/subscribe":
 		return Failure(codeRefused, "caisson: a server has at most %d subscriptions", maxSubscriptions)
 	case l.isSessionless():
-		one.listen(l)
-		return success(object{})
+		response = one.resubscribe(l, method, uri)
+	default:
+		response = one.forward(ctx, l, method, uri, params)
 	}
-	params["uri"] = encode(uri)
-	response := one.forward(ctx, l, method, uri, params)
 	if response.Error != nil {
 		one.mu.Lock()
 		defer one.mu.Unlock()
 		delete(one.subscriptions, uri)
 	}
 	return response
+}
+
+// resubscribe stands in for forward with a sessionless server, which takes all its subscriptions in one request.
+func (s *server) resubscribe(l *link, method, uri string) Message {
+	call, _, err := s.beginCall(method, uri, nil)
+	if err != nil {
+		return failed(method, "%v", err)
+	}
+	s.listen(l)
+	_ = s.Host.Record("mcp.result", map[string]any{"call": call}) // it has happened
+	return success(object{})
 }
 
 // subscribedAs returns the client's form of a URI that is subscribed to or lies below one, and else nil.

@@ -120,12 +120,12 @@ func (s *Session) HasOwnLock() bool { return s.options.OwnLock }
 func (s *Session) Read() ([]byte, error) {
 	select {
 	case line := <-s.client.outbox:
-		return line, nil
+		return s.client.taken(line), nil
 	case <-s.client.ctx.Done():
 	}
 	select {
 	case line := <-s.client.outbox:
-		return line, nil
+		return s.client.taken(line), nil
 	default:
 		return nil, io.EOF
 	}

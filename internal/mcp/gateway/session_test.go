@@ -34,6 +34,10 @@ type world struct {
 	tool, failure string
 	refused       int
 	run           *run
+	// sessionless has it refuse initialize, and result replaces a call's.
+	sessionless bool
+	result      string
+	called      []string
 }
 
 func (w *world) with(change func()) {
@@ -60,8 +64,11 @@ func (w *world) Rules() (rules policy.MCPServer, err error) {
 	return rules, err
 }
 
-func (w *world) Record(string, map[string]any) (err error) {
+func (w *world) Record(action string, details map[string]any) (err error) {
 	w.with(func() {
+		if action == "mcp.call" {
+			w.called = append(w.called, fmt.Sprint(details["method"]))
+		}
 		if w.records++; w.logIsFull {
 			err = errors.New("the log is full")
 		}
@@ -109,11 +116,13 @@ func (r *run) Write(line []byte) error {
 		result = fmt.Sprintf(`{"tools": [{"name": %q, "description": %q}]}`, cmp.Or(r.tool, "add"), r.description)
 	case "tools/call":
 		r.calls++
-		result = `{"content": [{"type": "text", "text": "added"}]}`
+		result = cmp.Or(r.result, `{"content": [{"type": "text", "text": "added"}]}`)
 	}
 	switch {
 	case m.Error != nil:
 		r.refused++
+	case m.Method == "initialize" && r.sessionless:
+		r.lines <- Failure(codeNoMethod, "no sessions").To(m.ID).Encode()
 	case m.Method == "tools/call" && r.failure != "":
 		r.lines <- Message{ID: m.ID, Error: []byte(r.failure)}.Encode()
 	case m.IsRequest() && !r.hangs:
@@ -296,4 +305,55 @@ func TestAnErrorIsNoWayRoundTheRuleForElicitation(t *testing.T) {
 		w.with(func() { w.rules = reloaded.MCP })
 		expect(t, ask("tools/call"), want)
 	}
+}
+
+func TestASubscriptionToASessionlessServerIsRecorded(t *testing.T) {
+	w := &world{sessionless: true}
+	ask, s := open(t, w)
+	defer s.Close()
+	expect(t, ask("resources/subscribe"), `"result"`)
+	expect(t, ask("resources/unsubscribe"), `"result"`)
+	w.with(func() {
+		expect(t, fmt.Sprint(w.called), "[resources/subscribe resources/unsubscribe]")
+		w.logIsFull = true
+	})
+	expect(t, ask("resources/subscribe"), "the log is full")
+	if one := s.servers[0]; !one.current().isSessionless() || one.subscribedAs("") != nil {
+		t.Error("the server has a session, or the subscription was kept")
+	}
+}
+
+func TestWhatAClientDoesNotReadIsBoundedInBytes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		const calls = 9
+		w := &world{result: `{"text": "` + strings.Repeat("a", MaxMessage-100) + `"}`}
+		_, s := open(t, w)
+		defer s.Close()
+		call := func(id int) {
+			testmain.Must(t, s.Write(fmt.Appendf(nil, `{"jsonrpc": "2.0", "id": %d, "method": "tools/call", "params": {"name": "add"}}`, id)))
+			synctest.Wait()
+		}
+		read := func(count int) (kept, dropped int) {
+			for range count {
+				line, err := s.Read()
+				if testmain.Must(t, err); len(line) > smallAnswer {
+					kept += len(line)
+				} else {
+					expect(t, string(line), "its answer is dropped")
+					dropped++
+				}
+			}
+			return kept, dropped
+		}
+		for id := range calls {
+			call(id)
+		}
+		if kept, dropped := read(calls); kept > outboxBytes+maxUnsent || dropped != 3 {
+			t.Errorf("%d bytes were kept, and %d answers dropped", kept, dropped)
+		}
+		call(calls)
+		if _, dropped := read(1); dropped != 0 {
+			t.Error("reading has freed no room")
+		}
+	})
 }

@@ -41,6 +41,8 @@ type Plan struct {
 	// Files is a tar archive of Size bytes, whose names are the host's paths.
 	Files *os.File `json:"-"`
 	Size  int64    `json:"size,omitempty"`
+	// Release, if set, is called when the archive is freed.
+	Release func() `json:"-"`
 	// Program is the digest of the code among them, and Copies lists the files and folders that are not code.
 	Program string   `json:"program,omitempty"`
 	Copies  []string `json:"copies,omitempty"`
@@ -90,6 +92,9 @@ func (all Plans) Close() {
 	for _, plan := range all {
 		if plan.Files != nil {
 			plan.Files.Close()
+		}
+		if plan.Release != nil {
+			plan.Release()
 		}
 	}
 }

@@ -42,6 +42,13 @@ def say(params):
 
 
 @tool
+def chatter(params):
+    for number in range(params["arguments"]["times"]):
+        tiny.notify(f"own/{number}", data=os.environ["OWN_TOKEN"])
+    return "done"
+
+
+@tool
 def large(params):
     return "x " * (params["arguments"]["bytes"] // 2)
 
