@@ -44,7 +44,7 @@ profiles:
 # It runs statements on one connection, and prints the rows or the error of each. One with
 # parameters goes by the extended protocol, and one without by the simple.
 CLIENT = """
-import json, ssl, sys
+import json, os, ssl
 import pg8000.native
 
 def attempt(action):
@@ -61,7 +61,7 @@ def session(statements, tls, prepare=None, **login):
     steps = ((step, {}) if isinstance(step, str) else step for step in statements)
     return [attempt(lambda: connection.run(sql, **values)) for sql, values in steps]
 
-print(json.dumps(attempt(lambda: session(**json.loads(sys.argv[1])))))
+print(json.dumps(attempt(lambda: session(**json.loads(os.environ["JOB"])))))
 """
 
 
@@ -170,7 +170,7 @@ def connect(guest, database):
             "tls": True,
         }
         job = json.dumps(usual | options | {"statements": statements})
-        return guest.commands.run('exec python3 client.py "$JOB"', envs={"JOB": job}, background=True)
+        return guest.commands.run("exec python3 client.py", envs={"JOB": job}, background=True)
 
     return start
 
@@ -355,7 +355,7 @@ def test_g4_a_login_with_no_statement_is_untrusted_content(server, database):
     with server.create(template="base") as box:
         give_client(box)
         job = json.dumps(login | {"statements": []})
-        assert box.commands.run('python3 client.py "$JOB"', envs={"JOB": job}).stdout == "[]\n"
+        assert box.commands.run("python3 client.py", envs={"JOB": job}).stdout == "[]\n"
         marks = [
             event["details"] for event in server.events(box.sandbox_id) if event["action"] == "sandbox.mark"
         ]
