@@ -202,17 +202,20 @@ func (c *Control) Attempts(by Principal, id string) (Attempts, error) {
 	if err := c.require(by, Agent, "using a sandbox"); err != nil {
 		return all, err
 	}
-	seen := map[policy.Attempt]bool{}
+	seen, byOperator := map[policy.Attempt]bool{}, false
 	err := c.audit.Scan(id, func(event audit.Stored) {
 		var details struct {
 			policy.Attempt
-			Profile struct{ Name string }
+			Profile struct {
+				Name       string
+				ByOperator bool
+			}
 		}
 		if event.Team != by.Team || json.Unmarshal(event.Details, &details) != nil {
 			return
 		}
 		if event.Action == "sandbox.create" {
-			all.Profile = details.Profile.Name
+			all.Profile, byOperator = details.Profile.Name, details.Profile.ByOperator
 		}
 		if a := details.Attempt; strings.HasPrefix(event.Action, "egress.") && a.Host != "" && !seen[a] && len(seen) < maxAttempts {
 			seen[a], all.Attempts = true, append(all.Attempts, a)
@@ -221,7 +224,10 @@ func (c *Control) Attempts(by Principal, id string) (Attempts, error) {
 	if err == nil && all.Profile == "" {
 		err = errNoSandbox(id)
 	}
-	return all, err
+	if err = cmp.Or(err, by.checkRead(id, "requests", all.Profile, byOperator)); err != nil {
+		return Attempts{}, err
+	}
+	return all, nil
 }
 
 // supervisor is control as one sandbox's gateway sees it.

@@ -102,13 +102,21 @@ type LogQuery struct {
 // readable returns a sandbox whose events the caller may read.
 func (o *Observer) readable(ctx context.Context, by Principal, id string) (Sandbox, error) {
 	sandbox, err := o.control.Lookup(ctx, by, id)
-	if err == nil && sandbox.Profile.ByOperator && !by.IsOperator() {
-		return Sandbox{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its logs", id, DefaultTeam)
-	}
-	if err == nil && by.Role != Admin { // who could read the same in the audit log
-		err = by.checkProfile(sandbox.Profile.Name)
+	if err == nil {
+		err = by.checkRead(id, "logs", sandbox.Profile.Name, sandbox.Profile.ByOperator)
 	}
 	return sandbox, err
+}
+
+// checkRead keeps what a sandbox has done from a caller who could not use it.
+func (p Principal) checkRead(id, what, profile string, byOperator bool) error {
+	switch {
+	case byOperator && !p.IsOperator():
+		return fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its %s", id, DefaultTeam, what)
+	case p.Role == Admin: // who could read the same in the audit log
+		return nil
+	}
+	return p.checkProfile(profile)
 }
 
 // Logs returns entries of a sandbox of the caller's team, which may have ended.

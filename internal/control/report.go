@@ -2,7 +2,6 @@ package control
 
 import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
-	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/report"
 )
 
@@ -28,12 +27,9 @@ func (c *Control) Report(by Principal, id string) (report.Report, error) {
 		return report.Report{}, err
 	case !found:
 		return report.Report{}, errNoSandbox(id)
-	case builder.ByOperator && !by.IsOperator():
-		return report.Report{}, fault.New(fault.Forbidden, "sandbox %q has an operator's grants, so only an admin key of team %s can read its report", id, DefaultTeam)
 	}
 	made := builder.Finish(live)
-	// It quotes the sandbox's code, which only an admin could read in the log anyway.
-	if err := by.checkProfile(made.Profile); err != nil && by.Role != Admin {
+	if err := by.checkRead(id, "report", made.Profile, builder.ByOperator); err != nil {
 		return report.Report{}, err
 	}
 	return made, nil

@@ -27,6 +27,7 @@ def test_a_key_stays_within_its_profiles_and_its_teams(server, new_team):
         team("GET", f"/v2/sandboxes/{wide.sandbox_id}/logs", key=agent),
         team("GET", f"/caisson/v1/sandboxes/{wide.sandbox_id}/timeline", key=agent),
         team("GET", f"/caisson/v1/sandboxes/{wide.sandbox_id}/output", key=agent),
+        team("GET", f"/caisson/v1/sandboxes/{wide.sandbox_id}/attempts", key=agent),
         team("POST", "/v3/templates", key=narrow, json={"name": "built"}),
         team("POST", KEYS, json={"name": "wider", "profiles": ["wary"]}),
         team("POST", KEYS, key=narrow, json={"name": "wider", "profiles": ["standard"]}),
@@ -39,6 +40,15 @@ def test_a_key_stays_within_its_profiles_and_its_teams(server, new_team):
     team.ok("DELETE", f"/sandboxes/{own}")
     limited_operator = server.admin("POST", KEYS, json={"name": "x", "role": "admin", "profiles": ["strict"]})
     assert limited_operator.status_code == 400
+
+
+def test_an_agent_reads_nothing_that_the_operators_own_sandbox_did(server):
+    made = server.admin("POST", "/v2/sandboxes", json={"templateID": "base", "metadata": ONE_SHOT})
+    sandbox = made.json()["sandboxID"]
+    server.admin("DELETE", f"/sandboxes/{sandbox}").raise_for_status()
+    for record in "attempts", "timeline", "output", "report":
+        path = f"/caisson/v1/sandboxes/{sandbox}/{record}"
+        assert (server.admin("GET", path).status_code, server.http("GET", path).status_code) == (200, 403)
 
 
 def test_a_key_gains_no_profile_that_its_maker_does_not(new_team):
