@@ -51,6 +51,9 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     server.cli("secret", "rm", "described", check=True)
     for route in ("pools", "sandboxes", "sandboxes/{id}/timeline", "sandboxes/{id}/output"):
         call("get", f"/caisson/v1/{route}", 200, base.sandbox_id)
+    for route in ("audit/events", "audit/checkpoint", "audit/sinks", "sandboxes/{id}/audit"):
+        call("get", f"/caisson/v1/{route}", 200, base.sandbox_id)
+    call("post", "/caisson/v1/audit/verify", 200)
     base.set_timeout(0)
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
@@ -62,5 +65,5 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     elsewhere = ["mcp", "workspaces", "alerts", "approvals", "cassettes", "volumes", "images", "templates"]
     elsewhere += ["teams", "usage"]
     elsewhere += ["sign-in", "sessions", "sandboxes/{id}/terminals"]
-    elsewhere += ["drain", "policy/reload"]
+    elsewhere += ["drain", "policy/reload", "verify", "guard"]
     assert call.uncalled("/") == set().union(*(call.uncalled(f"/caisson/v1/{name}") for name in elsewhere))

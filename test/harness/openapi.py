@@ -28,7 +28,7 @@ class Described:
         if content is None:
             return None
         schema = content[answer.headers["Content-Type"].partition(";")[0]].get("schema")
-        if schema is None:
+        if schema in (None, {"type": "string"}):
             return answer.content
         validator = OAS31Validator(schema | {"components": components}, format_checker=oas31_format_checker)
         validator.validate(answer.json())
