@@ -70,7 +70,9 @@ def test_the_checksums_cover_every_file():
     assert sums == {file.name: hashlib.sha256(file.read_bytes()).hexdigest() for file in files}
 
 
-@pytest.mark.parametrize("tarball", sorted(DIST.glob("*.tar.gz")), ids=lambda file: "-".join(file.name.split("-")[-2:]))
+@pytest.mark.parametrize(
+    "tarball", sorted(DIST.glob("*.tar.gz")), ids=lambda file: "-".join(file.name.split("-")[-2:])
+)
 def test_a_tarball_has_its_platforms_programs_and_their_licences(tarball, tmp_path):
     system, arch = tarball.name.removesuffix(".tar.gz").split("-")[-2:]
     subprocess.run(["tar", "-C", tmp_path, "--strip-components=1", "-xf", tarball], check=True)
