@@ -103,10 +103,13 @@ def test_e3_ordinary_work_raises_none(server):
         cell(box, "import pandas, sklearn; pandas.DataFrame({'a': [1, 2]}).plot().figure.savefig('a.png')")
         box.files.write("/etc/settings.conf", "the caller's own")
         box.commands.run(
-            "mkdir -p ~/p && cd ~/p && echo 'int main(){}' >a.c && cc a.c && ./a.out && git init -q && git add . && "
-            "mkdir a-1.dist-info && printf 'Metadata-Version: 2.1\\nName: a\\nVersion: 1\\n' >a-1.dist-info/METADATA && "
-            "printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >a-1.dist-info/WHEEL && touch a.py a-1.dist-info/RECORD && "
-            "python3 -m zipfile -c a-1-py3-none-any.whl a.py a-1.dist-info && sudo pip install -q --no-index *.whl && node -e 1"
+            "mkdir -p ~/p && cd ~/p && echo 'int main(){}' >a.c && cc a.c && ./a.out && "
+            "git init -q && git add . && mkdir a-1.dist-info && "
+            "printf 'Metadata-Version: 2.1\\nName: a\\nVersion: 1\\n' >a-1.dist-info/METADATA && "
+            "printf 'Wheel-Version: 1.0\\nRoot-Is-Purelib: true\\n' >a-1.dist-info/WHEEL && "
+            "touch a.py a-1.dist-info/RECORD && "
+            "python3 -m zipfile -c a-1-py3-none-any.whl a.py a-1.dist-info && "
+            "sudo pip install -q --no-index *.whl && node -e 1"
         )
     assert alerts(server, box) == []
 
