@@ -42,7 +42,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -62,7 +62,10 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 test: build container microvm wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
-	$(WITH_NODE) $(VENV)/bin/pytest test
+	$(WITH_NODE) $(VENV)/bin/pytest test -m "not slow" --numprocesses=2 --dist=loadfile
+
+test-slow: build test-tools ## Run the tests that take too long for make test
+	$(WITH_NODE) $(VENV)/bin/pytest test -m slow
 
 test-lab: container ## Test cgroup v2, systemd and AppArmor in an emulated VM (slow)
 	@scripts/install-packages.sh lab

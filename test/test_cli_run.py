@@ -3,6 +3,7 @@
 import json
 import os
 import pty
+import re
 import signal
 import subprocess
 
@@ -173,7 +174,8 @@ def test_out_of_memory_is_137(caisson):
 def test_a_refusal_is_125(caisson, args, words):
     done = caisson("run", *args)
     assert (done.returncode, done.stdout) == (125, "")
-    assert done.stderr.startswith("caisson: ") and words in done.stderr
+    said = re.sub("^Booting a test guest.*\n", "", done.stderr)
+    assert said.startswith("caisson: ") and words in said
 
 
 def test_json_tells_a_refusal_from_code_that_exits_with_125(caisson):

@@ -74,7 +74,7 @@ def test_keys_size_and_exit_status(server, base):
 
 def test_leaving_a_shell_that_does_not_answer(server, base):
     with open_shell(server.cli, base.sandbox_id) as terminal:
-        terminal.type("stty raw; echo de''af; exec sleep 600\r")
+        terminal.type("stty raw; exec sh -c 'echo de$()af; exec sleep 600'\r")
         terminal.expect("deaf")
         terminal.type("\r~.")
         assert terminal.process.wait(30) == 129

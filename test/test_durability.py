@@ -84,6 +84,7 @@ def test_a_deadline_that_passes_with_no_server_pauses_a_sandbox_that_asked_for_t
     assert boot_id(sandbox.connect()) == boot
 
 
+@pytest.mark.slow
 def test_b6_an_upgrade_keeps_memory_until_the_old_runtime_is_refused(tmp_path, own_cache):
     installed = tmp_path / "bin"
     shutil.copytree(CAISSON.parent, installed)

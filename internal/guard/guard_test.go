@@ -233,6 +233,18 @@ func TestHarmlessTextPassesAsItIs(t *testing.T) {
 	}
 }
 
+func TestRandomBytesPassAsTheyAre(t *testing.T) {
+	noise := make([]byte, 64<<20)
+	_, _ = rand.NewChaCha8([32]byte{}).Read(noise)
+	g := New(allMasked, known)
+	if _, findings := g.Text(noise); len(findings) > 0 {
+		t.Errorf("found %v", findings)
+	}
+	if _, findings := g.Text(slices.Concat(noise[:500], []byte(" "+githubToken+" "))); len(findings) != 1 {
+		t.Errorf("a token after them gave %v", findings)
+	}
+}
+
 func TestBase64IsFoundAtEveryAlignmentAndWrapping(t *testing.T) {
 	g := New(Actions{Secret: Mask}, known[:1])
 	for offset := range 130 {

@@ -18,6 +18,30 @@ func anchorsOf(kind Kind) anchors {
 // detect asks the detectors of one kind about a place.
 func (x *index) detect(c *cursor, i int, found anchors) match {
 	c.begin(i)
+	m := x.dispatch(c, i, found)
+	if m.rule != "" && found&credentialWord == 0 && m.end-m.start < longestInNoise && isNoise(c.behind(i)) {
+		return match{}
+	}
+	return m
+}
+
+// longestInNoise bounds the matches that compressed data can hold, such as one after "pw:". A mask would ruin it.
+const longestInNoise = 32
+
+// isNoise reports whether text is like random bytes, which no encoding of text and no terminal's output is.
+func isNoise(text []byte) bool {
+	controls, high := 0, 0
+	for _, b := range text {
+		if b >= 0x80 {
+			high++
+		} else if b < ' ' && !oneOf(b, "\x00\x01\x02\a\b\t\n\r\x0e\x0f\x1b") {
+			controls++
+		}
+	}
+	return controls >= 2 && high >= 16
+}
+
+func (x *index) dispatch(c *cursor, i int, found anchors) match {
 	switch {
 	case found&separator != 0:
 		return afterSeparator(x, c, i)

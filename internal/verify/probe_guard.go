@@ -62,7 +62,8 @@ func codeChecked(t *trial) {
 
 	report, err := t.twin.agent.Report(t.ctx, b.ID())
 	t.must(err)
-	t.check(len(report.Ran.Items) > 0, "the sandbox's report lists %d command(s) and %d finding(s)", len(report.Ran.Items), len(report.Findings.Items))
+	ran, refused := len(report.Ran.Items), len(report.Refused.Items)
+	t.check(ran+refused > 0, "the sandbox's report lists %d command(s) as run and %d as refused, and %d finding(s)", ran, refused, len(report.Findings.Items))
 }
 
 func threeWayRule(t *trial) {

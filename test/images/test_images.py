@@ -142,7 +142,8 @@ def test_a_large_layer_comes_by_way_of_a_redirect(site, word, monkeypatch):
         result = site.server.cli(
             "run", "--image", site.registry.push(word, image), "--", "cat", "/large", text=False
         )
-    assert result.stdout == content, result.stderr
+    is_whole = result.stdout == content  # pytest would take minutes to show the difference
+    assert is_whole, result.stderr
 
 
 def test_a_registry_with_tls_may_not_redirect_to_cleartext(site, word, tiny, monkeypatch):

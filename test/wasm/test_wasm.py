@@ -26,6 +26,7 @@ tiers:
 profiles:
   standard:
     tier: wasm
+    tiers: [gvisor]
     limits: {{memory: 128MiB, disk: 24MiB, processes: 8, output: 1MiB}}
 """
 

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import time
 
 import tiny
 from tiny import method, text, tool
@@ -100,6 +101,7 @@ def crash(_):
 @tool
 def freeze(_):
     os.kill(os.getpid(), signal.SIGSTOP)
+    time.sleep(600)  # another thread may take the signal, and be slow to
 
 
 def holds(params):
