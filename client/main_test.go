@@ -207,10 +207,13 @@ func (s signalOnWrite) Write(p []byte) (int, error) {
 }
 
 func TestOnlyTheStandardLibraryIsImported(t *testing.T) {
-	found, err := build.ImportDir(".", 0)
+	const shared = "internal/cafile"
+	own, err := build.ImportDir(".", 0)
 	must(t, err)
-	for _, name := range found.Imports {
-		if first, _, _ := strings.Cut(name, "/"); strings.Contains(first, ".") {
+	helper, err := build.ImportDir("../"+shared, 0)
+	must(t, err)
+	for _, name := range append(own.Imports, helper.Imports...) {
+		if first, _, _ := strings.Cut(name, "/"); strings.Contains(first, ".") && !strings.HasSuffix(name, "/caisson/"+shared) {
 			t.Errorf("it imports %s", name)
 		}
 	}
