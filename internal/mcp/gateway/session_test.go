@@ -34,7 +34,7 @@ type world struct {
 	tool, failure string
 	refused       int
 	run           *run
-	// sessionless has it refuse initialize, and result replaces a call's.
+	// sessionless has it refuse the handshake, and result replaces a call's.
 	sessionless bool
 	result      string
 	called      []string
