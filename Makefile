@@ -95,7 +95,8 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 	$(VENV)/bin/ruff format --check
 	$(VENV)/bin/mypy internal/guest/kernels/python
 	$(VENV)/bin/mypy internal/guest/kernels/bash
-	$(VENV)/bin/mypy examples
+	$(VENV)/bin/mypy internal/wasmguest/kernels
+	$(VENV)/bin/mypy examples scripts
 	$(VENV)/bin/mypy internal/verify
 	$(WITH_NODE) tsc -p test/kernels/tsconfig.json
 	$(WITH_NODE) tsc -p internal/console/tsconfig.json

@@ -32,7 +32,7 @@ Scanner = Callable[[Path], dict[str, list[Found]]]
 
 def guard(program: str) -> Scanner:
     def scan(folder: Path) -> dict[str, list[Found]]:
-        found = {path.name: [] for path in folder.iterdir()}
+        found: dict[str, list[Found]] = {path.name: [] for path in folder.iterdir()}
         with tempfile.TemporaryDirectory() as data:
             environment = {"PATH": os.environ["PATH"], "CAISSON_DATA": data}
             command = [program, "scan", "text", "--json", "--fail-on=never", "--", *found]
@@ -48,7 +48,7 @@ def guard(program: str) -> Scanner:
 
 def gitleaks(program: str) -> Scanner:
     def scan(folder: Path) -> dict[str, list[Found]]:
-        found = {path.name: [] for path in folder.iterdir()}
+        found: dict[str, list[Found]] = {path.name: [] for path in folder.iterdir()}
         with tempfile.NamedTemporaryFile() as report:
             command = [program, "dir", "--exit-code=0", "--no-banner", "-l", "error", "-f", "json"]
             subprocess.run([*command, "-r", report.name, "."], cwd=folder, check=True)
