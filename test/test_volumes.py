@@ -62,6 +62,7 @@ def test_a_volumes_life(volumes, server):
         Volume.connect(volume.volume_id, **volumes.options)
     actions = {e["action"] for e in server.events() if e.get("details", {}).get("volume") == volume.volume_id}
     assert actions >= {"volume.create", "volume.write", "volume.read", "volume.remove", "volume.delete"}
+    assert {e["key"] for e in server.events() if e.get("principal") == "volume-token"} == {"agent"}
 
 
 def test_bad_requests_are_refused(volumes, server):

@@ -18,7 +18,7 @@ func (g *Guest) noteTransfer(direction string, path wire.Path, bytes int64, err 
 func (v *VolumeContent) noteTransfer(direction, path string, bytes int64, err error) {
 	if details := transferDetails(direction, path, bytes, err); details != nil {
 		details["volume"] = v.record.ID
-		v.control.note(Principal{Team: v.record.Team, Name: tokenPrincipal}.event("volume.transfer", details))
+		v.control.note(v.holder.event("volume.transfer", details))
 	}
 }
 

@@ -118,7 +118,7 @@ func widened(part wire.Range) wire.Range {
 
 // copyGuarded sends a volume's file, under the default profile's guard.
 func (v *VolumeContent) copyGuarded(ctx context.Context, path string, content *io.SectionReader, open func(size int64) io.Writer) error {
-	of, err := v.control.outsideSandbox(Principal{Team: v.record.Team, Name: tokenPrincipal}, "")
+	of, err := v.control.outsideSandbox(v.holder, "")
 	if err != nil {
 		return err
 	}

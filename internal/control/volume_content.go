@@ -47,6 +47,8 @@ type VolumeContent struct {
 	record  store.Volume
 	volume  *volume.Volume
 	until   context.Context
+	// holder has the ID of the key that was given the token.
+	holder Principal
 }
 
 // EnterVolume returns a handle for the caller to close.
@@ -81,7 +83,8 @@ func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeCon
 		return nil, err
 	}
 	v, err := c.openVolume(id)
-	return &VolumeContent{c, record, v, until}, err
+	keyID, _, _ := strings.Cut(credential, ".")
+	return &VolumeContent{c, record, v, until, Principal{Team: record.Team, Name: tokenPrincipal, KeyID: keyID}}, err
 }
 
 // Until returns a context that ends with the key whose token opened it.
@@ -101,8 +104,7 @@ func (v *VolumeContent) onPath(action, asked string, do func(path string) error)
 		return contentFault(volume.ErrOutside, v.record, asked)
 	}
 	clean := path.Clean("/" + asked)
-	by := Principal{Team: v.record.Team, Name: tokenPrincipal}
-	if err := v.control.record(by.event(action, audit.Details{"volume": v.record.ID, "path": audit.Text(clean)})); err != nil {
+	if err := v.control.record(v.holder.event(action, audit.Details{"volume": v.record.ID, "path": audit.Text(clean)})); err != nil {
 		return err
 	}
 	return contentFault(do(clean), v.record, clean)
