@@ -85,7 +85,7 @@ func TestAFloodOverManyFoldersLeavesRoomForTheRest(t *testing.T) {
 		if flood > 400 || len(*records) != flood+2 {
 			t.Fatalf("the flood made %d records, and what followed %d", flood, len(*records)-flood)
 		}
-		synctest.Wait() // orders those reads before the timer's writes
+		s.Take(trace.Event{Kind: trace.Open, PID: 2, Path: "/tmp/1/file"}) // its lock orders those reads before the timer's writes
 		time.Sleep(summaryDelay)
 		synctest.Wait()
 		if last := (*records)[len(*records)-1]; last.action != "trace.summary" {
