@@ -62,7 +62,7 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 test: build container microvm wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
-	$(WITH_NODE) $(VENV)/bin/pytest test -m "not slow" --numprocesses=2 --dist=loadfile
+	$(WITH_NODE) $(VENV)/bin/pytest test -m "not slow" --numprocesses=3 --dist=loadfile
 
 test-slow: build test-tools ## Run the tests that take too long for make test
 	$(WITH_NODE) $(VENV)/bin/pytest test -m slow

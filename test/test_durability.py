@@ -245,6 +245,7 @@ class Churn(threading.Thread):
                 assert self.inside("GET", sandbox_id, name).text == name
 
 
+@pytest.mark.slow
 def test_killing_the_server_at_random_points_loses_and_leaks_nothing(start_server):
     seed, rounds = int(os.getenv("CRASH_SEED", "1")), int(os.getenv("CRASH_ROUNDS", "6"))
     print("CRASH_SEED", seed)

@@ -56,6 +56,7 @@ def test_the_server(offline, caisson, tmp_path):
         assert problems[f"server-{name}"] == []
 
 
+@pytest.mark.slow
 def test_the_gateway(offline, caisson, tmp_path):
     """Behind it is a server with all that the suite calls by name, so every scenario applies."""
     servers = write_servers(tmp_path, a={"command": "python", "args": [str(SERVERS / "conformant.py")]})

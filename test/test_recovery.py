@@ -53,6 +53,7 @@ def test_deadlines_hold_with_no_server_and_under_the_next(start_server):
     assert server.await_end(later.sandbox_id)["cause"] == "time"
 
 
+@pytest.mark.slow
 def test_nothing_outlives_the_server(start_server):
     server = start_server(flags=["--pool", "1"])
     server.create(template="base").commands.run("sleep 600 &")

@@ -102,6 +102,7 @@ def test_a_lowered_ceiling_takes_back_only_what_is_beyond_it(site):
         assert resolved(sandbox) == ["a", "b"]
 
 
+@pytest.mark.slow
 def test_a_shape_that_is_no_longer_allowed_is_paused_and_the_pools_follow(site):
     server = site.server
     site.reload()

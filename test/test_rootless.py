@@ -204,6 +204,7 @@ def test_the_wasm_tier_runs_with_cgroups_and_without(delegated, bare):
     assert delegated("run", *script).stdout == "42\n"
 
 
+@pytest.mark.slow
 def test_with_cgroups_a_server_limits_its_sandboxes_and_is_taken_over(delegated):
     with UserServer(delegated, ["--pool=1"]) as server:
         sandbox = server.create(metadata={"caisson.cpus": "0.5"})

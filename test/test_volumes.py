@@ -325,6 +325,7 @@ def test_writers_and_the_quota_survive_the_servers_death(start_server):
         assert "No space left" in shell(sandboxes[0], "echo >/data/over").stderr
 
 
+@pytest.mark.slow
 def test_an_ordinary_users_server_keeps_owners_and_open_files_through_hibernation(home):  # noqa: F811
     with user(home, delegated=True) as cli:
         server = UserServer(cli, ["--pool=0"])

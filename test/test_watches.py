@@ -68,6 +68,7 @@ def test_mistakes(new_sandbox):
         sandbox.files.watch_dir("closed")
 
 
+@pytest.mark.slow
 def test_watches_and_their_changes_are_bounded(server, base):
     base.files.make_dir("top")
     watchers = [base.files.watch_dir("/tmp") for _ in range(64)]

@@ -58,6 +58,7 @@ def test_the_python_client_over_stdio(caisson, arguments, notes, mode):
     assert [path.name for path in notes.iterdir()] == ["a.txt"]
 
 
+@pytest.mark.slow
 def test_the_typescript_clients_over_http(caisson, arguments, notes, tmp_path):
     with listening(caisson, tmp_path / "log", *arguments, command="gateway") as url:
         key = (caisson.data / "keys" / "agent").read_text().strip()
