@@ -143,6 +143,14 @@ func (c *Control) guardOf(of store.Sandbox) policy.Guard {
 	return of.Profile.Guard
 }
 
+// classifierOf returns nil if there is none, or the profile does not ask it.
+func (c *Control) classifierOf(profile policy.Profile) *screen.Classifier {
+	if profile.Guard.Classifier == policy.GuardOff {
+		return nil
+	}
+	return c.guards.classifier
+}
+
 // screenRules are those of a channel, under the profile that a sandbox has.
 func (c *Control) screenRules(of store.Sandbox, through channel) (rules screen.Rules, err error) {
 	settings := c.guardOf(of)
@@ -154,9 +162,7 @@ func (c *Control) screenRules(of store.Sandbox, through channel) (rules screen.R
 	case downloadChannel:
 		actions, rules.Setting = settings.Downloads, rules.Setting+".downloads"
 	default:
-		if settings.Classifier != policy.GuardOff {
-			rules.Classifier, rules.ClassifierAction = c.guards.classifier, guard.Action(settings.Classifier)
-		}
+		rules.Classifier, rules.ClassifierAction = c.classifierOf(of.Profile), guard.Action(settings.Classifier)
 	}
 	var hasSecrets bool
 	rules.Guard, hasSecrets, err = c.guardFor(of.Team, actions)

@@ -153,14 +153,14 @@ func (g *Guest) check(ctx context.Context, s *submission, run func(precheck.Chec
 
 // classify puts the code, and the files that it runs, to the operator's classifier.
 func (g *Guest) classify(ctx context.Context, s *submission) (findings []finding.Finding) {
-	rules, _ := g.control.screenRules(g.record, codeChannel) // the scrubber has the secrets last read
-	if rules.Classifier == nil {
+	classifier := g.control.classifierOf(g.record.Profile)
+	if classifier == nil {
 		return nil
 	}
 	about := screen.About{Channel: string(codeChannel), Sandbox: g.record.ID, Scrubber: g.control.scrubber(g.record.Team)}
 	judge := func(file, code string, language precheck.Language) {
 		about.Language = strings.ToLower(string(cmp.Or(language, precheck.Shell)))
-		label, flagged := rules.Classifier.Judge(ctx, about, []byte(code))
+		label, flagged := classifier.Judge(ctx, about, []byte(code))
 		found := finding.Finding{Rule: precheck.Classified, Severity: finding.Low, File: file, Message: "was flagged by the operator's classifier (" + label + ")"}
 		if label == screen.Unanswered {
 			found.Message = "got no answer from the operator's classifier"
