@@ -11,7 +11,7 @@ def records(text):
     return [json.loads(line) for line in text.splitlines()]
 
 
-def test_an_export_verifies_elsewhere_but_not_with_a_byte_changed(caisson, tmp_path):
+def test_e2_an_export_verifies_elsewhere_but_not_with_a_byte_changed(caisson, tmp_path):
     sandbox = json.loads(caisson("run", "--json", "--", "echo", "needle").stdout)["sandbox"]
     export, key = tmp_path / "export.jsonl", tmp_path / "key"
     assert caisson("audit", "export", sandbox, "--out", export).returncode == 0
@@ -30,7 +30,7 @@ def test_an_export_verifies_elsewhere_but_not_with_a_byte_changed(caisson, tmp_p
     assert not elsewhere.data.exists()
 
 
-def test_verify_finds_an_edit_and_given_a_checkpoint_a_cut_tail(caisson, tmp_path):
+def test_e2_verify_finds_an_edit_and_given_a_checkpoint_a_cut_tail(caisson, tmp_path):
     folder, checkpoint = caisson.data / "audit", tmp_path / "checkpoint"
     caisson("run", "--", "echo", "needle")
     earlier = shutil.copytree(folder, tmp_path / "earlier")
@@ -71,7 +71,7 @@ def test_tail_follows_and_query_selects(server, base):
         assert server.cli("audit", "tail", *form).stdout.replace("\n", "").isprintable()
 
 
-def test_a_sandbox_is_not_reported_gone_until_the_sink_has_its_record(start_server, caisson, tmp_path):
+def test_e2_a_sandbox_is_not_reported_gone_until_the_sink_has_its_record(start_server, caisson, tmp_path):
     sink = tmp_path / "mount" / "audit.jsonl"
     policy = {
         "version": 1,
