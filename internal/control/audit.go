@@ -4,13 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"os"
-	"path/filepath"
 	"strings"
 	"sync"
 	"time"
-
-	"github.com/google/renameio/v2"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/audit/sink"
@@ -31,7 +27,9 @@ func RetentionOf(p *policy.Policy) audit.Retention {
 
 // evidence is what control keeps for the audit log's sake.
 type evidence struct {
-	sinks *sink.Set
+	// sinks is empty if elsewhere, which is Config.AwaitSinks, is set.
+	sinks     *sink.Set
+	elsewhere func(context.Context) error
 	// mayPrune is false while another process's policy governs the log.
 	mayPrune func() bool
 	// own has, as keys, Caisson's tokens that are in use. customKey is an agent key of the operator's choosing.
@@ -48,10 +46,18 @@ type evidence struct {
 func (c *Control) openAudit(ctx context.Context, config Config) (err error) {
 	v := &c.evidence
 	network := sink.Network{HTTP: sync.OnceValue(c.dialer.OperatorClient), TLS: c.dialer.TLSConfig}
-	if v.sinks, err = sink.Start(c.audit, c.policy().Audit.Sinks, network, c.log); err != nil {
+	sinks := c.policy().Audit.Sinks
+	if v.elsewhere = config.AwaitSinks; v.elsewhere != nil {
+		sinks = nil
+	}
+	if v.sinks, err = sink.Start(c.audit, sinks, network, c.log); err != nil {
 		return err
 	}
 	v.closing, v.close = context.WithCancel(context.Background())
+	if v.elsewhere != nil {
+		v.mayPrune = func() bool { return false }
+		return nil
+	}
 	isServer := config.Node != nil && config.Node.SnapshotDir != ""
 	v.mayPrune = func() bool { return isServer || config.HasServer == nil || !config.HasServer() }
 	if isServer || c.policy().File != "" {
@@ -76,9 +82,8 @@ func (c *Control) notePolicy(isServer bool) {
 	if !isServer {
 		return
 	}
-	last, _ := os.ReadFile(c.lastPolicyFile()) // the first server has none
-	previous := strings.TrimSpace(string(last))
-	if previous == c.policy().Digest {
+	previous, err := c.audit.LastPolicy()
+	if err != nil || previous == c.policy().Digest {
 		return
 	}
 	if previous != "" && c.record(audit.Event{Action: "policy.change", Details: audit.Details{"previous": previous}}) != nil {
@@ -87,10 +92,8 @@ func (c *Control) notePolicy(isServer bool) {
 	c.keepLastPolicy()
 }
 
-func (c *Control) lastPolicyFile() string { return filepath.Join(c.audit.Dir(), "last-policy") }
-
 func (c *Control) keepLastPolicy() {
-	_ = renameio.WriteFile(c.lastPolicyFile(), []byte(c.policy().Digest+"\n"), 0o600, renameio.WithTempDir(c.audit.Dir())) // at worst it is recorded twice
+	_ = c.audit.KeepLastPolicy(c.policy().Digest) // at worst it is recorded twice
 }
 
 // tendAudit seals what killed processes and an older Caisson have left, and prunes.

@@ -55,23 +55,35 @@ func (c *Control) sendEnd(record store.Sandbox) {
 	found.(*delivery).show(record)
 	c.evidence.background.Go(func() {
 		ctx := c.evidence.closing
-		checkpoint, err := c.audit.Seal(ctx)
-		for ; err != nil; checkpoint, err = c.audit.Seal(ctx) { // the log's failure is logged by those who write to it
+		for c.AwaitSinks(ctx) != nil { // the log's failure is logged by those who write to it
 			select {
 			case <-ctx.Done():
 				return
 			case <-time.After(time.Second):
 			}
 		}
-		c.release(record.ID, found.(*delivery), checkpoint.Size)
+		c.release(record.ID, found.(*delivery))
 	})
 }
 
-func (c *Control) release(id string, d *delivery, end int64) {
-	if c.evidence.sinks.Await(c.evidence.closing, end) == nil {
-		c.evidence.deliveries.Delete(id)
-		close(d.done)
+// AwaitSinks returns when every sink that confirms has all that is in the log now.
+func (c *Control) AwaitSinks(ctx context.Context) error {
+	if elsewhere := c.evidence.elsewhere; elsewhere != nil {
+		if err := c.audit.Flush(ctx); err != nil {
+			return err
+		}
+		return elsewhere(ctx)
 	}
+	checkpoint, err := c.audit.Seal(ctx)
+	if err != nil {
+		return err
+	}
+	return c.evidence.sinks.Await(ctx, checkpoint.Size)
+}
+
+func (c *Control) release(id string, d *delivery) {
+	c.evidence.deliveries.Delete(id)
+	close(d.done)
 }
 
 // findUndelivered withholds the ends that the last server could not send.
@@ -85,7 +97,11 @@ func (c *Control) findUndelivered(ctx context.Context) {
 		if _, known := c.evidence.deliveries.Load(record.ID); err == nil && !known && record.State == store.Ended && record.Profile.AwaitSink {
 			c.expectDelivery(record)
 			d, _ := c.evidence.deliveries.Load(record.ID)
-			c.evidence.background.Go(func() { c.release(record.ID, d.(*delivery), event.Index+1) })
+			c.evidence.background.Go(func() {
+				if c.evidence.sinks.Await(c.evidence.closing, event.Index+1) == nil {
+					c.release(record.ID, d.(*delivery))
+				}
+			})
 		}
 		return true
 	})

@@ -124,7 +124,7 @@ func (c *Control) VerifyAudit(ctx context.Context, by Principal, trust audit.Tru
 		return audit.Verdict{}, err
 	}
 	_, _ = c.audit.Seal(ctx) // the check says what is wrong
-	return audit.VerifyLog(ctx, c.audit.Dir(), trust)
+	return c.audit.Verify(ctx, trust)
 }
 
 // ExportAudit writes the record of a sandbox of the caller's team, or of one that the operator names, however long ago it ended.

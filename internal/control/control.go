@@ -37,7 +37,9 @@ type Config struct {
 	Store  *store.Store
 	// Secrets returns the store that holds them, which need not be the same.
 	Secrets func() (*store.Store, error)
-	Audit   *audit.Recorder
+	Audit   audit.Log
+	// AwaitSinks is set where the log's sinks are others' to feed, as on a worker. It returns when they have all that is committed.
+	AwaitSinks func(context.Context) error
 	// Keys returns the deployment's key of that name, which it first makes if there is none.
 	Keys        func(name string, generate func() ([]byte, error)) ([]byte, error)
 	HasKey      func(name string) bool
@@ -77,7 +79,7 @@ type Control struct {
 	operating operations
 
 	store   *store.Store
-	audit   *audit.Recorder
+	audit   audit.Log
 	log     *slog.Logger
 	dialer  *dial.Dialer
 	keys    func(name string, generate func() ([]byte, error)) ([]byte, error)

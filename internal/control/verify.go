@@ -97,10 +97,7 @@ func (c *Control) Verify(ctx context.Context, by Principal, request score.Reques
 }
 
 func (c *Control) awaitSinks(ctx context.Context) ([]sink.Status, error) {
-	checkpoint, err := c.audit.Seal(ctx)
-	if err == nil {
-		err = c.evidence.sinks.Await(ctx, checkpoint.Size)
-	}
+	err := c.AwaitSinks(ctx)
 	return c.evidence.sinks.Statuses(), err
 }
 

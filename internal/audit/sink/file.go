@@ -3,11 +3,29 @@ package sink
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"os"
 	"path/filepath"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 )
+
+// besideLog returns a file sink's sender, if the log is on this machine too.
+func besideLog(config policy.Sink, log audit.Log, logger *slog.Logger) (sender, error) {
+	local, ok := log.(*audit.Recorder)
+	if !ok {
+		return nil, errors.New("a cluster cannot have a file sink, since its fronts take turns to send and keep no files: use syslog or otlp")
+	}
+	if config.MakeFolder {
+		if err := os.MkdirAll(filepath.Dir(config.Target), 0o750); err != nil {
+			logger.Warn("the folder of an audit sink cannot be made", "error", err)
+		}
+	}
+	return toFile(config.Target, local.Dir())
+}
 
 // toFile opens the file anew for each batch, so that it can be rotated.
 func toFile(path, logDir string) (sender, error) {

@@ -1,6 +1,6 @@
 // Package sink sends the audit log to places outside the data directory.
 //
-// The log itself is the queue. Each sink has a cursor on disk, which moves only
+// The log itself is the queue. Each sink has a cursor beside it, which moves only
 // once the sink has the records, so each record arrives at least once and in order.
 package sink
 
@@ -14,13 +14,8 @@ import (
 	"log/slog"
 	"math"
 	"net/http"
-	"os"
-	"path/filepath"
 	"sync"
 	"time"
-
-	"github.com/gofrs/flock"
-	"github.com/google/renameio/v2"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -70,7 +65,7 @@ type sender func(ctx context.Context, batch []message) error
 
 // Set is the sinks of a policy, each with a goroutine that keeps it up to date.
 type Set struct {
-	log     *audit.Recorder
+	log     audit.Log
 	sinks   []*shipper
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -91,9 +86,8 @@ type Status struct {
 
 type shipper struct {
 	policy.Sink
-	send sender
-	// cursor is the path of its files, without their extension.
-	cursor string
+	send   sender
+	cursor audit.Cursor
 	hurry  chan struct{}
 
 	status Status
@@ -101,21 +95,16 @@ type shipper struct {
 }
 
 // Start starts sending.
-func Start(log *audit.Recorder, sinks []policy.Sink, network Network, logger *slog.Logger) (*Set, error) {
+func Start(log audit.Log, sinks []policy.Sink, network Network, logger *slog.Logger) (*Set, error) {
 	set := &Set{log: log, changed: make(chan struct{})}
 	for i, config := range sinks {
 		// A cursor belongs to a destination, since processes with other policies share the folder.
 		name := fmt.Sprintf("sink-%s-%.8x", config.Kind, sha256.Sum256([]byte(config.Target)))
-		s := &shipper{Sink: config, cursor: filepath.Join(log.Dir(), name), hurry: make(chan struct{}, 1)}
+		s := &shipper{Sink: config, cursor: log.Cursor(name), hurry: make(chan struct{}, 1)}
 		var err error
 		switch config.Kind {
 		case policy.FileSink:
-			if config.MakeFolder {
-				if err := os.MkdirAll(filepath.Dir(config.Target), 0o750); err != nil {
-					logger.Warn("the folder of an audit sink cannot be made", "error", err)
-				}
-			}
-			s.send, err = toFile(config.Target, log.Dir())
+			s.send, err = besideLog(config, log, logger)
 		case policy.SyslogSink:
 			s.send, err = toSyslog(config.Target, network)
 		default:
@@ -124,11 +113,12 @@ func Start(log *audit.Recorder, sinks []policy.Sink, network Network, logger *sl
 		if err != nil {
 			return nil, fmt.Errorf("audit.sinks, number %d: %w", i+1, err)
 		}
-		s.status = Status{Kind: config.Kind, Delivered: s.readCursor()}
+		s.status = Status{Kind: config.Kind}
 		set.sinks = append(set.sinks, s)
 	}
 	ctx, stop := context.WithCancel(context.Background())
 	set.stop = stop
+	set.Refresh(ctx)
 	for i, s := range set.sinks {
 		set.running.Go(func() { set.keepUp(ctx, s, logger.With("sink", i+1, "kind", s.Kind)) })
 	}
@@ -142,14 +132,14 @@ func (set *Set) keepUp(ctx context.Context, s *shipper, logger *slog.Logger) {
 			return
 		}
 		pause := idlePause
-		switch was := set.report(s, next.delivered, err); {
+		switch was := set.report(s, next.Position, err); {
 		case err != nil:
 			if pause, retry = retry, min(2*retry, mostPause); was != err.Error() {
 				logger.Warn("an audit sink is not taking records, which wait in the log", "error", err)
 			}
 			// However many callers hurry it, a sink that is down is not hammered.
 			sleep(ctx, leastPause, nil)
-		case was != "":
+		case was != "" && next.Error == "":
 			logger.Info("an audit sink is taking records again")
 			fallthrough
 		default:
@@ -171,47 +161,76 @@ func sleep(ctx context.Context, pause time.Duration, wake <-chan struct{}) {
 	}
 }
 
-func (set *Set) report(s *shipper, delivered int64, err error) (was string) {
+func (set *Set) report(s *shipper, at audit.Position, err error) (was string) {
 	set.mu.Lock()
 	defer set.mu.Unlock()
-	was, s.status, s.tries = s.status.Error, Status{Kind: s.Kind, Delivered: delivered}, s.tries+1
+	was, s.status, s.tries = s.status.Error, Status{Kind: s.Kind, Delivered: at.Next, Error: at.Error}, s.tries+1
 	if err != nil {
 		s.status.Error = err.Error()
 	}
-	close(set.changed)
-	set.changed = make(chan struct{})
+	set.announce()
 	return was
 }
 
+// announce needs the lock.
+func (set *Set) announce() {
+	close(set.changed)
+	set.changed = make(chan struct{})
+}
+
+// Refresh learns what other processes have done since this one's last try, which may be long ago for a sink that was down.
+func (set *Set) Refresh(ctx context.Context) {
+	for _, s := range set.sinks {
+		at, err := s.cursor.Position(ctx)
+		set.mu.Lock()
+		if err == nil && (at.Next > s.status.Delivered || at.Next == s.status.Delivered && at.Error != "") {
+			s.status.Delivered, s.status.Error = at.Next, at.Error
+			set.announce()
+		}
+		set.mu.Unlock()
+	}
+}
+
 type progress struct {
-	delivered int64
+	audit.Position
 	// more is set if another batch is ready, and busy if another process is sending it.
 	more, busy bool
 }
 
-// ship sends one batch. The last of what is sealed ends with the checkpoint that covers it.
+// ship sends one batch, if there is one and no other process is at it.
 func (set *Set) ship(ctx context.Context, s *shipper) (p progress, err error) {
-	p.delivered = s.readCursor()
+	if p.Position, err = s.cursor.Position(ctx); err != nil {
+		set.mu.Lock()
+		defer set.mu.Unlock()
+		return progress{Position: audit.Position{Next: s.status.Delivered}}, err
+	}
 	checkpoint, err := set.log.Latest()
-	if err != nil || p.delivered == checkpoint.Size {
+	if err != nil || p.Next == checkpoint.Size {
 		return p, err
 	}
-	lock := flock.New(s.cursor+".lock", flock.SetPermissions(0o600))
-	if locked, err := lock.TryLock(); !locked {
-		return progress{delivered: p.delivered, busy: true}, err
-	}
-	defer lock.Close()
-	p.delivered = s.readCursor()
-	if checkpoint, err = set.log.Latest(); err != nil || p.delivered == checkpoint.Size {
+	var next int64
+	ran, err := s.cursor.Advance(ctx, func(ctx context.Context, from int64) (_ int64, err error) {
+		p.Next, next = from, from
+		if checkpoint, err = set.log.Latest(); err != nil || from == checkpoint.Size {
+			return from, err
+		}
+		if from > checkpoint.Size {
+			p.Next = 0 // the log has been put back to an earlier state, so what the sink has is of another history
+		}
+		next, err = set.sendFrom(ctx, s, p.Next, checkpoint)
+		return next, err
+	})
+	if p.busy = !ran; err != nil || p.busy {
 		return p, err
 	}
-	if p.delivered > checkpoint.Size {
-		p.delivered = 0 // the log has been put back to an earlier state, so what the sink has is of another history
-	}
+	return progress{Position: audit.Position{Next: next}, more: next < checkpoint.Size}, nil
+}
 
+// sendFrom returns the index that follows its batch. The last of what is sealed ends with the checkpoint that covers it.
+func (set *Set) sendFrom(ctx context.Context, s *shipper, from int64, checkpoint audit.Checkpoint) (int64, error) {
 	var batch []message
 	next, size := checkpoint.Size, 0
-	_, err = set.log.Read(ctx, audit.Query{From: p.delivered, Sealed: true, Flawed: true}, func(event audit.Stored) bool {
+	_, err := set.log.Read(ctx, audit.Query{From: from, Sealed: true, Flawed: true}, func(event audit.Stored) bool {
 		if size += len(event.Line); event.Index >= next || len(batch) == maxBatchRecords || len(batch) > 0 && size > maxBatchBytes {
 			next = min(next, event.Index)
 			return false
@@ -220,39 +239,14 @@ func (set *Set) ship(ctx context.Context, s *shipper) (p progress, err error) {
 		return true
 	})
 	if err != nil {
-		return p, err
+		return 0, err
 	}
 	if next == checkpoint.Size {
 		batch = append(batch, checkpointMessage(checkpoint))
 	}
 	ctx, cancel := context.WithTimeout(ctx, sendTimeout)
 	defer cancel()
-	if err = s.send(ctx, batch); err == nil {
-		err = s.writeCursor(next)
-	}
-	if err != nil {
-		return p, err
-	}
-	return progress{delivered: next, more: next < checkpoint.Size}, nil
-}
-
-type cursor struct {
-	Version int   `json:"v"`
-	Next    int64 `json:"next"`
-}
-
-// readCursor starts over if it cannot be read: a record twice is better than none.
-func (s *shipper) readCursor() int64 {
-	var at cursor
-	if encoded, err := os.ReadFile(s.cursor + ".json"); err != nil || json.Unmarshal(encoded, &at) != nil || at.Version != 1 {
-		return 0
-	}
-	return max(at.Next, 0)
-}
-
-func (s *shipper) writeCursor(next int64) error {
-	encoded, _ := json.Marshal(cursor{1, next}) // it is plain data
-	return renameio.WriteFile(s.cursor+".json", encoded, 0o600, renameio.WithTempDir(filepath.Dir(s.cursor)))
+	return next, s.send(ctx, batch)
 }
 
 // Statuses returns each sink's, in the policy's order.
