@@ -30,7 +30,7 @@ func (s *Store) Baselines(ctx context.Context, team string) ([]Baseline, error) 
 
 // PutBaseline stores the revision after b's. It returns ErrNotFound if another process has done so first.
 func (s *Store) PutBaseline(ctx context.Context, b Baseline) error {
-	return s.changeOne(ctx, `INSERT INTO baselines (team, principal, revision, baseline) VALUES ($1, $2, $3 + 1, $4)
+	return s.changeOne(ctx, `INSERT INTO baselines (team, principal, revision, baseline) VALUES ($1, $2, CAST($3 AS BIGINT) + 1, $4)
 		ON CONFLICT (team, principal) DO UPDATE SET revision = $3 + 1, baseline = $4 WHERE baselines.revision = $3`,
 		b.Team, b.Principal, b.Revision, b.Encoded)
 }

@@ -1,4 +1,7 @@
-// Package store keeps control's records in SQLite.
+// Package store keeps control's records in SQLite, or for a cluster in PostgreSQL.
+//
+// Both run the same statements. SQLite has one writer and PostgreSQL many, so a change that
+// reads before it writes first takes a lock. The order is a team, a template, then other rows.
 package store
 
 import (
@@ -14,14 +17,17 @@ import (
 	_ "modernc.org/sqlite" // the driver
 )
 
-//go:embed migrations/*.sql
+//go:embed migrations/*.sql migrations/cluster/*.sql
 var migrations embed.FS
 
 // ErrNotFound is returned for a record that does not exist.
 var ErrNotFound = errors.New("no such record")
 
 // Store is an open database.
-type Store struct{ db *sql.DB }
+type Store struct {
+	db       *sql.DB
+	postgres bool
+}
 
 // Open opens and migrates the database at path. With an empty path the records
 // last only as long as the Store.
@@ -42,28 +48,36 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		db.Close()
 		return nil, fmt.Errorf("opening the database %s: %w", path, err)
 	}
-	return &Store{db}, nil
+	return &Store{db: db}, nil
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {
-	files, err := fs.Sub(migrations, "migrations")
-	if err != nil {
-		return err
+	provider, err := migrator(ctx, db, goose.DialectSQLite3, "migrations")
+	if err == nil {
+		_, err = provider.Up(ctx)
 	}
-	provider, err := goose.NewProvider(goose.DialectSQLite3, db, files)
-	if err != nil {
-		return err
-	}
-	stored, known, err := provider.GetVersions(ctx)
-	if err != nil {
-		return err
-	}
-	if stored > known {
-		return fmt.Errorf("a newer Caisson has taken it to version %d, and this one reads up to %d", stored, known)
-	}
-	_, err = provider.Up(ctx)
 	return err
 }
+
+// migrator returns what applies a folder of migrations, unless the database is past them.
+func migrator(ctx context.Context, db *sql.DB, dialect goose.Dialect, folder string, options ...goose.ProviderOption) (*goose.Provider, error) {
+	files, err := fs.Sub(migrations, folder)
+	if err != nil {
+		return nil, err
+	}
+	provider, err := goose.NewProvider(dialect, db, files, options...)
+	if err != nil {
+		return nil, err
+	}
+	stored, known, err := provider.GetVersions(ctx)
+	if err == nil && stored > known {
+		err = fmt.Errorf("a newer Caisson has taken it to version %d, and this one reads up to %d", stored, known)
+	}
+	return provider, err
+}
+
+// DB is for the packages that keep tables of their own. On PostgreSQL its errors have been through Explain.
+func (s *Store) DB() *sql.DB { return s.db }
 
 // Close closes the database.
 func (s *Store) Close() error { return s.db.Close() }
@@ -106,6 +120,18 @@ func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error 
 		return err
 	}
 	return tx.Commit()
+}
+
+// inTurn is transact for a change that has no row to lock. Those of one name run one after another.
+func (s *Store) inTurn(ctx context.Context, name string, change func(*sql.Tx) error) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if s.postgres {
+			if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "caisson "+name); err != nil {
+				return err
+			}
+		}
+		return change(tx)
+	})
 }
 
 // querier is the database, or a transaction.

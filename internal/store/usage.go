@@ -67,7 +67,7 @@ func (s *Store) Uses(ctx context.Context, q UseQuery) ([]UseBy, error) {
 		err = rows.Scan(&u.Team, &at, &u.Principal, &u.SandboxSeconds, &u.CPUSeconds, &u.MemoryGiBSeconds, &u.ReservedGiBSeconds, &u.EgressBytes)
 		u.At = time.UnixMilli(at).UTC()
 		return u, err
-	}, `SELECT team, coalesce(hour - hour % nullif($4, 0), 0), CASE WHEN $5 THEN principal ELSE '' END,
+	}, `SELECT team, coalesce(hour - hour % nullif(CAST($4 AS BIGINT), 0), 0), CASE WHEN $5 THEN principal ELSE '' END,
 		sum(sandbox_seconds), sum(cpu_seconds), sum(memory_gib_seconds), sum(reserved_gib_seconds), sum(egress_bytes)
 		FROM usage_hours WHERE (team = $1 OR $1 = '') AND hour >= $2 AND hour < $3 GROUP BY 1, 2, 3 ORDER BY 1, 2, 3 LIMIT $6`,
 		q.Team, q.From.UnixMilli(), q.To.UnixMilli(), q.Span.Milliseconds(), q.ByPrincipal, q.Limit)

@@ -1,0 +1,2 @@
+-- +goose Up
+CREATE TABLE workers (epoch BIGINT PRIMARY KEY);
