@@ -70,11 +70,11 @@ func (s *Store) DeleteSecret(ctx context.Context, id string) error {
 }
 
 // SecretsVersion differs whenever a team's secrets do. It is zero for a team with none.
-type SecretsVersion struct{ count, versions, changedAt int64 }
+type SecretsVersion struct{ count, versions, times int64 }
 
-// SecretsVersion is cheaper than reading them.
+// SecretsVersion is cheaper than reading them. It adds up their times, since the last change may have been made by a slower clock.
 func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersion, err error) {
-	err = s.db.QueryRowContext(ctx, `SELECT COUNT(*), COALESCE(SUM(version), 0), COALESCE(MAX(updated_at), 0) FROM secrets WHERE team = $1`,
-		team).Scan(&v.count, &v.versions, &v.changedAt)
+	err = s.db.QueryRowContext(ctx, `SELECT COUNT(*), COALESCE(SUM(version), 0), COALESCE(SUM(updated_at), 0) FROM secrets WHERE team = $1`,
+		team).Scan(&v.count, &v.versions, &v.times)
 	return v, err
 }

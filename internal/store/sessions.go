@@ -42,15 +42,22 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 }
 
 // AddSession removes and returns those that have expired, and all but the newest few of its key's or its person's.
-func (s *Store) AddSession(ctx context.Context, n Session, most int) (removed []Session, err error) {
-	removed, err = query(ctx, s, scanSession, `DELETE FROM sessions WHERE expires_at <= $1 OR team = $2 AND principal = $3 AND api_key = $5 AND id NOT IN
-		(SELECT id FROM sessions WHERE team = $2 AND principal = $3 AND api_key = $5 ORDER BY created_at DESC LIMIT $4) RETURNING `+sessionColumns,
-		n.CreatedAt.UnixMilli(), n.Team, n.Principal, most-1, n.Key)
+func (s *Store) AddSession(ctx context.Context, n Session, most int) (removed []Session, _ error) {
+	// One turn for all teams, since the sweep crosses them.
+	err := s.inTurn(ctx, "sessions", func(tx *sql.Tx) (err error) {
+		removed, err = queryOn(ctx, tx, scanSession, `DELETE FROM sessions WHERE expires_at <= $1 OR team = $2 AND principal = $3 AND api_key = $5 AND id NOT IN
+			(SELECT id FROM sessions WHERE team = $2 AND principal = $3 AND api_key = $5 ORDER BY created_at DESC LIMIT $4) RETURNING `+sessionColumns,
+			n.CreatedAt.UnixMilli(), n.Team, n.Principal, most-1, n.Key)
+		if err != nil {
+			return err
+		}
+		return oneRow(tx.ExecContext(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
+			n.ID, n.Hash, n.Team, n.Principal, n.Key, jsonText(n.Person), n.CreatedAt.UnixMilli(), n.ExpiresAt.UnixMilli()))
+	})
 	if err != nil {
 		return nil, err
 	}
-	return removed, s.changeOne(ctx, `INSERT INTO sessions (`+sessionColumns+`) VALUES ($1, $2, $3, $4, $5, $6, $7, $8)`,
-		n.ID, n.Hash, n.Team, n.Principal, n.Key, jsonText(n.Person), n.CreatedAt.UnixMilli(), n.ExpiresAt.UnixMilli())
+	return removed, nil
 }
 
 // SessionByHash returns the session that has a token, even if it has expired.

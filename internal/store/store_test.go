@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store/storetest"
 )
 
 var start = time.UnixMilli(1_800_000_000_123)
@@ -21,6 +22,40 @@ func open(t *testing.T, path string) *Store {
 	must(t, err)
 	t.Cleanup(func() { s.Close() })
 	return s
+}
+
+func connect(t *testing.T, url string) *Store {
+	t.Helper()
+	s, err := OpenPostgres(t.Context(), url)
+	must(t, err)
+	t.Cleanup(func() { s.Close() })
+	return s
+}
+
+func onBoth(t *testing.T, test func(*testing.T, *Store)) {
+	t.Run("sqlite", func(t *testing.T) { test(t, open(t, "")) })
+	t.Run("postgres", func(t *testing.T) { test(t, connect(t, storetest.Postgres(t))) })
+}
+
+// outcome is what a call returned.
+type outcome[T any] struct {
+	value T
+	err   error
+}
+
+func of[T any](value T, err error) outcome[T] { return outcome[T]{value, err} }
+
+func (o outcome[T]) must(t *testing.T) T {
+	t.Helper()
+	must(t, o.err)
+	return o.value
+}
+
+func (o outcome[T]) is(t *testing.T, want T) {
+	t.Helper()
+	if o.err != nil || !reflect.DeepEqual(o.value, want) {
+		t.Errorf("got %+v, %v; want %+v", o.value, o.err, want)
+	}
 }
 
 func add(t *testing.T, s *Store, id, team, node string, epoch int64) Sandbox {
@@ -53,8 +88,20 @@ func expectNotFound(t *testing.T, err error) {
 }
 
 func TestRecordsSurviveReopening(t *testing.T) {
-	ctx, path := t.Context(), filepath.Join(t.TempDir(), "odd name?#%20.db")
-	s := open(t, path)
+	t.Run("sqlite", func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "odd name?#%20.db")
+		checkReopening(t, func() *Store { return open(t, path) })
+		_, err := os.Stat(path)
+		must(t, err)
+	})
+	t.Run("postgres", func(t *testing.T) {
+		url := storetest.Postgres(t)
+		checkReopening(t, func() *Store { return connect(t, url) })
+	})
+}
+
+func checkReopening(t *testing.T, reopen func() *Store) {
+	ctx, s := t.Context(), reopen()
 	sandbox := add(t, s, "s", "team", "node", 1)
 	key := Key{ID: "k", Team: "team", Principal: "agent", Role: "agent", Hash: "hash", CreatedAt: start}
 	must(t, s.PutKey(ctx, key))
@@ -62,10 +109,8 @@ func TestRecordsSurviveReopening(t *testing.T) {
 	must(t, err)
 	_, err = s.NextEpoch(ctx, "node")
 	must(t, errors.Join(err, s.Close()))
-	_, err = os.Stat(path)
-	must(t, err)
 
-	s = open(t, path)
+	s = reopen()
 	if got, err := s.Sandbox(ctx, "s"); err != nil || !reflect.DeepEqual(got, sandbox) {
 		t.Errorf("got %+v, %v; want %+v", got, err, sandbox)
 	}
@@ -102,71 +147,78 @@ func TestAFileThatIsNoDatabaseIsRefusedAndKept(t *testing.T) {
 }
 
 func TestAClaimFencesTheEarlierEpoch(t *testing.T) {
-	ctx, s := t.Context(), open(t, "")
-	add(t, s, "running", "team", "node", 1)
-	add(t, s, "elsewhere", "team", "other node", 1)
-	add(t, s, "over", "team", "node", 1)
-	must(t, s.EndSandbox(ctx, "over", 1, start, "killed"))
+	onBoth(t, func(t *testing.T, s *Store) {
+		ctx := t.Context()
+		add(t, s, "running", "team", "node", 1)
+		add(t, s, "elsewhere", "team", "other node", 1)
+		add(t, s, "over", "team", "node", 1)
+		must(t, s.EndSandbox(ctx, "over", 1, start, "killed"))
 
-	claimed, err := s.ClaimSandboxes(ctx, "node", 2)
-	expectIDs(t, claimed, err, "running")
-	claimed, err = s.ClaimSandboxes(ctx, "node", 1)
-	expectIDs(t, claimed, err)
-	expectNotFound(t, s.SetDeadline(ctx, "running", 1, start))
-	expectNotFound(t, s.EndSandbox(ctx, "running", 1, start, "lost"))
-	must(t, s.SetDeadline(ctx, "elsewhere", 1, start))
+		claimed, err := s.ClaimSandboxes(ctx, "node", 2)
+		expectIDs(t, claimed, err, "running")
+		claimed, err = s.ClaimSandboxes(ctx, "node", 1)
+		expectIDs(t, claimed, err)
+		expectNotFound(t, s.SetDeadline(ctx, "running", 1, start))
+		expectNotFound(t, s.EndSandbox(ctx, "running", 1, start, "lost"))
+		must(t, s.SetDeadline(ctx, "elsewhere", 1, start))
 
-	// The first end stands.
-	must(t, s.EndSandbox(ctx, "running", 2, start, "time"))
-	expectNotFound(t, s.EndSandbox(ctx, "running", 2, start, "killed"))
-	expectNotFound(t, s.SetDeadline(ctx, "running", 2, start.Add(time.Hour)))
-	if got, err := s.Sandbox(ctx, "running"); err != nil || got.State != Ended || got.Cause != "time" || !got.EndAt.Equal(start) {
-		t.Errorf("got %+v, %v", got, err)
-	}
+		// The first end stands.
+		must(t, s.EndSandbox(ctx, "running", 2, start, "time"))
+		expectNotFound(t, s.EndSandbox(ctx, "running", 2, start, "killed"))
+		expectNotFound(t, s.SetDeadline(ctx, "running", 2, start.Add(time.Hour)))
+		if got, err := s.Sandbox(ctx, "running"); err != nil || got.State != Ended || got.Cause != "time" || !got.EndAt.Equal(start) {
+			t.Errorf("got %+v, %v", got, err)
+		}
+	})
 }
 
 func TestATeamListsItsRunningSandboxesAndOnlyOldEndsAreForgotten(t *testing.T) {
-	ctx, s := t.Context(), open(t, "")
-	for _, id := range []string{"b", "a", "old", "recent"} {
-		add(t, s, id, "team", "node", 1)
-	}
-	add(t, s, "theirs", "other team", "node", 1)
-	must(t, s.EndSandbox(ctx, "old", 1, start, "killed"))
-	must(t, s.EndSandbox(ctx, "recent", 1, start.Add(3*time.Hour), "killed"))
-	must(t, s.ForgetSandboxes(ctx, start.Add(2*time.Hour)))
+	onBoth(t, func(t *testing.T, s *Store) {
+		ctx := t.Context()
+		for _, id := range []string{"b", "a", "old", "recent"} {
+			add(t, s, id, "team", "node", 1)
+		}
+		add(t, s, "theirs", "other team", "node", 1)
+		must(t, s.EndSandbox(ctx, "old", 1, start, "killed"))
+		must(t, s.EndSandbox(ctx, "recent", 1, start.Add(3*time.Hour), "killed"))
+		must(t, s.ForgetSandboxes(ctx, start.Add(2*time.Hour)))
 
-	running, err := s.LiveSandboxes(ctx, "team")
-	expectIDs(t, running, err, "a", "b")
-	_, err = s.Sandbox(ctx, "recent")
-	must(t, err)
-	_, err = s.Sandbox(ctx, "old")
-	expectNotFound(t, err)
+		running, err := s.LiveSandboxes(ctx, "team")
+		expectIDs(t, running, err, "a", "b")
+		_, err = s.Sandbox(ctx, "recent")
+		must(t, err)
+		_, err = s.Sandbox(ctx, "old")
+		expectNotFound(t, err)
+	})
 }
 
 func TestAKeyIsRotatedAndRevokedByItsOwnTeam(t *testing.T) {
-	ctx, s := t.Context(), open(t, "")
-	must(t, s.PutKey(ctx, Key{ID: "k", Team: "team", Hash: "old"}))
-	must(t, s.PutKey(ctx, Key{ID: "k", Team: "team", Hash: "new"}))
-	_, err := s.KeyByHash(ctx, "old")
-	expectNotFound(t, err)
-	expectNotFound(t, s.DeleteKey(ctx, "other team", "k"))
-	must(t, s.DeleteKey(ctx, "team", "k"))
-	_, err = s.KeyByHash(ctx, "new")
-	expectNotFound(t, err)
+	onBoth(t, func(t *testing.T, s *Store) {
+		ctx := t.Context()
+		must(t, s.PutKey(ctx, Key{ID: "k", Team: "team", Hash: "old"}))
+		must(t, s.PutKey(ctx, Key{ID: "k", Team: "team", Hash: "new"}))
+		_, err := s.KeyByHash(ctx, "old")
+		expectNotFound(t, err)
+		expectNotFound(t, s.DeleteKey(ctx, "other team", "k"))
+		must(t, s.DeleteKey(ctx, "team", "k"))
+		_, err = s.KeyByHash(ctx, "new")
+		expectNotFound(t, err)
+	})
 }
 
 func TestAKeysSessionsDisplaceNoneOfThePersonOfItsName(t *testing.T) {
-	s := open(t, "")
-	var displaced []string
-	for i, key := range []string{"", "other", "key", "key", "key"} {
-		id, at := string(rune('a'+i)), start.Add(time.Duration(i)*time.Second)
-		removed, err := s.AddSession(t.Context(), Session{ID: id, Hash: id, Team: "team", Principal: "ann", Key: key, CreatedAt: at, ExpiresAt: at.Add(time.Hour)}, 2)
-		must(t, err)
-		for _, old := range removed {
-			displaced = append(displaced, old.ID)
+	onBoth(t, func(t *testing.T, s *Store) {
+		var displaced []string
+		for i, key := range []string{"", "other", "key", "key", "key"} {
+			id, at := string(rune('a'+i)), start.Add(time.Duration(i)*time.Second)
+			removed, err := s.AddSession(t.Context(), Session{ID: id, Hash: id, Team: "team", Principal: "ann", Key: key, CreatedAt: at, ExpiresAt: at.Add(time.Hour)}, 2)
+			must(t, err)
+			for _, old := range removed {
+				displaced = append(displaced, old.ID)
+			}
 		}
-	}
-	if !slices.Equal(displaced, []string{"c"}) {
-		t.Errorf("displaced %v", displaced)
-	}
+		if !slices.Equal(displaced, []string{"c"}) {
+			t.Errorf("displaced %v", displaced)
+		}
+	})
 }

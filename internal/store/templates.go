@@ -121,9 +121,11 @@ func (s *Store) AddBuild(ctx context.Context, b Build) error {
 	if err != nil {
 		return err
 	}
-	return s.changeOne(ctx, `INSERT INTO template_builds (`+buildColumns+`)
-		SELECT $1, $2, $3, $4, $5, $6, $7, $8, '', '', '', 0, $9, $9 FROM templates WHERE id = $2`,
-		b.ID, b.Template, b.Team, b.Principal, BuildWaiting, string(tags), b.CPUs, b.Memory, b.CreatedAt.UnixMilli())
+	return s.onTemplate(ctx, b.Template, func(tx *sql.Tx) error {
+		return oneRow(tx.ExecContext(ctx, `INSERT INTO template_builds (`+buildColumns+`)
+			SELECT $1, $2, $3, $4, $5, $6, $7, $8, '', '', '', 0, $9, $9 FROM templates WHERE id = $2`,
+			b.ID, b.Template, b.Team, b.Principal, BuildWaiting, string(tags), b.CPUs, b.Memory, b.CreatedAt.UnixMilli()))
+	})
 }
 
 // Build returns one of a template.
@@ -223,19 +225,36 @@ func (s *Store) DeleteTemplate(ctx context.Context, id string) error {
 }
 
 // ForgetOldBuilds removes a template's older builds that have no tag and are not running, and returns their IDs.
-func (s *Store) ForgetOldBuilds(ctx context.Context, template string) ([]string, error) {
-	return query(ctx, s, scanText, `DELETE FROM template_builds WHERE template = $1 AND result = '' AND status != $2
-		AND id NOT IN (SELECT id FROM template_builds WHERE template = $1 ORDER BY created_at DESC LIMIT $3) RETURNING id`,
-		template, BuildRunning, keptBuilds)
+func (s *Store) ForgetOldBuilds(ctx context.Context, template string) (ids []string, _ error) {
+	err := s.onTemplate(ctx, template, func(tx *sql.Tx) (err error) {
+		ids, err = queryOn(ctx, tx, scanText, `DELETE FROM template_builds WHERE template = $1 AND result = '' AND status != $2
+			AND id NOT IN (SELECT id FROM template_builds WHERE template = $1 ORDER BY created_at DESC LIMIT $3) RETURNING id`,
+			template, BuildRunning, keptBuilds)
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	return ids, nil
+}
+
+// onTemplate is transact, after any other change to that template's builds and tags. It locks by writing, as lockTeam does.
+func (s *Store) onTemplate(ctx context.Context, id string, change func(*sql.Tx) error) error {
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		if _, err := tx.ExecContext(ctx, `UPDATE templates SET public = public WHERE id = $1`, id); err != nil {
+			return err
+		}
+		return change(tx)
+	})
 }
 
 // changeTemplate makes a change as one, and drops the results of the builds that it leaves with no tag.
 func (s *Store) changeTemplate(ctx context.Context, id string, change func(*sql.Tx) error) error {
-	return s.durably(ctx, s.transact(ctx, func(tx *sql.Tx) error {
+	return s.durably(ctx, s.onTemplate(ctx, id, func(tx *sql.Tx) error {
 		if err := change(tx); err != nil {
 			return err
 		}
-		_, err := tx.ExecContext(ctx, `UPDATE template_builds SET result = '' WHERE template = $1
+		_, err := tx.ExecContext(ctx, `UPDATE template_builds SET result = '' WHERE template = $1 AND result != ''
 			AND id NOT IN (SELECT build FROM template_tags WHERE template = $1)`, id)
 		return err
 	}))

@@ -83,15 +83,16 @@ func TestADatabaseFromBeforeTeamsUpgradesWhole(t *testing.T) {
 }
 
 func TestASecretIsReplacedOnlyByItsNextVersion(t *testing.T) {
-	s := open(t, "")
-	put := func(id string, version int64) error {
-		return s.PutSecret(t.Context(), Secret{ID: id, Team: "team", Name: "token", Version: version})
-	}
-	must(t, errors.Join(put("a", 1), put("a", 2)))
-	_, elsewhere := s.Secret(t.Context(), "other team", "a")
-	for i, err := range []error{put("a", 2), put("a", 4), put("b", 1), put("b", 3), elsewhere} {
-		if !errors.Is(err, ErrNotFound) {
-			t.Errorf("case %d gave %v", i, err)
+	onBoth(t, func(t *testing.T, s *Store) {
+		put := func(id string, version int64) error {
+			return s.PutSecret(t.Context(), Secret{ID: id, Team: "team", Name: "token", Version: version})
 		}
-	}
+		must(t, errors.Join(put("a", 1), put("a", 2)))
+		_, elsewhere := s.Secret(t.Context(), "other team", "a")
+		for i, err := range []error{put("a", 2), put("a", 4), put("b", 1), put("b", 3), elsewhere} {
+			if !errors.Is(err, ErrNotFound) {
+				t.Errorf("case %d gave %v", i, err)
+			}
+		}
+	})
 }

@@ -1,8 +1,10 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
+	"slices"
 	"time"
 )
 
@@ -34,6 +36,11 @@ type UseBy struct {
 
 // AddUse adds all of it to the totals, or none.
 func (s *Store) AddUse(ctx context.Context, all []UseBy) error {
+	hour := func(u UseBy) int64 { return u.At.Truncate(time.Hour).UnixMilli() }
+	// Two calls that took the same rows in different orders would deadlock.
+	all = slices.SortedFunc(slices.Values(all), func(a, b UseBy) int {
+		return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(hour(a), hour(b)), cmp.Compare(a.Principal, b.Principal))
+	})
 	return s.transact(ctx, func(tx *sql.Tx) (err error) {
 		for i := 0; i < len(all) && err == nil; i++ {
 			u := all[i]
@@ -43,7 +50,7 @@ func (s *Store) AddUse(ctx context.Context, all []UseBy) error {
 				sandbox_seconds = usage_hours.sandbox_seconds + $4, cpu_seconds = usage_hours.cpu_seconds + $5,
 				memory_gib_seconds = usage_hours.memory_gib_seconds + $6, reserved_gib_seconds = usage_hours.reserved_gib_seconds + $7,
 				egress_bytes = usage_hours.egress_bytes + $8`,
-				u.Team, u.At.Truncate(time.Hour).UnixMilli(), u.Principal, u.SandboxSeconds, u.CPUSeconds, u.MemoryGiBSeconds, u.ReservedGiBSeconds, u.EgressBytes)
+				u.Team, hour(u), u.Principal, u.SandboxSeconds, u.CPUSeconds, u.MemoryGiBSeconds, u.ReservedGiBSeconds, u.EgressBytes)
 		}
 		return err
 	})
