@@ -211,13 +211,15 @@ func relay(t *testing.T, database string) (_ string, blackHole func()) {
 	return strings.Replace(database, url.QueryEscape(to), url.QueryEscape(folder), 1), func() { era.Add(1) }
 }
 
-func TestAFailoverThatClosesNoConnectionFailsNoCall(t *testing.T) {
+func TestASilentFailoverFailsNoCall(t *testing.T) {
 	url, blackHole := relay(t, storetest.Postgres(t))
 	s := connect(t, url)
 	fillPool(t, s)
 	blackHole()
 	time.Sleep(defaultPatience / 5)
 	of(s.NextEpoch(t.Context(), "node")).is(t, 1)
+	// Close would wait for the lost ones.
+	of(s.DB().Exec(`SELECT pg_terminate_backend(pid) FROM pg_stat_activity WHERE datname = current_database() AND pid <> pg_backend_pid()`)).must(t)
 }
 
 func TestAClosedConnectionIsSeenThroughTLS(t *testing.T) {
