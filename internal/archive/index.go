@@ -171,6 +171,9 @@ func (s Set) check() error {
 			return fault.New(fault.Invalid, "a set has two files named %s", f.Name)
 		}
 		seen[f.Name] = true
+		if len(f.Parts) > 0 && slices.ContainsFunc(f.Parts[:len(f.Parts)-1], func(part Part) bool { return part.Size != PartSize }) {
+			return fault.New(fault.Invalid, "the file %s is not cut into parts of %d bytes", f.Name, PartSize)
+		}
 	}
 	return checkParts(s.parts(), maxParts)
 }

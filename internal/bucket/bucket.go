@@ -174,4 +174,3 @@ func (b *Bucket) presign(ctx context.Context, method, key string, size int64, he
 	signed, _, err := b.signer.PresignHTTP(ctx, keys, request, "UNSIGNED-PAYLOAD", "s3", b.place.region, time.Now())
 	return Pass{signed, header}, err
 }
-

@@ -4,11 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"fmt"
 	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -25,6 +23,8 @@ type Capture struct {
 	notice string
 	// staged is set if dir goes when the Capture is closed, rather than with the ancestor.
 	staged bool
+	// fetched is set if another node may have written it.
+	fetched bool
 	// shared, if set, is called in place of closing it.
 	shared func()
 }
@@ -56,20 +56,21 @@ func (n *Node) Capture(ctx context.Context, id string) (c *Capture, err error) {
 			ancestor: forkOf(m, point.dir),
 		}}
 		return nil
-	}, func(name string) error {
-		c, err = n.open(ctx, name, false)
+	}, func(from shelf, name string) error {
+		c, err = n.open(ctx, from, name, false)
 		return err
 	})
 	return c, err
 }
 
 // open unpacks a stored snapshot, and so has checked all of it before any is used.
-func (n *Node) open(ctx context.Context, name string, filesOnly bool) (*Capture, error) {
-	saved, err := n.snapshots.Open(name)
+func (n *Node) open(ctx context.Context, from shelf, name string, filesOnly bool) (*Capture, error) {
+	saved, err := from.Open(name)
 	if err != nil {
 		return nil, explainSaved(err)
 	}
 	c := &Capture{launch: launch{ancestor: (&ancestor{snapshot: saved}).retain()}}
+	_, c.fetched = from.(archiveShelf)
 	if err := n.unpack(ctx, c, saved, filesOnly); err != nil {
 		c.Close()
 		return nil, explainSaved(err)
@@ -99,7 +100,13 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 	}
 	c.about = c.saved
 	memory := !filesOnly && !c.saved.FilesOnly
-	if obstacle := cmp.Or(c.saved.Dropped, n.obstacleTo(c.saved)); (memory || c.saved.Dropped != "") && obstacle != "" {
+	obstacle := cmp.Or(c.saved.Dropped, n.obstacleTo(c.saved))
+	if c.fetched && memory && obstacle == "" {
+		if obstacle, err = n.distrust(c.saved); err != nil {
+			return err
+		}
+	}
+	if (memory || c.saved.Dropped != "") && obstacle != "" {
 		memory, c.notice = false, "it has its files but was booted afresh, so its processes and variables are gone: "+obstacle
 	}
 	if memory {
@@ -126,16 +133,7 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 
 // obstacleTo says why a snapshot's memory cannot be restored here, or returns "".
 func (n *Node) obstacleTo(saved description) string {
-	if err := n.config.Runtimes.Check(saved.Shape.Tier, saved.Runtime.Version, saved.Runtime.Digest); err != nil {
-		return "its memory needs the runtime that saved it, and " + err.Error()
-	}
-	here := n.drivers[saved.Shape.Tier].CPUFeatures()
-	for _, feature := range saved.CPUFeatures {
-		if !slices.Contains(here, feature) {
-			return fmt.Sprintf("its memory needs the CPU feature %s, which this machine lacks", feature)
-		}
-	}
-	return ""
+	return saved.needs().obstacle(n.drivers[saved.Shape.Tier].CPUFeatures(), n.config.Runtimes)
 }
 
 // convert has the installed runtime save a capture's files again. It gets them as a
@@ -204,6 +202,10 @@ func (n *Node) ExportFiles(ctx context.Context, id string, to io.Writer) error {
 func (s *sandbox) startFrom(ctx context.Context, c *Capture, until func(time.Time) time.Time) (Started, error) {
 	l := c.launch
 	s.mu.Lock()
+	if tier := s.spec.Profile.Tier; c.fetched && l.about.Shape.Tier != tier {
+		s.mu.Unlock()
+		return Started{}, fault.New(fault.Damaged, "the snapshot is damaged: it is of the tier %s, and its record says %s", l.about.Shape.Tier, tier)
+	}
 	if l.about.Shape.Mounts = s.spec.Mounts; !l.origin.Memory {
 		fresh := s.node.shapeOf(s.spec.Profile)
 		l.about.Shape.CPUs, l.about.Shape.Memory = fresh.CPUs, fresh.Memory

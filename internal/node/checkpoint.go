@@ -166,14 +166,14 @@ func explainFullDisk(err error) error {
 	return err
 }
 
-// keep puts a checkpoint in the store under a name, and removes its folder.
-func (m *machine) keep(c checkpoint, name string) (*snapshot.Snapshot, error) {
-	defer os.RemoveAll(c.dir)
+// keep puts a checkpoint on a shelf under a name, and removes its folder. It calls stored when that has gone.
+func (m *machine) keep(c checkpoint, on shelf, name string, stored func()) (*snapshot.Snapshot, error) {
 	from := m.heldAncestor()
 	defer from.release()
 	saved, err := m.node.store(c.dir, c.about, m.images, from)
-	if err == nil {
-		err = m.node.snapshots.Keep(name, saved)
+	_ = os.RemoveAll(c.dir) // the node's next run does
+	if stored(); err == nil {
+		err = on.Keep(name, saved)
 	}
 	if err != nil {
 		saved.Release()

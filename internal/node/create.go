@@ -221,7 +221,7 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	m.mu.Lock()
 	if m.spec = spec; m.state == unused {
 		m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
-		if !m.booted {
+		if !m.booted || s.unconfirmed {
 			// What a restored guest sent before a hand-out that fails would count against nothing.
 			release = m.gateway.Hold()
 		}
@@ -258,7 +258,7 @@ func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepa
 	deadline := until(now)
 	err := m.keepUntil(deadline)
 	if err == nil && s.onKept != nil {
-		err = s.onKept()
+		err = s.onKept(now)
 	}
 	if err != nil {
 		return Started{}, err

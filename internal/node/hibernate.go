@@ -111,7 +111,7 @@ func (s *sandbox) hibernate() {
 	var activity wire.Activity
 	err := m.call(activityTimeout, wire.Request{Activity: &struct{}{}}, &activity)
 	if err == nil && activity.Busy == "" {
-		if err = s.putAway(m, errHibernated, false); err == nil {
+		if err = s.putAway(m, n.snapshots, errHibernated, false); err == nil {
 			s.giveUpSlot()
 			n.hooks.Hibernated(s.id, true)
 			return
@@ -140,11 +140,11 @@ func (s *sandbox) giveUpSlot() {
 // wake needs the turn.
 func (s *sandbox) wake(ctx context.Context) error {
 	err := s.withRoom(ctx, func(ctx context.Context) error {
-		_, err := s.restore(ctx, false, func(time.Time) time.Time {
+		_, err := s.restore(ctx, s.node.snapshots, Resumption{Until: func(time.Time) time.Time {
 			s.mu.Lock()
 			defer s.mu.Unlock()
 			return s.deadline
-		})
+		}})
 		return err
 	})
 	if err == nil {

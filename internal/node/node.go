@@ -8,6 +8,7 @@
 package node
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -24,6 +25,7 @@ import (
 
 	"gvisor.dev/gvisor/pkg/cleanup"
 
+	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -45,6 +47,11 @@ type Config struct {
 	// SnapshotDir keeps what is saved of sandboxes. If it is empty, they end
 	// with this process.
 	SnapshotDir string
+	// Archive, if set, holds paused sandboxes and named snapshots, for any node to
+	// restore. SnapshotDir is then scratch, and no sandbox outlives this process.
+	Archive *archive.Client
+	// ArchiveCache bounds the bytes that SnapshotDir keeps for a later fetch; zero takes a default.
+	ArchiveCache int64
 	// Runtimes says which may run.
 	Runtimes policy.Runtimes
 	Tiers    policy.Tiers
@@ -99,6 +106,7 @@ type Node struct {
 	saves      *fairQueue
 	opened     openedSnapshots
 	wakeRefill chan struct{}
+	wakeAhead  chan struct{}
 	poolHits   atomic.Int64
 	poolMisses atomic.Int64
 	accounts   accounts
@@ -172,6 +180,11 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 	})
 	if n.snapshots != nil {
 		n.work.Go(n.hibernateIdle)
+	}
+	if n.snapshots != nil && config.Archive != nil {
+		n.snapshots.CacheUpTo(cmp.Or(config.ArchiveCache, defaultArchiveCache))
+		n.wakeAhead = make(chan struct{}, 1)
+		n.work.Go(n.sendAhead)
 	}
 	for range max(1, runtime.NumCPU()/4) {
 		n.work.Go(n.refillPools)

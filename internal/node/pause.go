@@ -3,6 +3,7 @@ package node
 import (
 	"context"
 	"errors"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -18,14 +19,23 @@ const (
 	namedPrefix   = "snapshot-"
 )
 
+// A snapshot has the same name in an archive.
+const (
+	SandboxPrefix  = currentPrefix
+	SnapshotPrefix = namedPrefix
+)
+
 var errKeepsNothing = fault.New(fault.Unsupported, "only a server keeps sandboxes and snapshots: start one with caisson serve")
 
-// keeps reports whether a sandbox may outlive this run of the node.
+// keeps reports whether a sandbox may outlive its machine.
 func (n *Node) keeps(spec Spec) bool {
 	return n.snapshots != nil && !spec.OneShot && n.Abilities(spec.Profile.Tier).SavesFiles
 }
 
-// Pause puts a sandbox on disk, and takes it off the node. After a failure it runs on.
+// handsDown reports whether a sandbox that is running passes to the node's next run.
+func (n *Node) handsDown(spec Spec) bool { return n.config.Archive == nil && n.keeps(spec) }
+
+// Pause puts a sandbox on disk, or in the archive, and takes it off the node. After a failure it runs on.
 func (n *Node) Pause(ctx context.Context, id string, filesOnly bool) error {
 	return n.PauseWith(ctx, id, filesOnly, ErrPaused)
 }
@@ -37,9 +47,12 @@ func (n *Node) PauseWith(ctx context.Context, id string, filesOnly bool, why err
 	}
 	return n.withTurn(ctx, id, func(s *sandbox, m *machine) (err error) {
 		if m != nil {
-			err = s.putAway(m, why, filesOnly)
-		} else if filesOnly {
-			err = n.copySaved(currentPrefix+id, currentPrefix+id, true)
+			err = s.putAway(m, n.lasting(), why, filesOnly)
+		} else if filesOnly || n.config.Archive != nil {
+			err = n.copySaved(n.snapshots, currentPrefix+id, currentPrefix+id, filesOnly)
+		}
+		if err == nil && n.config.Archive != nil {
+			n.Discard(id)
 		}
 		if err == nil {
 			s.leave(why, nil)
@@ -51,7 +64,7 @@ func (n *Node) PauseWith(ctx context.Context, id string, filesOnly bool, why err
 }
 
 // putAway trades the sandbox's machine for a snapshot. It needs the turn.
-func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
+func (s *sandbox) putAway(m *machine, on shelf, why error, filesOnly bool) error {
 	n := s.node
 	s.mu.Lock()
 	s.stopping = true
@@ -61,7 +74,9 @@ func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
 	if err := n.saves.acquire(context.Background(), tenant); err != nil {
 		return err
 	}
-	defer n.saves.release()
+	// An upload does not count, or storage that is slow to fail would keep all other pauses waiting.
+	stored := sync.OnceFunc(n.saves.release)
+	defer stored()
 	forced := !filesOnly && !m.driver.Abilities().SavesMemory
 	c, err := m.checkpoint(filesOnly || forced, true)
 	if forced {
@@ -75,7 +90,7 @@ func (s *sandbox) putAway(m *machine, why error, filesOnly bool) error {
 		return err
 	}
 	c.about.Hibernated, c.about.Paused = errors.Is(why, errHibernated), errors.Is(why, ErrPaused)
-	saved, err := m.keep(c, currentPrefix+s.id)
+	saved, err := m.keep(c, on, currentPrefix+s.id, stored)
 	saved.Release()
 	if err == nil && !m.claim(why) {
 		<-m.gone
@@ -108,31 +123,31 @@ func (n *Node) Snapshot(ctx context.Context, id, name string, filesOnly bool) er
 			return err
 		}
 		c.proceed()
-		saved, err := m.keep(c, namedPrefix+name)
+		saved, err := m.keep(c, n.lasting(), namedPrefix+name, func() {})
 		if err == nil && !filesOnly {
 			m.replaceAncestor((&ancestor{snapshot: saved}).retain())
 		} else {
 			saved.Release()
 		}
 		return err
-	}, func(saved string) error { return n.copySaved(saved, namedPrefix+name, filesOnly) })
+	}, func(from shelf, saved string) error { return n.copySaved(from, saved, namedPrefix+name, filesOnly) })
 }
 
 // withState calls live with a sandbox's machine, or else stored with the name of its snapshot.
-func (n *Node) withState(ctx context.Context, id string, live func(*machine) error, stored func(name string) error) error {
+func (n *Node) withState(ctx context.Context, id string, live func(*machine) error, stored func(from shelf, name string) error) error {
 	if _, err := n.find(id); fault.Is(err, fault.Gone) && n.snapshots != nil {
 		if err := n.begin(); err != nil {
 			return err
 		}
 		defer n.work.Done()
-		return stored(n.savedName(id))
+		return stored(n.lasting(), n.savedName(id))
 	}
 	return n.withTurn(ctx, id, func(s *sandbox, m *machine) error {
 		switch stalled := s.stalledBy(); {
 		case stalled != nil:
 			return stalled
 		case m == nil:
-			return stored(currentPrefix + id)
+			return stored(n.snapshots, currentPrefix+id)
 		}
 		return live(m)
 	})
@@ -140,23 +155,23 @@ func (n *Node) withState(ctx context.Context, id string, live func(*machine) err
 
 // savedName returns that of the latest snapshot that there is of a sandbox.
 func (n *Node) savedName(id string) string {
-	if !n.snapshots.Has(currentPrefix+id) && n.snapshots.Has(earlierPrefix+id) {
+	if n.config.Archive == nil && !n.snapshots.Has(currentPrefix+id) && n.snapshots.Has(earlierPrefix+id) {
 		return earlierPrefix + id
 	}
 	return currentPrefix + id
 }
 
-// copySaved gives a snapshot, or only its files, another name.
-func (n *Node) copySaved(from, to string, filesOnly bool) error {
+// copySaved gives a snapshot, or only its files, a name that lasts.
+func (n *Node) copySaved(from shelf, name, to string, filesOnly bool) error {
 	if !filesOnly {
-		saved, err := n.snapshots.Open(from)
+		saved, err := from.Open(name)
 		if err != nil {
 			return explainSaved(err)
 		}
 		defer saved.Release()
-		return explainFullDisk(n.snapshots.Keep(to, saved))
+		return explainFullDisk(n.lasting().Keep(to, saved))
 	}
-	c, err := n.open(context.Background(), from, true)
+	c, err := n.open(context.Background(), from, name, true)
 	if err != nil {
 		return err
 	}
@@ -170,7 +185,7 @@ func (n *Node) copySaved(from, to string, filesOnly bool) error {
 	files, err := n.store(c.dir, c.about, images, c.ancestor)
 	if err == nil {
 		defer files.Release()
-		err = n.snapshots.Keep(to, files)
+		err = n.lasting().Keep(to, files)
 	}
 	return explainFullDisk(err)
 }
@@ -229,6 +244,9 @@ type Resumption struct {
 	Takeover bool
 	// Until returns its deadline.
 	Until func(now time.Time) time.Time
+	// Confirm, if set, is the last step that can fail, but for the machine's own end.
+	// Until it returns, no call enters the sandbox and no packet leaves it.
+	Confirm func(at time.Time) error
 }
 
 // Resume continues a sandbox from its snapshot, which stays as it is after a failure.
@@ -243,7 +261,7 @@ func (n *Node) Resume(ctx context.Context, spec Spec, how Resumption) (started S
 	s.turn <- struct{}{}
 	defer s.endTurn()
 	if how.Takeover {
-		if s.sleepOn(how.Until) {
+		if n.config.Archive == nil && how.Confirm == nil && s.sleepOn(how.Until) {
 			return Started{At: time.Now()}, nil
 		}
 		n.room.force()
@@ -255,30 +273,36 @@ func (n *Node) Resume(ctx context.Context, spec Spec, how Resumption) (started S
 		}()
 	}
 	err = s.withRoom(ctx, func(ctx context.Context) error {
-		started, err = s.restore(ctx, how.FilesOnly, how.Until)
+		started, err = s.restore(ctx, n.lasting(), how)
 		return err
 	})
 	return started, err
 }
 
 // restore gives the sandbox a machine from its own snapshot.
-func (s *sandbox) restore(ctx context.Context, filesOnly bool, until func(time.Time) time.Time) (Started, error) {
+func (s *sandbox) restore(ctx context.Context, from shelf, how Resumption) (Started, error) {
 	n := s.node
 	name := n.savedName(s.id)
-	c, err := n.open(context.WithoutCancel(ctx), name, filesOnly)
+	c, err := n.open(context.WithoutCancel(ctx), from, name, how.FilesOnly)
 	if err != nil {
 		return Started{}, err
 	}
 	defer c.Close()
-	if name == earlierPrefix+s.id {
-		return s.startFrom(ctx, c, until)
+	s.onKept, s.unconfirmed = how.Confirm, how.Confirm != nil
+	defer func() { s.onKept, s.unconfirmed = nil, false }()
+	if c.fetched || name == earlierPrefix+s.id {
+		return s.startFrom(ctx, c, how.Until)
 	}
 	// The snapshot stays, as the last good state. It is marked as such once the watchdog
 	// would keep the machine, and before any call can change that.
 	n.remove(earlierPrefix + s.id)
-	s.onKept = func() error { return explainFullDisk(n.snapshots.Rename(name, earlierPrefix+s.id)) }
-	defer func() { s.onKept = nil }()
-	started, err := s.startFrom(ctx, c, until)
+	s.onKept = func(at time.Time) error {
+		if err := n.snapshots.Rename(name, earlierPrefix+s.id); err != nil || how.Confirm == nil {
+			return explainFullDisk(err)
+		}
+		return how.Confirm(at)
+	}
+	started, err := s.startFrom(ctx, c, how.Until)
 	if err != nil && !n.snapshots.Has(name) {
 		err = errors.Join(err, n.snapshots.Rename(earlierPrefix+s.id, name))
 	}

@@ -118,6 +118,7 @@ func (n *Node) prepareLocked(p *pool) *preparation {
 		p.preparing = nil
 		if err == nil {
 			p.source = s
+			n.sendAheadSoon()
 			n.refillSoon()
 			return
 		}

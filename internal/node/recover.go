@@ -34,7 +34,7 @@ type kept struct {
 
 // keepUntil tells the watchdog that the machine holds state worth freezing.
 func (m *machine) keepUntil(deadline time.Time) error {
-	if !m.node.keeps(m.spec) {
+	if !m.node.handsDown(m.spec) {
 		return nil
 	}
 	m.mu.Lock()
@@ -81,7 +81,7 @@ func inParallel[T any](items []T, work func(T)) {
 // shutDown saves a sandbox for the node's next run, or ends one that is not kept.
 func (s *sandbox) shutDown() {
 	s.mu.Lock()
-	keeps := s.node.keeps(s.spec)
+	keeps := s.node.handsDown(s.spec)
 	s.mu.Unlock()
 	if !keeps {
 		s.end(Shutdown)
@@ -93,7 +93,7 @@ func (s *sandbox) shutDown() {
 	}
 	defer s.endTurn()
 	if m := s.current(); m != nil {
-		if err := s.putAway(m, errClosed, false); err != nil && m.claim(errClosed) {
+		if err := s.putAway(m, s.node.snapshots, errClosed, false); err != nil && m.claim(errClosed) {
 			s.node.config.Log.Error("could not save a sandbox; it stays frozen for the next start, and will not outlive a reboot",
 				"sandbox", s.id, "error", err)
 			m.release(false)

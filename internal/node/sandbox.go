@@ -53,7 +53,9 @@ type sandbox struct {
 	// gone is closed when it has left the node.
 	gone chan struct{}
 	// onKept, which needs the turn, is the last step of a hand-out that can fail.
-	onKept func() error
+	onKept func(at time.Time) error
+	// unconfirmed, which needs the turn, is set while the sandbox may yet turn out to be another node's.
+	unconfirmed bool
 
 	mu      sync.Mutex // guards the fields below
 	spec    Spec

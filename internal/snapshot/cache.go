@@ -2,7 +2,7 @@
 //
 // A Cache holds the folders of warm templates, which can be made again. A Store
 // holds what must not be lost: each snapshot is a manifest of chunks, which it
-// shares with its ancestors.
+// shares with its ancestors. In a cluster an archive holds that, and a Store is its cache.
 package snapshot
 
 import (

@@ -162,6 +162,9 @@ func (p *pack) readBlock(i int, buffer *blockBuffer) ([]byte, error) {
 	}
 	switch p.blocks[i].codec {
 	case quick:
+		if size, _ := s2.DecodedLen(data); size > blockSize { // Decode would allocate it
+			return nil, damaged("block %d of the pack %.12s is too long", i, p.name)
+		}
 		data, err = s2.Decode(buffer.decoded[:], data)
 	case dense:
 		data, err = zstdDecoder().DecodeAll(data, buffer.decoded[:0])
@@ -177,6 +180,21 @@ func (p *pack) verify() error {
 		buffer := blockBuffers.Get().(*blockBuffer)
 		defer blockBuffers.Put(buffer)
 		_, err := p.readStored(i, buffer)
+		return err
+	})
+}
+
+// prove checks each chunk against the index, which the pack's name covers. A CRC finds only accidents.
+func (p *pack) prove() error {
+	return inParallel(len(p.blocks), func(i int) error {
+		buffer := blockBuffers.Get().(*blockBuffer)
+		defer blockBuffers.Put(buffer)
+		data, err := p.readBlock(i, buffer)
+		for chunk := range len(data) / chunkSize {
+			if hashOf(data[chunk*chunkSize:][:chunkSize]) != p.hash(i*chunksPerBlock+chunk) {
+				return damaged("block %d of the pack %.12s is not what its index says", i, p.name)
+			}
+		}
 		return err
 	})
 }

@@ -1,6 +1,7 @@
 package snapshot
 
 import (
+	"container/list"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,10 +11,9 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"syscall"
-	"time"
 
 	"github.com/google/renameio/v2"
+	"golang.org/x/sync/singleflight"
 )
 
 const (
@@ -22,9 +22,6 @@ const (
 	packsDir     = "packs"
 	sharedDir    = "shared"
 	extension    = ".json"
-
-	// copyLingers is how long an image that had to be copied outlives its last snapshot.
-	copyLingers = time.Hour
 )
 
 // ErrNotFound is returned for a name that no snapshot has.
@@ -35,6 +32,8 @@ type Store struct {
 	dir string
 	// sharing is held while a shared file is brought in or out.
 	sharing sync.Mutex
+	// fetching is by path.
+	fetching singleflight.Group
 
 	mu sync.Mutex // guards the fields below, and the removal of files
 	// named holds the paths that each name's manifest needs.
@@ -43,7 +42,7 @@ type Store struct {
 	users map[string]int
 	// sound holds the stamps that files had when all their bytes were last checked.
 	sound     map[string]stamp
-	lingering map[string]*time.Timer
+	leftovers leftovers
 }
 
 // Snapshot is a handle on one. What it needs stays until it is released.
@@ -54,7 +53,8 @@ type Snapshot struct {
 
 // OpenStore opens a folder, and removes what a crash left unfinished in it.
 func OpenStore(dir string) (*Store, error) {
-	s := &Store{dir: dir, named: map[string][]string{}, users: map[string]int{}, sound: map[string]stamp{}, lingering: map[string]*time.Timer{}}
+	s := &Store{dir: dir, named: map[string][]string{}, users: map[string]int{}, sound: map[string]stamp{}}
+	s.leftovers.byPath = map[string]*list.Element{}
 	// What a damaged manifest needs is not known, and it may yet be restored from a backup.
 	sweep := true
 	// Manifests come first, since they say what else is needed.
@@ -89,8 +89,8 @@ func OpenStore(dir string) (*Store, error) {
 func (s *Store) Close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for path := range s.lingering {
-		s.removeUnusedLocked(path)
+	for path := range s.leftovers.byPath {
+		s.removeLocked(path)
 	}
 }
 
@@ -101,8 +101,13 @@ func (s *Store) manifestPath(name string) string { return s.path(ManifestsDir, n
 func (s *Store) hold(paths ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.holdLocked(paths)
+}
+
+func (s *Store) holdLocked(paths []string) {
 	for _, path := range paths {
 		s.users[path]++
+		s.leftovers.forget(path)
 	}
 }
 
@@ -114,27 +119,7 @@ func (s *Store) release(paths ...string) {
 			continue
 		}
 		delete(s.users, path)
-		info, err := os.Stat(s.path(path))
-		if err != nil || filepath.Dir(path) != sharedDir || info.Sys().(*syscall.Stat_t).Nlink > 1 {
-			s.removeUnusedLocked(path)
-		} else if s.lingering[path] == nil {
-			s.lingering[path] = time.AfterFunc(copyLingers, func() {
-				s.mu.Lock()
-				defer s.mu.Unlock()
-				s.removeUnusedLocked(path)
-			})
-		}
-	}
-}
-
-func (s *Store) removeUnusedLocked(path string) {
-	if timer := s.lingering[path]; timer != nil {
-		timer.Stop()
-		delete(s.lingering, path)
-	}
-	if s.users[path] == 0 {
-		delete(s.sound, s.path(path))
-		_ = os.Remove(s.path(path)) // the next start tries again
+		s.leaveLocked(path)
 	}
 }
 
@@ -171,9 +156,7 @@ func (s *Store) Open(name string) (*Snapshot, error) {
 	if err != nil {
 		return nil, err
 	}
-	for _, path := range m.needs() {
-		s.users[path]++
-	}
+	s.holdLocked(m.needs())
 	return &Snapshot{s, m}, nil
 }
 

@@ -27,14 +27,14 @@ func (s *Store) Adopt(ctx context.Context, warm string) (*Snapshot, error) {
 		// If any of this fails, the next call makes the chunks again.
 		_ = os.Mkdir(packed, 0o700)
 		if LinkOrCopy(s.path(packsDir, snapshot.manifest.Packs[0]), filepath.Join(packed, "pack")) == nil {
-			_ = renameio.WriteFile(filepath.Join(packed, "manifest"+extension), encoded, 0o600, renameio.WithTempDir(packed))
+			_ = renameio.WriteFile(filepath.Join(packed, manifestFile), encoded, 0o600, renameio.WithTempDir(packed))
 		}
 	}
 	return snapshot, nil
 }
 
 func (s *Store) adoptPacked(packed string) *Snapshot {
-	encoded, _ := os.ReadFile(filepath.Join(packed, "manifest"+extension))
+	encoded, _ := os.ReadFile(filepath.Join(packed, manifestFile))
 	m, err := decodeManifest(encoded)
 	if err != nil || len(m.Packs) != 1 {
 		return nil

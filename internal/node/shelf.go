@@ -1,0 +1,97 @@
+package node
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"maps"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/archive"
+	"github.com/caisson-sandbox/caisson/internal/snapshot"
+)
+
+// defaultArchiveCache has room for the warm packs of a few dozen other nodes.
+const defaultArchiveCache = 4 << 30
+
+// shelf is where snapshots have their names.
+type shelf interface {
+	Open(name string) (*snapshot.Snapshot, error)
+	Keep(name string, saved *snapshot.Snapshot) error
+}
+
+// lasting returns the shelf of paused sandboxes and named snapshots. Those that hibernate are always in the node's own store.
+func (n *Node) lasting() shelf {
+	if n.config.Archive == nil {
+		return n.snapshots
+	}
+	return archiveShelf{n}
+}
+
+// archiveShelf leaves no name in the node's store, where another node's work would make it stale.
+type archiveShelf struct{ node *Node }
+
+func (a archiveShelf) Open(name string) (*snapshot.Snapshot, error) {
+	n, programs := a.node, map[string]string{}
+	for tier, driver := range n.drivers {
+		if names, _ := driver.Programs(); len(names) > 0 {
+			_, installed, _ := n.installedRuntime(tier) // what cannot be read is downloaded
+			maps.Copy(programs, installed)
+		}
+	}
+	return n.snapshots.Fetch(n.closing, n.config.Archive, name, func(digest string) string {
+		if path, ok := programs[digest]; ok {
+			return path
+		}
+		return n.imagePath(digest + imageSuffix)
+	})
+}
+
+func (a archiveShelf) Keep(name string, saved *snapshot.Snapshot) error {
+	var about description
+	if err := saved.About(&about); err != nil {
+		return err
+	}
+	return saved.Archive(a.node.closing, a.node.config.Archive, name, about.needs())
+}
+
+// fingerprint covers all the programs of a runtime, by their names.
+func fingerprint(tier string, runtime snapshot.Runtime) string {
+	encoded, _ := json.Marshal([]any{tier, runtime}) // it is plain data
+	return fmt.Sprintf("%x", sha256.Sum256(encoded))
+}
+
+// distrust says why the programs that came with another node's snapshot may not run here, or returns "".
+func (n *Node) distrust(saved description) (string, error) {
+	if installed, _, _ := n.installedRuntime(saved.Shape.Tier); installed.Digest == saved.Runtime.Digest {
+		return "", nil
+	}
+	vouched, err := n.config.Archive.Vouched(n.closing, fingerprint(saved.Shape.Tier, saved.Runtime))
+	if vouched || err != nil {
+		return "", err
+	}
+	return "its memory needs the runtime that saved it, which no worker of this cluster is known to have had installed", nil
+}
+
+// Migrate puts a snapshot of a stopped machine's store in the archive, and vouches for its runtime.
+// The name starts with SandboxPrefix or SnapshotPrefix.
+func Migrate(ctx context.Context, from *snapshot.Store, catalogue *archive.Catalogue, to *archive.Client, name string) error {
+	saved, err := from.Open(name)
+	if id, ok := strings.CutPrefix(name, SandboxPrefix); ok && errors.Is(err, snapshot.ErrNotFound) {
+		saved, err = from.Open(earlierPrefix + id)
+	}
+	if err != nil {
+		return err
+	}
+	defer saved.Release()
+	var about description
+	if err := saved.About(&about); err != nil {
+		return err
+	}
+	if err := catalogue.Vouch(ctx, fingerprint(about.Shape.Tier, about.Runtime)); err != nil {
+		return err
+	}
+	return saved.Archive(ctx, to, name, about.needs())
+}
