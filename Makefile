@@ -181,7 +181,7 @@ $(STAGE)/guest.erofs: scripts/build-guest-image.sh $(STAGE)/caisson-guest $(KERN
 	@scripts/build-guest-image.sh $(STAGE)/caisson-guest internal/guest/kernels $@
 
 # A plain build does without npm, and then has no terminal in the console. Tests and packages need one.
-$(STAMPS)/npm: | $(if $(filter test% dist,$(MAKECMDGOALS)),$(STAMPS)/test-packages)
+$(STAMPS)/npm: | $(if $(filter test% dist image cluster-tools,$(MAKECMDGOALS)),$(STAMPS)/test-packages)
 
 $(STAMPS)/xterm: scripts/fetch-xterm.sh $(STAMPS)/npm
 	@scripts/fetch-xterm.sh $(XTERM)
@@ -223,4 +223,4 @@ $(GOLANGCI_LINT):
 	@GOBIN="$(CURDIR)/$(@D)" CGO_ENABLED=0 go install -ldflags '-s -w' -gcflags 'github.com/...=-N -l -dwarf=false' \
 		github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_LINT_VERSION)
 
-include packaging/dist.mk
+include packaging/dist.mk test/cluster/cluster.mk

@@ -6,12 +6,13 @@ GOVULNCHECK_VERSION := v1.11.0
 
 DIST_WORK := .tools/dist
 DEBIAN_ROOT := $(DIST_WORK)/debian.tar.gz
+IMAGE := $(DIST_WORK)/caisson.oci.tar
 GOVULNCHECK := .tools/govulncheck-$(GOVULNCHECK_VERSION)/govulncheck
 PROGRAMS := $(GVISOR) $(CAISSON) $(addprefix $(BIN)/,runc caisson-vm caisson-wasm quickjs.wasm)
 CC_amd64 := x86_64-linux-gnu-gcc
 CC_arm64 := aarch64-linux-gnu-gcc
 
-.PHONY: dist programs test-dist vulncheck
+.PHONY: dist image programs test-dist vulncheck
 
 dist: programs $(DIST_WORK)/licences $(DIST_WORK)/oci $(DEBIAN_ROOT) ## Build tarballs, .debs and an OCI image into dist/; PLATFORMS picks some
 	@rm -rf dist && mkdir dist
@@ -19,6 +20,11 @@ dist: programs $(DIST_WORK)/licences $(DIST_WORK)/oci $(DEBIAN_ROOT) ## Build ta
 	@cd dist && sha256sum -- * >SHA256SUMS && ls -sh1
 
 programs: $(PROGRAMS)
+
+image: $(IMAGE) ## Build only the OCI image, into .tools/dist/caisson.oci.tar
+
+$(IMAGE): $(PROGRAMS) $(DIST_WORK)/licences $(DIST_WORK)/oci $(DEBIAN_ROOT) packaging/pack.sh packaging/production.yaml
+	@ONLY_IMAGE=$@ packaging/pack.sh '$(VERSION)' linux $(HOST_ARCH) $(BIN) $(STAGE) $(DEBIAN_ROOT)
 
 # $(call cross,OS,ARCH,TARGET) builds for another machine, below DIST_WORK.
 cross = $(MAKE) --no-print-directory $(3) GOOS=$(1) GOARCH=$(2) CC=$(CC_$(2)) \

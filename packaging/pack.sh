@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # Packs one platform's programs into dist/: pack.sh VERSION OS ARCH BIN [STAGE [DEBIAN_ROOT]]
 # macOS gets a tarball of the command line. Linux gets a tarball and a .deb, and with DEBIAN_ROOT an image.
+# With ONLY_IMAGE set, it writes just the image, to the file of that name.
 set -euo pipefail
 shopt -s inherit_errexit
 cd "$(dirname "$0")/.."
@@ -96,11 +97,16 @@ make_image() {
 	archive "$root" --exclude=etc/default --exclude=usr/lib/systemd etc usr | gzip -n >"$work/layer.tar.gz"
 	"$tools/oci" -version "$version" -arch "$arch" -created "$SOURCE_DATE_EPOCH" -out "$work/image" \
 		"$debian_root" "$work/layer.tar.gz"
-	archive "$work/image" --mode=u=rwX,go=rX blobs index.json manifest.json oci-layout >"dist/$name.oci.tar"
+	archive "$work/image" --mode=u=rwX,go=rX blobs index.json manifest.json oci-layout >"${ONLY_IMAGE:-dist/$name.oci.tar}"
 }
 
 echo "Packing $name"
 make_tree
+if [[ -n ${ONLY_IMAGE:-} ]]; then
+	make_root
+	make_image
+	exit
+fi
 archive "$work" "$name" | gzip -n >"dist/$name.tar.gz"
 [[ $os == linux ]] || exit 0
 make_root

@@ -55,6 +55,11 @@ for group; do
 		need ripgrep command -v rg
 		need socat command -v socat
 		;;
+	cluster)
+		need containerd command -v containerd
+		need containernetworking-plugins test -x /usr/lib/cni/ptp
+		need iptables test -x /usr/sbin/iptables
+		;;
 	microvm)
 		need e2fsprogs test -x /sbin/mkfs.ext4
 		need qemu-system-x86 command -v qemu-system-x86_64
