@@ -44,10 +44,15 @@ func PublicKeyIn(keyFile []byte) string {
 func (r *Recorder) loadSigner() (*signer, error) {
 	r.keying.Lock()
 	defer r.keying.Unlock()
-	if r.signer != nil {
-		return r.signer, nil
+	var err error
+	if r.signer == nil {
+		r.signer, err = r.options.signer()
 	}
-	stored, err := r.options.Key(generateKey)
+	return r.signer, err
+}
+
+func (o Options) signer() (*signer, error) {
+	stored, err := o.Key(generateKey)
 	if err != nil {
 		return nil, fmt.Errorf("reading the audit log's key: %w", err)
 	}
@@ -56,8 +61,7 @@ func (r *Recorder) loadSigner() (*signer, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the audit log's key: %w", err)
 	}
-	r.signer = &signer{s, PublicKeyIn(stored)}
-	return r.signer, nil
+	return &signer{s, PublicKeyIn(stored)}, nil
 }
 
 func (s *signer) sign(text string) string {

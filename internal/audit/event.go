@@ -34,21 +34,44 @@ type Event struct {
 	Key     string `json:"key,omitempty"`
 	Sandbox string `json:"sandbox,omitempty"`
 	// Policy and Image are digests.
-	Policy  string  `json:"policy,omitempty"`
-	Image   string  `json:"image,omitempty"`
+	Policy string `json:"policy,omitempty"`
+	Image  string `json:"image,omitempty"`
+	// Worker is the one of a cluster whose word it is. The front that takes it in says so.
+	Worker  string  `json:"worker,omitempty"`
 	Details Details `json:"details,omitempty"`
 }
 
-func (e Event) line() ([]byte, error) {
+// timed is an event as a line has it.
+type timed struct {
+	Version int       `json:"v"`
+	Time    time.Time `json:"time"`
+	Event
+}
+
+func (e Event) encode(at time.Time) ([]byte, error) {
 	if e.Source == "" {
 		e.Source = Host
 	}
-	line, err := json.Marshal(struct {
-		Version int       `json:"v"`
-		Time    time.Time `json:"time"`
-		Event
-	}{formatVersion, time.Now().UTC(), e})
+	return json.Marshal(timed{formatVersion, at.UTC(), e})
+}
+
+func (e Event) line() ([]byte, error) {
+	line, err := e.encode(time.Now())
 	return append(line, '\n'), err
+}
+
+func endsSandbox(action string) bool { return action == "sandbox.end" || action == "sandbox.failed" }
+
+// outline is what a line is indexed by.
+type outline struct {
+	Time    time.Time `json:"time"`
+	Action  string    `json:"action"`
+	Sandbox string    `json:"sandbox"`
+}
+
+func outlineOf(line []byte) (event outline, ok bool) {
+	ok = json.Unmarshal(line, &event) == nil && !event.Time.IsZero()
+	return event, ok
 }
 
 // Stored is an event as it is read back. One from before the log had a tree has no source.
@@ -62,6 +85,7 @@ type Stored struct {
 	Sandbox   string          `json:"sandbox"`
 	Policy    string          `json:"policy"`
 	Image     string          `json:"image"`
+	Worker    string          `json:"worker,omitempty"`
 	Details   json.RawMessage `json:"details"`
 
 	// Index is its place in the tree, and Line the leaf: its line without the newline.

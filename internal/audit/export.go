@@ -3,6 +3,7 @@ package audit
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/base64"
@@ -70,14 +71,40 @@ func (r *Recorder) Export(ctx context.Context, sandbox string, to io.Writer) err
 	if err != nil {
 		return err
 	}
-	tree, signed := openCheckpoint(v.head.Checkpoint, key.public)
-	if !signed || len(spans) == 0 {
+	if len(spans) == 0 {
 		return damage("the audit log's checkpoint is not signed with its key")
 	}
 	p := &prover{dir: r.dir, spans: spans, files: map[int64]hashes{}, recent: map[int64]tlog.Hash{}}
 	defer p.close()
+	return exporter{
+		key: key, checkpoint: v.head.checkpoint(), first: spans[0].first, hashes: p,
+		read: func(want filter, visit func(Stored) bool) error {
+			_, err := v.read(ctx, want, visit)
+			return err
+		},
+		pruned: func() (bool, error) { return !exists(r.dir.segment(spans[0].first, hashesFile)), nil },
+	}.write(sandbox, to)
+}
+
+// exporter is a log at one checkpoint.
+type exporter struct {
+	key        *signer
+	checkpoint Checkpoint
+	// first is the index of the oldest record that is kept.
+	first  int64
+	hashes tlog.HashReader
+	read   func(want filter, visit func(Stored) bool) error
+	// pruned reports whether that record has gone meanwhile.
+	pruned func() (bool, error)
+}
+
+func (e exporter) write(sandbox string, to io.Writer) error {
+	tree, signed := openCheckpoint(e.checkpoint.Note, e.key.public)
+	if !signed {
+		return damage("the audit log's checkpoint is not signed with its key")
+	}
 	each := func(visit func(Stored) error) (failure error) {
-		_, err := v.read(ctx, Query{Sandbox: sandbox, Sealed: true, Flawed: true}.filter(), func(event Stored) bool {
+		err := e.read(Query{Sandbox: sandbox, Sealed: true, Flawed: true}.filter(), func(event Stored) bool {
 			if failure = damage("record %d is not as it was signed", event.Index); event.Flaw == "" {
 				failure = visit(event)
 			}
@@ -85,17 +112,18 @@ func (r *Recorder) Export(ctx context.Context, sandbox string, to io.Writer) err
 		})
 		return errors.Join(err, failure)
 	}
-	if err := each(func(Stored) error { return nil }); err != nil {
+	err := each(func(Stored) error { return nil })
+	if err != nil {
 		return err
 	}
 
 	content, buffered := sha256.New(), bufio.NewWriter(to)
 	out, records := io.MultiWriter(content, buffered), 0
-	if err := json.NewEncoder(out).Encode(ExportHeader{exportFormat, formatVersion, sandbox, time.Now().UTC(), spans[0].first, v.head.checkpoint()}); err != nil {
+	if err := json.NewEncoder(out).Encode(ExportHeader{exportFormat, formatVersion, sandbox, time.Now().UTC(), e.first, e.checkpoint}); err != nil {
 		return err
 	}
 	err = each(func(event Stored) error {
-		proof, err := tlog.ProveRecord(tree.N, event.Index, p)
+		proof, err := tlog.ProveRecord(tree.N, event.Index, e.hashes)
 		if err != nil {
 			return err
 		}
@@ -108,13 +136,12 @@ func (r *Recorder) Export(ctx context.Context, sandbox string, to io.Writer) err
 		_, err = fmt.Fprintf(out, "{\"index\":%d,\"event\":%s,\"proof\":%s}\n", event.Index, event.Line, encoded)
 		return err
 	})
-	if err != nil {
+	if pruned, unknown := e.pruned(); pruned {
+		return errors.New("the audit log was pruned during the export")
+	} else if err = cmp.Or(err, unknown); err != nil {
 		return err
 	}
-	if !exists(r.dir.segment(spans[0].first, hashesFile)) {
-		return errors.New("the audit log was pruned during the export")
-	}
-	_, err = buffered.Write(append(trailerOf(key.sign(statementOf(records, content))), '\n'))
+	_, err = buffered.Write(append(trailerOf(e.key.sign(statementOf(records, content))), '\n'))
 	return errors.Join(err, buffered.Flush())
 }
 
@@ -211,7 +238,7 @@ func VerifyExport(from io.Reader, key string) (all Exported, err error) {
 			return all, damage("line %d: record %d is not of the sandbox that the header names", number, record.Index)
 		}
 		last, all.Records = record.Index, all.Records+1
-		all.Created, all.Ended = all.Created || event.Action == "sandbox.create", all.Ended || event.Action == "sandbox.end" || event.Action == "sandbox.failed"
+		all.Created, all.Ended = all.Created || event.Action == "sandbox.create", all.Ended || endsSandbox(event.Action)
 	}
 	if err := checkTrailer(lines.Bytes(), all.Key, statementOf(all.Records, content)); err != nil {
 		return all, err

@@ -62,8 +62,10 @@ func (f filter) pass(index int64, line []byte, visit func(Stored) bool) bool {
 }
 
 // Scan passes each of a sandbox's events to visit, oldest first.
-func (r *Recorder) Scan(sandbox string, visit func(Stored)) error {
-	_, err := r.Read(context.Background(), Query{Sandbox: sandbox}, func(event Stored) bool {
+func (r *Recorder) Scan(sandbox string, visit func(Stored)) error { return scan(r, sandbox, visit) }
+
+func scan(log Log, sandbox string, visit func(Stored)) error {
+	_, err := log.Read(context.Background(), Query{Sandbox: sandbox}, func(event Stored) bool {
 		if event.Sandbox == sandbox {
 			visit(event)
 		}

@@ -4,6 +4,9 @@
 // record is in the file before its action starts. Within a second some process
 // seals it: puts it on disk, makes it a leaf of a Merkle tree, and signs the
 // tree's root. So recording neither waits for the disk nor for another process.
+//
+// That is Recorder. A cluster has the same records, tree and exports in a
+// database: Postgres is a front's handle on those, and Remote a worker's.
 package audit
 
 import (
@@ -63,6 +66,12 @@ type outage struct {
 	held             [][]byte
 	size             int
 	refused, dropped int
+}
+
+const outageAction = "audit.outage"
+
+func outageEvent(refused, dropped int) Event {
+	return Event{Action: outageAction, Details: Details{"refused": refused, "dropped": dropped}}
 }
 
 // Open opens the log in dir, and makes it if need be. It reads none of it.
@@ -155,7 +164,7 @@ func (r *Recorder) endOutage() error {
 	if o.refused+o.dropped == 0 || r.failure != nil {
 		return nil
 	}
-	line, err := Event{Action: "audit.outage", Details: Details{"refused": o.refused, "dropped": o.dropped}}.line()
+	line, err := outageEvent(o.refused, o.dropped).line()
 	if err == nil {
 		err = r.append(line)
 	}

@@ -108,6 +108,10 @@ func (mask Mask) object(object map[string]any) (masked map[string]any, changed b
 		maskedKey := mask(key)
 		masked[maskedKey], changed = value, changed || one || maskedKey != key
 	}
+	// A text that was shortened before this mask saw it has a digest of what is now masked.
+	if _, shortened := masked["start"]; changed && shortened {
+		delete(masked, "sha256")
+	}
 	return masked, changed
 }
 

@@ -41,7 +41,7 @@ type Verdict struct {
 // VerifyLog reads all of the log in dir, and changes nothing. The log may be in use.
 func VerifyLog(ctx context.Context, dir string, trust Trust) (Verdict, error) {
 	for {
-		c := &checker{Verdict: Verdict{Problems: []string{}}, outside: tlog.Tree{N: -1}}
+		c := newChecker()
 		err := c.absorb(c.check(ctx, folder(dir), trust))
 		kept, _ := folder(dir).segments(hashesFile)
 		if prunedMeanwhile := len(kept) > 0 && c.oldest != nil && kept[0] > *c.oldest; err != nil || len(c.Problems) == 0 || !prunedMeanwhile {
@@ -62,6 +62,12 @@ type checker struct {
 	prunable int64
 }
 
+func newChecker() *checker {
+	return &checker{Verdict: Verdict{Problems: []string{}}, outside: tlog.Tree{N: -1}}
+}
+
+const rewritten = "the records do not give the root that was signed: they have been rewritten together with their hashes"
+
 // absorb lists damage as a problem, and returns any other error.
 func (c *checker) absorb(err error) error {
 	if found, ok := errors.AsType[*Damage](err); ok {
@@ -81,21 +87,9 @@ func (c *checker) check(ctx context.Context, dir folder, trust Trust) (err error
 	}
 	defer c.view.close()
 	h := c.view.head
-	if c.Checkpoint = h.checkpoint(); h.Version == 0 {
-		return damage("the log has no checkpoint: nothing in it is signed")
-	}
-	if trust.Key != "" && trust.Key != h.Key {
-		return damage("the log is signed with the key %.200q, not %.200q", h.Key, trust.Key)
-	}
-	signed, ok := openCheckpoint(h.Checkpoint, h.Key)
-	if !ok || signed.N != h.Size {
-		return damage("the checkpoint in head.json is not signed with the log's key")
-	}
-	if trust.Checkpoint != "" {
-		if c.outside, ok = openCheckpoint(trust.Checkpoint, h.Key); !ok {
-			return damage("the outside checkpoint is not signed with the log's key: it is another log's, or one of the two has been replaced")
-		}
-		c.OutsideSize = c.outside.N
+	signed, err := c.checkSignatures(h.checkpoint(), "head.json", trust)
+	if err != nil {
+		return err
 	}
 	spans, err := c.view.spans(0)
 	if err != nil {
@@ -114,7 +108,7 @@ func (c *checker) check(ctx context.Context, dir folder, trust Trust) (err error
 		return nil
 	}
 	if c.edge.tree() != signed {
-		return damage("the records do not give the root that was signed: they have been rewritten together with their hashes")
+		return damage(rewritten)
 	}
 	c.watchOutside()
 	end, err := c.view.eachUnsealed(func(_ int64, _ *os.File, _ int64, line []byte) {
@@ -124,6 +118,27 @@ func (c *checker) check(ctx context.Context, dir folder, trust Trust) (err error
 	c.Unsealed = end - h.Size
 	c.checkWhole(end)
 	return err
+}
+
+// checkSignatures returns the tree that the log's checkpoint, which is kept in where, has signed.
+func (c *checker) checkSignatures(own Checkpoint, where string, trust Trust) (signed tlog.Tree, err error) {
+	if c.Checkpoint = own; own == (Checkpoint{}) {
+		return signed, damage("the log has no checkpoint: nothing in it is signed")
+	}
+	if trust.Key != "" && trust.Key != own.Key {
+		return signed, damage("the log is signed with the key %.200q, not %.200q", own.Key, trust.Key)
+	}
+	signed, ok := openCheckpoint(own.Note, own.Key)
+	if !ok || signed.N != own.Size {
+		return signed, damage("the checkpoint in %s is not signed with the log's key", where)
+	}
+	if trust.Checkpoint != "" {
+		if c.outside, ok = openCheckpoint(trust.Checkpoint, own.Key); !ok {
+			return signed, damage("the outside checkpoint is not signed with the log's key: it is another log's, or one of the two has been replaced")
+		}
+		c.OutsideSize = c.outside.N
+	}
+	return signed, nil
 }
 
 func (c *checker) watchOutside() {

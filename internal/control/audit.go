@@ -30,6 +30,8 @@ type evidence struct {
 	// sinks is empty if elsewhere, which is Config.AwaitSinks, is set.
 	sinks     *sink.Set
 	elsewhere func(context.Context) error
+	// shared is the log, on a front.
+	shared *audit.Postgres
 	// mayPrune is false while another process's policy governs the log.
 	mayPrune func() bool
 	// own has, as keys, Caisson's tokens that are in use. customKey is an agent key of the operator's choosing.
@@ -58,13 +60,16 @@ func (c *Control) openAudit(ctx context.Context, config Config) (err error) {
 		v.mayPrune = func() bool { return false }
 		return nil
 	}
-	isServer := config.Node != nil && config.Node.SnapshotDir != ""
+	v.shared, _ = c.audit.(*audit.Postgres)
+	isServer := v.shared != nil || config.Node != nil && config.Node.SnapshotDir != ""
 	v.mayPrune = func() bool { return isServer || config.HasServer == nil || !config.HasServer() }
 	if isServer || c.policy().File != "" {
 		c.notePolicy(isServer)
 	}
 	if isServer {
-		c.findUndelivered(ctx)
+		if v.shared == nil {
+			c.findUndelivered(ctx)
+		}
 		v.background.Go(c.tendAudit)
 	}
 	return nil
@@ -113,6 +118,9 @@ func (c *Control) tendAudit() {
 		case <-time.After(time.Second):
 		}
 		checkpoint, err := c.audit.Seal(ctx)
+		if err == nil && c.evidence.shared != nil {
+			err = c.releaseDelivered(ctx, endGrace)
+		}
 		// A record takes some hundred bytes, so this many are at most a fraction of a segment.
 		if grown := keep.Size != 0 && checkpoint.Size-prunedAt > keep.SegmentSize()>>10; err == nil && (grown || time.Since(pruned) >= pruneEvery) {
 			pruned, prunedAt, err = time.Now(), checkpoint.Size, c.prune(ctx)

@@ -39,11 +39,13 @@ func (c *Control) expectDelivery(record store.Sandbox) {
 	c.evidence.deliveries.Store(record.ID, d)
 }
 
-func (d *delivery) show(record store.Sandbox) {
+func (d *delivery) show(record store.Sandbox) { d.shown.Store(new(asUnended(record))) }
+
+func asUnended(record store.Sandbox) store.Sandbox {
 	if record.State == store.Ended {
 		record.State, record.Cause = store.Running, ""
 	}
-	d.shown.Store(&record)
+	return record
 }
 
 // sendEnd is called once a sandbox's end has been noted.
@@ -112,6 +114,9 @@ func (c *Control) findUndelivered(ctx context.Context) {
 
 // confirmGone is called before a caller is told that a sandbox has ended. Its error is what they are told instead.
 func (c *Control) confirmGone(ctx context.Context, id string) error {
+	if c.evidence.shared != nil {
+		return c.confirmShared(ctx, id)
+	}
 	found, awaited := c.evidence.deliveries.Load(id)
 	if !awaited {
 		return nil
@@ -123,9 +128,13 @@ func (c *Control) confirmGone(ctx context.Context, id string) error {
 	case <-ctx.Done():
 		return ctx.Err()
 	case <-time.After(deliveryPatience):
-		return fault.New(fault.Unavailable, "sandbox %q is stopped, but its profile has await_sink and an audit sink lacks its record, "+
-			"so it is not yet reported gone: ask again later", id)
+		return errUnconfirmed(id)
 	}
+}
+
+func errUnconfirmed(id string) error {
+	return fault.New(fault.Unavailable, "sandbox %q is stopped, but its profile has await_sink and an audit sink lacks its record, "+
+		"so it is not yet reported gone: ask again later", id)
 }
 
 // unlessUnconfirmed passes on the error of a call into a sandbox, but the news of its end only once that may be told.
@@ -144,22 +153,30 @@ func (c *Control) unlessUnconfirmed(ctx context.Context, id string, err error) e
 }
 
 // withUnconfirmed adds to a team's live sandboxes those that are not yet reported gone.
-func (c *Control) withUnconfirmed(team string, live []store.Sandbox) []store.Sandbox {
-	var listed map[string]bool
-	count := len(live)
+func (c *Control) withUnconfirmed(ctx context.Context, team string, live []store.Sandbox) (_ []store.Sandbox, err error) {
+	var awaited []store.Sandbox
+	if c.evidence.shared != nil {
+		awaited, err = c.withheldShared(ctx, team)
+	}
 	for _, found := range c.evidence.deliveries.Range {
-		if listed == nil {
-			listed = map[string]bool{}
-			for _, record := range live {
-				listed[record.ID] = true
-			}
+		if record := *found.(*delivery).shown.Load(); record.Team == team {
+			awaited = append(awaited, record)
 		}
-		if record := *found.(*delivery).shown.Load(); record.Team == team && !listed[record.ID] {
-			live = append(live, record)
+	}
+	if err != nil || len(awaited) == 0 {
+		return live, err
+	}
+	listed, count := map[string]bool{}, len(live)
+	for _, record := range live {
+		listed[record.ID] = true
+	}
+	for _, record := range awaited {
+		if !listed[record.ID] {
+			live, listed[record.ID] = append(live, record), true
 		}
 	}
 	if len(live) > count {
 		slices.SortStableFunc(live, func(a, b store.Sandbox) int { return a.StartedAt.Compare(b.StartedAt) })
 	}
-	return live
+	return live, nil
 }

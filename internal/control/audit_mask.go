@@ -6,6 +6,7 @@ import (
 	"sync/atomic"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/guard"
 )
 
 const (
@@ -28,8 +29,10 @@ func (k *customKey) keep(secret string) {
 }
 
 // auditMask hides a team's stored secrets, all credentials, and Caisson's own keys and tokens.
-func (c *Control) auditMask(team string) audit.Mask {
-	scrubber, custom := c.scrubber(team), c.evidence.customKey.secret.Load()
+func (c *Control) auditMask(team string) audit.Mask { return c.maskWith(c.scrubber(team)) }
+
+func (c *Control) maskWith(scrubber *guard.Guard) audit.Mask {
+	custom := c.evidence.customKey.secret.Load()
 	isToken := func(digits string) bool {
 		_, own := c.evidence.own.Load(digits)
 		return own

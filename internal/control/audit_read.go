@@ -106,6 +106,7 @@ func (c *Control) AuditSinks(by Principal) ([]sink.Status, error) {
 	if err := c.requireOperator(by, "seeing the audit sinks"); err != nil {
 		return nil, err
 	}
+	c.evidence.sinks.Refresh(c.evidence.closing)
 	return c.evidence.sinks.Statuses(), nil
 }
 

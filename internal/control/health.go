@@ -34,7 +34,7 @@ func (c *Control) Health() Health {
 	latest, err := c.audit.Latest()
 	h.AuditRecords = latest.Size
 	h.AuditLag, h.AuditFailing = c.audit.Lag()
-	h.AuditFailing = h.AuditFailing || err != nil
+	h.AuditFailing = h.AuditFailing || err != nil && c.evidence.elsewhere == nil // a worker cannot read the log
 	return h
 }
 

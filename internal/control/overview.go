@@ -57,7 +57,10 @@ func (o *Observer) Overview(ctx context.Context, by Principal, query OverviewQue
 			return overview, err
 		}
 		// One whose end has not reached the audit sinks is still listed as running.
-		unconfirmed := o.control.withUnconfirmed(by.Team, nil)
+		unconfirmed, err := o.control.withUnconfirmed(ctx, by.Team, nil)
+		if err != nil {
+			return overview, err
+		}
 		records = slices.DeleteFunc(records, func(record store.Sandbox) bool {
 			return slices.ContainsFunc(unconfirmed, func(other store.Sandbox) bool { return other.ID == record.ID })
 		})

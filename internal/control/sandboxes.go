@@ -115,7 +115,10 @@ func (c *Control) List(ctx context.Context, by Principal) ([]store.Sandbox, erro
 		return nil, err
 	}
 	live, err := c.store.LiveSandboxes(ctx, by.Team)
-	return c.withUnconfirmed(by.Team, live), err
+	if err != nil {
+		return nil, err
+	}
+	return c.withUnconfirmed(ctx, by.Team, live)
 }
 
 // Usage measures a sandbox from outside. One that is paused or hibernates uses nothing.
