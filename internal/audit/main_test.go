@@ -59,7 +59,7 @@ func open(t tester, dir string, segmentSize int64) *Recorder {
 	return r
 }
 
-func seal(t tester, r *Recorder) Checkpoint {
+func seal(t tester, r Log) Checkpoint {
 	t.Helper()
 	checkpoint, err := r.Seal(context.Background())
 	check(t, err)
@@ -67,7 +67,7 @@ func seal(t tester, r *Recorder) Checkpoint {
 }
 
 // fill records count events, of the sandboxes a and b in turn, and seals them.
-func fill(t tester, r *Recorder, count int) Checkpoint {
+func fill(t tester, r Log, count int) Checkpoint {
 	t.Helper()
 	for i := range count {
 		check(t, r.Record(Event{Action: fmt.Sprint("step.", i), Sandbox: string(rune('a' + i%2)), Details: Details{"text": "<é>"}}))
@@ -76,7 +76,7 @@ func fill(t tester, r *Recorder, count int) Checkpoint {
 }
 
 // actions returns each record's action or flaw.
-func actions(t tester, r *Recorder, query Query) (all []string) {
+func actions(t tester, r Log, query Query) (all []string) {
 	t.Helper()
 	query.Flawed = true
 	_, err := r.Read(context.Background(), query, func(event Stored) bool {
@@ -87,7 +87,7 @@ func actions(t tester, r *Recorder, query Query) (all []string) {
 	return all
 }
 
-func expectActions(t tester, r *Recorder, want ...string) {
+func expectActions(t tester, r Log, want ...string) {
 	t.Helper()
 	if got := actions(t, r, Query{}); !slices.Equal(got, want) {
 		t.Fatalf("the log has %q, want %q", got, want)
