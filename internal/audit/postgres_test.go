@@ -307,24 +307,28 @@ func TestTheStoredCheckpointShowsARollback(t *testing.T) {
 func TestALeaseOutlastsItsTermButNotItsHolder(t *testing.T) {
 	t.Parallel()
 	c := newCluster(t, 0)
-	one, other := c.idleFront(), c.idleFront()
-	take := func() bool {
-		ran, err := other.Cursor("sink").Advance(t.Context(), func(context.Context, int64) (int64, error) { return 5, nil })
+	living, dying, other := c.idleFront(), c.idleFront(), c.idleFront()
+	take := func(name string) bool {
+		ran, err := other.Cursor(name).Advance(t.Context(), func(context.Context, int64) (int64, error) { return 5, nil })
 		must(t, err)
 		return ran
 	}
-	_, err := one.Cursor("sink").Advance(t.Context(), func(ctx context.Context, _ int64) (int64, error) {
-		if time.Sleep(leaseTerm + leaseTerm/8); take() {
-			t.Error("a lease that is in use was taken")
+	_, err := living.Cursor("kept").Advance(t.Context(), func(context.Context, int64) (int64, error) {
+		_, err := dying.Cursor("lost").Advance(t.Context(), func(ctx context.Context, _ int64) (int64, error) {
+			dying.db.Close()
+			<-ctx.Done()
+			eventually(t, "the other takes over", func() bool { return take("lost") })
+			return 99, nil
+		})
+		if at, _ := other.Cursor("lost").Position(t.Context()); err == nil || at.Next != 5 {
+			t.Errorf("the first holder got %v, and the cursor is at %d", err, at.Next)
 		}
-		one.db.Close()
-		<-ctx.Done()
-		eventually(t, "the other takes over", take)
-		return 99, nil
+		if take("kept") {
+			t.Error("an older lease that is in use was taken")
+		}
+		return 1, nil
 	})
-	if at, _ := other.Cursor("sink").Position(t.Context()); err == nil || at.Next != 5 {
-		t.Errorf("the first holder got %v, and the cursor is at %d", err, at.Next)
-	}
+	must(t, err)
 }
 
 func TestAFrozenSealerLosesTheLock(t *testing.T) {
@@ -413,24 +417,18 @@ var typical = Event{
 
 // BenchmarkPostgresRecord counts the time until all is sealed. "baseline" is a bare INSERT of the same line.
 func BenchmarkPostgresRecord(b *testing.B) {
-	newDurable := func(b *testing.B) *cluster {
-		c := newCluster(b, 0)
-		var fsync string
-		must(b, c.db.QueryRow(`SHOW fsync`).Scan(&fsync))
-		b.Log("fsync is", fsync)
-		return c
-	}
 	b.Run("baseline", func(b *testing.B) {
-		c := newDurable(b)
+		c := newCluster(b, 0)
 		line, _ := typical.encode(time.Now())
 		for b.Loop() {
 			_, err := c.db.ExecContext(b.Context(), `INSERT INTO audit_pending (line) VALUES ($1)`, line)
 			must(b, err)
 		}
 	})
-	for _, load := range []struct{ workers, callers int }{{0, 1}, {0, 256}, {8, 256}} {
-		b.Run(fmt.Sprintf("workers=%d/callers=%d", load.workers, load.callers), func(b *testing.B) {
-			c := newDurable(b)
+	// A load with no rate goes as fast as it can.
+	for _, load := range []struct{ workers, callers, rate int }{{0, 1, 0}, {0, 256, 0}, {8, 256, 0}, {8, 256, 10_000}} {
+		b.Run(fmt.Sprintf("workers=%d/callers=%d/rate=%d", load.workers, load.callers, load.rate), func(b *testing.B) {
+			c := newCluster(b, 0)
 			fronts := []*Postgres{c.front(), c.front()}
 			logs := []Log{fronts[0], fronts[1]}
 			if load.workers > 0 {
@@ -443,10 +441,14 @@ func BenchmarkPostgresRecord(b *testing.B) {
 			var taken atomic.Int64
 			lags := make([]time.Duration, load.callers)
 			b.ResetTimer()
+			began := time.Now()
 			for caller := range load.callers {
 				running.Go(func() {
 					event := typical
 					for n := taken.Add(1); n <= int64(b.N); n = taken.Add(1) {
+						if load.rate != 0 {
+							time.Sleep(time.Until(began.Add(time.Duration(n) * time.Second / time.Duration(load.rate))))
+						}
 						event.Sandbox = fmt.Sprint("sandbox", n%20_000)
 						if err := logs[caller%len(logs)].Record(event); err != nil {
 							b.Error(err)
@@ -465,4 +467,38 @@ func BenchmarkPostgresRecord(b *testing.B) {
 			b.ReportMetric(slices.Max(lags).Seconds(), "most-lag-s")
 		})
 	}
+}
+
+// BenchmarkPostgresRead looks for a few records among 200,000. "baseline" reads them all.
+func BenchmarkPostgresRead(b *testing.B) {
+	const count = 200_000
+	c, event := newCluster(b, 0), typical
+	p := c.front()
+	must(b, p.Record(Event{Action: "alert.raised"}))
+	for n := range count {
+		event.Sandbox = fmt.Sprint("sandbox", n%20_000)
+		if must(b, p.Note(event)); n%5000 == 0 {
+			seal(b, p)
+		}
+	}
+	seal(b, p)
+	c.execute("ANALYZE")
+	middle := events(b, p, Query{Sandbox: "sandbox1"})[5].Time
+	for name, query := range map[string]Query{
+		"baseline": {}, "sandbox": {Sandbox: "sandbox7"}, "action": {Action: "alert.raised", Backward: true},
+		"time": {Since: middle, Until: middle}, "tail": {From: count - 10},
+	} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				if len(events(b, p, query)) == 0 {
+					b.Fatal("it found nothing")
+				}
+			}
+		})
+	}
+	b.Run("export", func(b *testing.B) {
+		for b.Loop() {
+			exported(b, p, "sandbox7")
+		}
+	})
 }

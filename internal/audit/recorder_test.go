@@ -61,7 +61,8 @@ func TestAFullDiskRefusesWorkAndLosesNoNoteUncounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		dir := t.TempDir()
 		r := open(t, dir, 0)
-		must(t, r.Record(Event{Action: "before"}))
+		// The limit also binds the file in which "go test" lists what tests open, so it must be above that one's size.
+		must(t, r.Record(Event{Action: "before", Details: Details{"text": strings.Repeat("x", 1<<20)}}))
 		free := fillDisk(t, dir)
 		refused, held := r.Record(Event{Action: "refused"}), r.Note(Event{Action: "killed"})
 		dropped := r.Note(Event{Action: "large", Details: Details{"text": strings.Repeat("x", maxHeld)}})

@@ -5,6 +5,7 @@ package storetest
 import (
 	"context"
 	"errors"
+	"flag"
 	"fmt"
 	"net/url"
 	"os"
@@ -89,8 +90,12 @@ func (s *server) startJanitor() error {
 var lifeline any //nolint:unused // it is only held
 
 func (s *server) start() error {
-	return s.run("pg_ctl", "start", "--log=log", "-o",
-		"-k "+s.folder+" -c listen_addresses= -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off -c shared_buffers=32MB -c max_connections=200")
+	options := "-k " + s.folder + " -c listen_addresses= -c max_connections=200"
+	// A benchmark gets a server that works as a real one does.
+	if bench := flag.Lookup("test.bench"); bench == nil || bench.Value.String() == "" {
+		options += " -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off -c shared_buffers=32MB"
+	}
+	return s.run("pg_ctl", "start", "--log=log", "-o", options)
 }
 
 func (s *server) url(database string) string {
