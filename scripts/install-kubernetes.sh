@@ -2,7 +2,7 @@
 # Leaves Kubernetes, etcd, runc, Helm and SeaweedFS in DIR/bin, for the cluster's tests: install-kubernetes.sh DIR
 set -euo pipefail
 dir=$(realpath -m "$1")
-packages=(kubernetes-{client,node,server}=1.34.3 etcd=3.4.16 runc=1.4.1 kubernetes-helm=4.2.0 seaweedfs=4.18)
+packages=(kubernetes-{client,node,server}"=1.34.3" etcd=3.4.16 runc=1.4.1 kubernetes-helm=4.2.0 seaweedfs=4.18)
 
 missing=()
 for program in etcd helm kube-{apiserver,controller-manager,proxy,scheduler} kubectl kubelet runc weed; do
