@@ -49,7 +49,8 @@ func (g *Group) MemoryInUse() (int64, error) {
 	if err != nil {
 		return 0, err
 	}
-	cache, err := g.sum(Memory, "memory.stat", "active_file", "inactive_file", "slab_reclaimable")
+	withChildren := g.file("total_", "")
+	cache, err := g.sum(Memory, "memory.stat", withChildren+"active_file", withChildren+"inactive_file", "slab_reclaimable")
 	return max(charged-cache, 0), err
 }
 

@@ -101,7 +101,7 @@ func (n *Node) awaitStart(ctx context.Context, tenant string) error {
 	if err := n.starts.acquire(ctx, tenant); err != nil {
 		return n.explainWait(err, "more are being asked for than this machine can start")
 	}
-	for hostMemoryIsLow() {
+	for n.memory.isLow() {
 		select {
 		case <-ctx.Done():
 			n.starts.release()

@@ -1,7 +1,6 @@
 package node
 
 import (
-	"bytes"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -12,15 +11,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/shim"
 )
 
-const (
-	agentImage = "guest.erofs"
-
-	// memoryPerSandbox sets the default capacity. Most sandboxes stay far below
-	// their limit, so the real guard is memoryReserve.
-	memoryPerSandbox = 64 << 20
-	// memoryReserve is the free memory below which no machine is started.
-	memoryReserve = 256 << 20
-)
+const agentImage = "guest.erofs"
 
 // CheckInstallation reports a part of Caisson that is missing from binDir.
 func CheckInstallation(binDir string) error {
@@ -75,30 +66,4 @@ func (w Waiver) check(parent *cgroup.Parent) error {
 	list := strings.Join(names, ",")
 	return fmt.Errorf("this host cannot enforce the limits on %s: %w. "+
 		"\"caisson doctor\" says how to fix that; to run without them, pass --waive=%[1]s or set CAISSON_WAIVE=%[1]s", list, reason)
-}
-
-// hostMemory returns a line of /proc/meminfo in bytes, or false.
-func hostMemory(name string) (int64, bool) {
-	meminfo, _ := os.ReadFile("/proc/meminfo")
-	_, rest, _ := bytes.Cut(meminfo, []byte(name+":"))
-	var kibibytes int64
-	_, err := fmt.Sscan(string(rest[:min(len(rest), 32)]), &kibibytes)
-	return kibibytes << 10, err == nil
-}
-
-func defaultMaxSandboxes() int {
-	total, _ := hostMemory("MemTotal")
-	return max(int(total/memoryPerSandbox), 4)
-}
-
-func hostMemoryIsLow() bool {
-	available, known := hostMemory("MemAvailable")
-	return known && available < memoryReserve
-}
-
-// hostMemoryIsShort comes well before hostMemoryIsLow, since hibernating takes some too.
-func hostMemoryIsShort() bool {
-	total, _ := hostMemory("MemTotal")
-	available, known := hostMemory("MemAvailable")
-	return known && available < max(total/10, 2*memoryReserve)
 }

@@ -98,6 +98,7 @@ type Node struct {
 	staging   staging
 	// roomIsMemory is set if the capacity was taken from the host's memory.
 	roomIsMemory  bool
+	memory        hostMemory
 	memoryIsShort func() bool
 
 	// room admits callers up to MaxSandboxes, and starts as many as the CPUs can start at once.
@@ -146,13 +147,13 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 	}
 	undo.Add(helper.Close)
 
-	roomIsMemory := config.MaxSandboxes == 0
+	memory, roomIsMemory := findHostMemory(config.Cgroups), config.MaxSandboxes == 0
 	if roomIsMemory {
-		config.MaxSandboxes = defaultMaxSandboxes()
+		config.MaxSandboxes = memory.defaultMaxSandboxes()
 	}
 	config.World.SpoolDir, config.World.Log = config.ScratchDir(), config.Log
 	n := &Node{
-		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memoryIsShort: hostMemoryIsShort,
+		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memory: memory, memoryIsShort: memory.isShort,
 		drivers: NewDrivers(isolation.Host{
 			BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
 			NodeID: config.ID, Shim: helper, Cgroups: config.Cgroups, Settings: config.Tiers, Progress: config.Progress,

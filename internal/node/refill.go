@@ -110,7 +110,7 @@ func (n *Node) nextRefill() (*pool, *source, *refill) {
 			chosen, fewest = p, count
 		}
 	}
-	if chosen == nil || !n.starts.idle() || hostMemoryIsLow() {
+	if chosen == nil || !n.starts.idle() || n.memory.isLow() {
 		return nil, nil, nil
 	}
 	r := &refill{done: make(chan struct{})}
