@@ -153,12 +153,22 @@ func (s *sandbox) wake(ctx context.Context) error {
 	return err
 }
 
-// sleepOn takes over a sandbox without waking it, and reports whether it was hibernating.
-func (s *sandbox) sleepOn(until func(time.Time) time.Time) bool {
+// maySleepOn reports whether a sandbox was hibernating, and could wake here with its memory.
+func (s *sandbox) maySleepOn() bool {
 	n := s.node
-	if about, ok := n.describeSaved(s.id); !ok || !about.Hibernated || n.drivers[about.Shape.Tier] == nil ||
-		n.prepareTier(n.closing, about.Shape.Tier) != nil || n.obstacleTo(about) != "" {
-		return false
+	about, ok := n.describeSaved(s.id)
+	return ok && about.Hibernated && n.drivers[about.Shape.Tier] != nil &&
+		n.prepareTier(n.closing, about.Shape.Tier) == nil && n.obstacleTo(about) == ""
+}
+
+// sleepOn takes over a sandbox without waking it.
+func (s *sandbox) sleepOn(how Resumption) (Started, error) {
+	n, now := s.node, time.Now()
+	deadline := how.Until(now)
+	if how.Confirm != nil {
+		if err := how.Confirm(now); err != nil {
+			return Started{}, err
+		}
 	}
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -167,8 +177,8 @@ func (s *sandbox) sleepOn(until func(time.Time) time.Time) bool {
 	if s.hasSlot = !n.roomIsMemory; s.hasSlot {
 		n.room.force()
 	}
-	s.publishLocked(until(time.Now()))
-	return true
+	s.publishLocked(deadline)
+	return Started{At: now}, nil
 }
 
 // IsHibernating reports whether a sandbox is.

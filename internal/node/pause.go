@@ -261,8 +261,8 @@ func (n *Node) Resume(ctx context.Context, spec Spec, how Resumption) (started S
 	s.turn <- struct{}{}
 	defer s.endTurn()
 	if how.Takeover {
-		if n.config.Archive == nil && how.Confirm == nil && s.sleepOn(how.Until) {
-			return Started{At: time.Now()}, nil
+		if n.config.Archive == nil && s.maySleepOn() {
+			return s.sleepOn(how)
 		}
 		n.room.force()
 		s.hasSlot = true

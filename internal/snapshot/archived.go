@@ -174,6 +174,7 @@ func (f fetch) shared(ctx context.Context, record sharedFile, nearby string) (sh
 		if err == nil && digest != record.Digest {
 			return damaged("the file %.12s that it needs has changed", record.Digest)
 		}
+		f.store.noteFetched(path)
 		return errors.Join(err, draft.Chmod(0o555)) // it may be a program
 	})
 	if err != nil {

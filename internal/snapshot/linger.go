@@ -4,8 +4,11 @@ import (
 	"container/list"
 	"os"
 	"path/filepath"
+	"slices"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // lingers is how long a file that is costly to get again outlives its last snapshot.
@@ -26,20 +29,22 @@ type leftovers struct {
 	cost   int64
 	// limit, if set, has files of all kinds linger, up to that cost.
 	limit int64
+	// fetched has each shared file that was downloaded, with the paths at which it was provided. They go with it.
+	fetched map[string][]string
 }
 
 // CacheUpTo makes the store a cache of an archive: what nothing needs stays for an hour, up to that many bytes.
 func (s *Store) CacheUpTo(limit int64) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	s.leftovers.limit = limit
+	s.leftovers.limit, s.leftovers.fetched = limit, map[string][]string{}
 }
 
 // leaveLocked removes a file that has lost its last user, now or later.
 func (s *Store) leaveLocked(path string) {
 	all, left := &s.leftovers, &leftover{path: path}
 	info, err := os.Stat(s.path(path))
-	if err == nil && info.Sys().(*syscall.Stat_t).Nlink == 1 {
+	if err == nil && (info.Sys().(*syscall.Stat_t).Nlink == 1 || all.fetched[path] != nil) {
 		left.cost = info.Size()
 	}
 	copied := left.cost > 0 && filepath.Dir(path) == sharedDir
@@ -74,4 +79,34 @@ func (s *Store) removeLocked(path string) {
 	s.leftovers.forget(path)
 	delete(s.sound, s.path(path))
 	_ = os.Remove(s.path(path)) // the next start tries again
+	for _, provided := range s.leftovers.fetched[path] {
+		removeUnlessLocked(provided)
+	}
+	delete(s.leftovers.fetched, path)
+}
+
+// removeUnlessLocked spares an image that a template's machines have come to use.
+func removeUnlessLocked(path string) {
+	if file, err := os.Open(path); err == nil {
+		defer file.Close()
+		if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) == nil {
+			_ = os.Remove(path) // it costs only space
+		}
+	}
+}
+
+func (s *Store) noteFetched(path string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if all := s.leftovers.fetched; all != nil && all[path] == nil {
+		all[path] = []string{}
+	}
+}
+
+func (s *Store) noteProvided(path, at string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if all := s.leftovers.fetched; all[path] != nil && !slices.Contains(all[path], at) {
+		all[path] = append(all[path], at)
+	}
 }

@@ -128,6 +128,7 @@ func (s *Snapshot) Provide(digest, path string) error {
 	} else if err != nil {
 		return err
 	}
+	store.noteProvided(filepath.Join(sharedDir, digest), path)
 	return LinkOrCopy(kept, path)
 }
 

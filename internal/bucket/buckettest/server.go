@@ -4,11 +4,17 @@
 package buckettest
 
 import (
+	"bytes"
 	"context"
 	"crypto/rand"
+	"crypto/sha256"
+	"encoding/base64"
 	"fmt"
+	"io"
 	"net"
 	"net/http"
+	"net/http/httptest"
+	"net/http/httputil"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -146,9 +152,36 @@ func (s *Server) Env() []string {
 }
 
 // Bucket returns an empty one.
-func (s *Server) Bucket(t testing.TB) *bucket.Bucket {
+func (s *Server) Bucket(t testing.TB) *bucket.Bucket { return open(t, s.Config()) }
+
+// StrictBucket returns an empty one behind a proxy, which adds two of AWS's checks that SeaweedFS lacks.
+func (s *Server) StrictBucket(t testing.TB) *bucket.Bucket {
+	transport := new(http.Transport)
+	pass := &httputil.ReverseProxy{Transport: transport, Rewrite: func(r *httputil.ProxyRequest) {
+		r.Out.URL.Scheme, r.Out.URL.Host = "http", s.Address
+	}}
+	proxy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		body, _ := io.ReadAll(r.Body) // one that is cut short fails further on
+		r.Body = io.NopCloser(bytes.NewReader(body))
+		sum := sha256.Sum256(body)
+		if r.Header.Get("X-Amz-Copy-Source") != "" {
+			http.Error(w, "<Error><Code>AccessDenied</Code></Error>", http.StatusForbidden)
+		} else if claimed := r.Header.Get("X-Amz-Checksum-Sha256"); claimed != "" && claimed != base64.StdEncoding.EncodeToString(sum[:]) {
+			http.Error(w, "<Error><Code>BadDigest</Code></Error>", http.StatusBadRequest)
+		} else {
+			pass.ServeHTTP(w, r)
+		}
+	}))
+	t.Cleanup(transport.CloseIdleConnections)
+	t.Cleanup(proxy.Close)
+	config := s.Config()
+	config.URL = strings.Replace(config.URL, "http://"+s.Address, proxy.URL, 1)
+	return open(t, config)
+}
+
+func open(t testing.TB, config bucket.Config) *bucket.Bucket {
 	t.Helper()
-	b, err := bucket.New(s.Config())
+	b, err := bucket.New(config)
 	if err != nil {
 		t.Fatal(err)
 	}
