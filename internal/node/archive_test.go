@@ -129,6 +129,7 @@ func expectFault(t *testing.T, err error, kind fault.Kind) {
 }
 
 func TestSandboxesMoveThroughTheArchive(t *testing.T) {
+	cgroups := cgroup.Claim() // before any other process is started
 	ctx, storage := t.Context(), buckettest.Start(t)
 	records, err := store.OpenPostgres(ctx, storetest.Postgres(t))
 	must(t, err)
@@ -138,7 +139,7 @@ func TestSandboxesMoveThroughTheArchive(t *testing.T) {
 	must(t, err)
 	bin, err := filepath.Abs("../../bin")
 	must(t, err)
-	cgroups := cgroup.Claim()
+
 	worker := func(bin, cache string) Config {
 		client := archive.NewClient(index)
 		t.Cleanup(client.Close)
