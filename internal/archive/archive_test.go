@@ -153,7 +153,17 @@ func TestArchive(t *testing.T) {
 		r.expectFault(r.put("a", "newer"), fault.Unavailable)
 		_, err := r.read("a", "f")
 		r.expectFault(err, fault.Unavailable)
+		var reading sync.WaitGroup
+		reading.Go(func() { // while it starts, too
+			for range 100 {
+				if _, err = r.read("a", "f"); !fault.Is(err, fault.Unavailable) {
+					return
+				}
+			}
+		})
 		server.Restart()
+		reading.Wait()
+		must(t, err)
 		r.expect("a", "old")
 	})
 }

@@ -47,7 +47,7 @@ func (b *Bucket) Check(ctx context.Context) error {
 }
 
 // Strict reports whether the storage holds the bearer of a PassToCreate to its terms.
-// AWS does. SeaweedFS takes any bytes, so what it is sent must be read back.
+// SeaweedFS takes any bytes, and MinIO a copy of another object, so what they are sent must be read back.
 func (b *Bucket) Strict(ctx context.Context) (bool, error) {
 	if b.strict.Load() == nil {
 		if err := b.Check(ctx); err != nil {

@@ -77,8 +77,8 @@ func newTestNode(t *testing.T) *testNode {
 	return n
 }
 
-// add hands out a sandbox, and returns the guest's end of its control socket.
-func (n *testNode) add(t *testing.T, id string, play agent) net.Conn {
+// startMachine also returns the guest's ends of its control socket and its link.
+func (n *testNode) startMachine(t *testing.T, origin isolation.Origin, play agent) (_ *machine, control, packets net.Conn) {
 	hostEnd, guestEnd := net.Pipe()
 	go func() {
 		_ = wire.NewListener(guestEnd).Serve(func(stream *wire.Stream) {
@@ -94,7 +94,7 @@ func (n *testNode) add(t *testing.T, id string, play agent) net.Conn {
 			}
 		})
 	}()
-	link, _ := net.Pipe()
+	link, packets := net.Pipe()
 	console, consoleWriter, err := os.Pipe()
 	must(t, errors.Join(err, consoleWriter.Close()))
 	n.drivers = map[string]isolation.Driver{testTier: pipeDriver{machine: &isolation.Machine{Control: hostEnd, Link: link, Console: console}}}
@@ -102,13 +102,19 @@ func (n *testNode) add(t *testing.T, id string, play agent) net.Conn {
 	shape := isolation.Shape{Tier: testTier, Image: os.DevNull, Agent: os.DevNull}
 	place, err := n.newPlace(shape, nil)
 	must(t, err)
-	m, err := n.start(place, launch{about: description{Shape: shape}, origin: isolation.Origin{Memory: true}})
+	m, err := n.start(place, launch{about: description{Shape: shape}, origin: origin})
 	must(t, err)
 	t.Cleanup(func() { m.finish(End{Cause: Shutdown}) })
+	return m, guestEnd, packets
+}
+
+// add hands out a sandbox, and returns the guest's end of its control socket.
+func (n *testNode) add(t *testing.T, id string, play agent) net.Conn {
+	m, guestEnd, _ := n.startMachine(t, isolation.Origin{Memory: true}, play)
 	n.room.force()
 	s := n.newSandbox(Spec{ID: id, Profile: testProfile})
 	s.hasSlot = true
-	_, err = s.handOut(m, func(now time.Time) time.Time { return now.Add(testTimeout) }, nil)
+	_, err := s.handOut(m, func(now time.Time) time.Time { return now.Add(testTimeout) }, nil)
 	must(t, err)
 	return guestEnd
 }
