@@ -9,7 +9,15 @@ import pytest
 pytest.register_assert_rewrite("harness")
 
 from harness import CommandLine, Server  # noqa: E402
+from harness.backends import Database, Storage  # noqa: E402
+from harness.cluster import Cluster  # noqa: E402
 from harness.host import cache_dir  # noqa: E402
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--on-cluster", action="store_true", help="make the shared server two fronts and two workers"
+    )
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -22,8 +30,37 @@ def _no_other_server():
 
 
 @pytest.fixture(scope="session")
-def server(tmp_path_factory):
+def backends():
+    """PostgreSQL and the storage, for clusters of plain processes."""
+    with Database() as database, Storage() as storage:
+        yield database, storage
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory, backends):
+    with Cluster(tmp_path_factory.mktemp("cluster"), *backends, flags=["--pool", "1"]) as started:
+        yield started
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    """Fronts and workers as plain processes. A test may stop any of them, and change the policy's file."""
+    policy = shared_cluster.policy_file.read_text()
+    yield shared_cluster
+    shared_cluster.policy_file.write_text(policy)
+    for backend in (shared_cluster.database, shared_cluster.storage):
+        if not backend.process:
+            backend.start()
+    shared_cluster.start()
+    shared_cluster.kill_sandboxes()
+
+
+@pytest.fixture(scope="session")
+def server(request, tmp_path_factory):
     """The server that tests share, with the built-in policy. Do not stop it."""
+    if request.config.getoption("--on-cluster"):
+        yield request.getfixturevalue("shared_cluster")
+        return
     with Server(tmp_path_factory.mktemp("server"), flags=["--pool", "1"]) as shared:
         yield shared
 

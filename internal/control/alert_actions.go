@@ -53,7 +53,7 @@ func (c *Control) keepHold(e *entry, kind alert.Kind) error {
 	defer e.mu.Unlock()
 	next := e.record
 	next.Lifecycle.HeldBy = string(kind)
-	err := c.store.SetState(context.Background(), next)
+	err := c.records.SetState(context.Background(), next)
 	if err == nil || kind != "" {
 		e.record.Lifecycle = next.Lifecycle
 	}
@@ -64,7 +64,7 @@ func (c *Control) pauseForAlert(e *entry, kind alert.Kind) error {
 	e.turn.Lock()
 	defer e.turn.Unlock()
 	// Stored first, so that no restart finds it paused and free to resume.
-	if err := cmp.Or(c.keepHold(e, kind), c.store.Sync(context.Background())); err != nil {
+	if err := cmp.Or(c.keepHold(e, kind), c.records.Sync(context.Background())); err != nil {
 		return err
 	}
 	record := e.read()

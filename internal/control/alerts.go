@@ -125,6 +125,12 @@ func (c *Control) watchSandbox(e *entry, isBuild bool) {
 	c.alerts.watches.Store(record.ID, w)
 }
 
+// dropWatch leaves time for late events, and leaves alone the watch of a sandbox that has come back.
+func (c *Control) dropWatch(w *watch) {
+	c.endWatch(w)
+	time.AfterFunc(lateEvents, func() { c.alerts.watches.CompareAndDelete(w.sandbox, w) })
+}
+
 func (w *watch) settings() *alert.Settings { return w.current.Load() }
 
 // follow takes the settings of a sandbox's profile.
@@ -188,8 +194,7 @@ func (c *Control) observe(event audit.Event) {
 	}
 	switch action := event.Action; {
 	case action == "sandbox.end" || action == "sandbox.failed":
-		c.endWatch(w)
-		time.AfterFunc(lateEvents, func() { c.alerts.watches.Delete(w.sandbox) })
+		c.dropWatch(w)
 	case action == "sandbox.create" && !w.oneShot, alert.IsUse(action):
 		c.noteUse(w, event)
 	case w.settingUp.Load() && (action == "trace.open" || action == "trace.change"):

@@ -237,3 +237,10 @@ func (c *Control) stopBuild(id string) bool {
 	}
 	return ok
 }
+
+// Builds returns how many run or wait here.
+func (c *Control) Builds() int {
+	c.templates.mu.Lock()
+	defer c.templates.mu.Unlock()
+	return len(c.templates.running)
+}

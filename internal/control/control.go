@@ -5,6 +5,7 @@
 package control
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"encoding/hex"
@@ -65,7 +66,10 @@ type Config struct {
 	// Node describes the node to start. Its ID is taken from the store. With
 	// none, only what needs no sandbox may be called.
 	Node *node.Config
-	Log  *slog.Logger
+	// At most one of these is set, in a cluster. A front has no Node, and a worker's Store is absent.
+	Front  Workers
+	Worker *Worker
+	Log    *slog.Logger
 }
 
 // Control is the core that the doors share.
@@ -79,6 +83,7 @@ type Control struct {
 	operating operations
 
 	store   *store.Store
+	records Records
 	audit   audit.Log
 	log     *slog.Logger
 	dialer  *dial.Dialer
@@ -99,7 +104,11 @@ type Control struct {
 	node   *node.Node
 	nodeID string
 	epoch  int64
-	// tokenKey derives sandboxes' tokens and handles, so that none need be stored.
+	// At most one of these is set.
+	workers Workers
+	worker  *asWorker
+	// tokenKey derives sandboxes' tokens and handles, so that none need be stored. In a cluster each
+	// sandbox has a key of its own, and every worker knows this one.
 	tokenKey []byte
 
 	// live holds an *entry for each sandbox that is starting, running or paused.
@@ -135,7 +144,11 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		keys: config.Keys, cassetteDir: config.CassetteDir, onAsk: config.OnAsk, approvals: approvals{pending: map[string]*pending{}},
 	}
 	c.inForce.Store(config.Policy)
-	c.onEvent = config.OnEvent
+	c.onEvent, c.records, c.workers = config.OnEvent, config.Store, config.Front
+	if config.Worker != nil {
+		c.worker = &asWorker{Worker: *config.Worker}
+		c.records = settlingRecords{config.Worker.Fronts, c}
+	}
 	c.workspaces = workspacesOf(config)
 	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
@@ -150,7 +163,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		c.dialer.Lookup, c.dialer.Connect = world.Lookup, world.Connect
 	}
 	c.verification.open(config)
-	if c.policy().Approvals.Webhook != "" {
+	if c.policy().Approvals.Webhook != "" && !c.isWorker() {
 		// Now, so that the receiver can be given it before the first call.
 		if _, err := c.webhookKey(); err != nil {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
@@ -161,6 +174,8 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	}
 	if err = c.openAudit(ctx, config); err == nil && config.Node != nil {
 		err = c.openNode(ctx, *config.Node)
+	} else if err == nil && c.isFront() {
+		err = c.readTokenKey(ctx)
 	}
 	if err != nil {
 		c.CloseAudit()
@@ -171,31 +186,48 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 // policy returns the one in force. Two calls may return different ones.
 func (c *Control) policy() *policy.Policy { return c.inForce.Load() }
 
-func (c *Control) openNode(ctx context.Context, config node.Config) (err error) {
-	if c.nodeID, err = c.store.Setting(ctx, "node", randomHex(6)); err != nil {
-		return err
-	}
+func (c *Control) readTokenKey(ctx context.Context) error {
 	tokenKey, err := c.store.Setting(ctx, "token_key", randomHex(32))
-	if err != nil {
-		return err
-	}
 	c.tokenKey = []byte(tokenKey)
-	if c.epoch, err = c.store.NextEpoch(ctx, c.nodeID); err != nil {
-		return err
+	return err
+}
+
+// startRun gives this run of the node its epoch, and returns the sandboxes of the last. A worker has had no other run.
+func (c *Control) startRun(ctx context.Context) (inherited []store.Sandbox, err error) {
+	if c.isWorker() {
+		c.nodeID, c.epoch, c.tokenKey = c.worker.Name, c.worker.Epoch, c.worker.TokenKey
+		return nil, nil
 	}
-	inherited, err := c.store.ClaimSandboxes(ctx, c.nodeID, c.epoch)
+	if c.nodeID, err = c.store.Setting(ctx, "node", randomHex(6)); err != nil {
+		return nil, err
+	}
+	if err := c.readTokenKey(ctx); err != nil {
+		return nil, err
+	}
+	if c.epoch, err = c.store.NextEpoch(ctx, c.nodeID); err != nil {
+		return nil, err
+	}
+	return c.store.ClaimSandboxes(ctx, c.nodeID, c.epoch)
+}
+
+func (c *Control) openNode(ctx context.Context, config node.Config) error {
+	inherited, err := c.startRun(ctx)
 	if err != nil {
 		return err
 	}
-
-	config.ID, config.Log, config.Runtimes, config.Tiers = c.nodeID, c.log, c.policy().Runtimes, c.policy().Tiers
+	config.ID, config.Log, config.Runtimes, config.Tiers = cmp.Or(config.ID, c.nodeID), c.log, c.policy().Runtimes, c.policy().Tiers
 	config.World, config.Trust = egress.World{Dialer: c.dialer, Authority: c.authority}, Once(c.trust)
 	if c.node, err = node.Open(config, node.Hooks{Ended: c.ended, Expired: c.expired, Hibernated: c.hibernated}); err != nil {
 		return err
 	}
 	if config.SnapshotDir != "" {
 		c.recent = new(recent.Store)
-		if err = c.takeOver(ctx, inherited); err != nil {
+		if c.isWorker() {
+			err = c.startWorking()
+		} else {
+			err = c.takeOver(ctx, inherited)
+		}
+		if err != nil {
 			c.node.Close()
 		} else {
 			c.startMetering()
@@ -215,6 +247,7 @@ func (c *Control) Close() {
 		c.node.Close()
 	}
 	c.stopMetering()
+	c.stopWorking()
 	c.closeAlerts()
 	// Those that are left are on disk.
 	for _, e := range c.live.Range {
@@ -228,6 +261,9 @@ func (c *Control) Close() {
 
 // Prewarm keeps a pool of each built-in template under the default profile.
 func (c *Control) Prewarm() error {
+	if c.isFront() {
+		return nil
+	}
 	profile, err := c.policy().Resolve(policy.Request{})
 	if err != nil {
 		return err
@@ -242,8 +278,13 @@ func (c *Control) Prewarm() error {
 // Abilities says what a tier can do, once a sandbox has started on it.
 func (c *Control) Abilities(tier string) isolation.Abilities { return c.node.Abilities(tier) }
 
-// Stats returns the node's load.
-func (c *Control) Stats() node.Stats { return c.node.Stats() }
+// Stats returns the node's load, or that of all workers.
+func (c *Control) Stats() node.Stats {
+	if c.isFront() {
+		return c.workers.Stats()
+	}
+	return c.node.Stats()
+}
 
 // record appends to the audit log. Its error refuses the action.
 func (c *Control) record(event audit.Event) error { return c.write(event, c.audit.Record) }

@@ -76,6 +76,9 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 
 // findOrigin takes a name for that of a snapshot, if one has it.
 func (c *Control) findOrigin(ctx context.Context, by Principal, request *CreateRequest) (from origin, err error) {
+	if c.isFront() {
+		return from, fault.New(fault.Unsupported, "a front starts no sandbox by itself, so this does not work in a cluster")
+	}
 	if err := c.checkNotDraining(); err != nil {
 		return from, err
 	}
@@ -107,10 +110,14 @@ func (c *Control) create(ctx context.Context, by Principal, request CreateReques
 }
 
 func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *entry {
+	var tokenKey string
+	if c.isWorker() {
+		tokenKey = inTheClear([]byte(randomHex(32)))
+	}
 	return &entry{record: store.Sandbox{
 		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
 		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
-		Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID, Credential: by.Credential},
+		TokenKey: tokenKey, Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID, Credential: by.Credential},
 	}}
 }
 

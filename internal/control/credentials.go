@@ -94,6 +94,9 @@ func (c *Control) lasting(ctx context.Context, name string) (context.Context, er
 		until := found.(*credential).until
 		return until, context.Cause(until)
 	}
+	if c.isWorker() {
+		return c.askOfCredential(ctx, name)
+	}
 	if strings.HasPrefix(name, sessionPrefix) {
 		return nil, errSignedOut // until its next request says otherwise
 	}

@@ -34,8 +34,13 @@ func (c *Control) openVault() (*secret.Vault, error) {
 	return secret.NewVault(bytes.TrimSpace(key)), err
 }
 
+// AuthorityKey names the authority that guests trust.
+const AuthorityKey = "authority.pem"
+
+func (c *Control) authorityFile() ([]byte, error) { return c.keys(AuthorityKey, authority.Generate) }
+
 func (c *Control) openAuthority() (*authority.Authority, error) {
-	encoded, err := c.keys("authority.pem", authority.Generate)
+	encoded, err := c.authorityFile()
 	if err != nil {
 		return nil, err
 	}

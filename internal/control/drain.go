@@ -92,9 +92,7 @@ func (c *Control) DrainStatus(by Principal) (status Drain, _ error) {
 	for range c.draining.paused.Range {
 		status.Paused++
 	}
-	c.templates.mu.Lock()
-	defer c.templates.mu.Unlock()
-	status.Builds = len(c.templates.running)
+	status.Builds = c.Builds()
 	return status, nil
 }
 

@@ -105,7 +105,7 @@ func decodeBaseline(stored store.Baseline) (*alert.Baseline, error) {
 
 // changeBaseline uses the data directory's database, which runs without a server share.
 func (c *Control) changeBaseline(ctx context.Context, key baselineKey, change func(*alert.Baseline)) error {
-	shared, err := c.secrets()
+	shared, err := c.teamRecords()
 	if err != nil {
 		return err
 	}

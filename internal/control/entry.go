@@ -27,6 +27,8 @@ type entry struct {
 	pausing atomic.Bool
 	// paused is the record's state, for those who cannot take the lock.
 	paused atomic.Bool
+	// arriving is set while a worker takes it on, and left once that has given it up.
+	arriving, left atomic.Bool
 	// wakeFailure, which needs the turn, is why traffic last failed to resume it.
 	wakeFailure  error
 	wakeFailedAt time.Time

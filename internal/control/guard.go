@@ -102,7 +102,7 @@ func (c *Control) readKnown(team string, t *teamGuards) error {
 		return nil
 	}
 	ctx := context.Background()
-	secrets, err := c.secrets()
+	secrets, err := c.teamRecords()
 	if err != nil {
 		return err
 	}

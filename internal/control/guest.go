@@ -53,7 +53,7 @@ func (c *Control) Enter(ctx context.Context, id string, kind TokenKind, token st
 		}
 		return c.enterAs(ctx, found.(*entry), h)
 	}
-	record, err := c.store.Sandbox(ctx, id)
+	record, err := c.records.Sandbox(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !slices.ContainsFunc(c.holdersOf(record), shown) {
 		return nil, c.unlessUnconfirmed(ctx, id, errGone)
 	}

@@ -28,9 +28,7 @@ func (c *Control) Health() Health {
 	c.approvals.mu.Lock()
 	h.Approvals = len(c.approvals.pending)
 	c.approvals.mu.Unlock()
-	c.templates.mu.Lock()
-	h.Builds = len(c.templates.running)
-	c.templates.mu.Unlock()
+	h.Builds = c.Builds()
 	latest, err := c.audit.Latest()
 	h.AuditRecords = latest.Size
 	h.AuditLag, h.AuditFailing = c.audit.Lag()

@@ -60,7 +60,7 @@ func (c *Control) mark(e *entry, of store.Sandbox, more policy.Marks) error {
 		return err
 	}
 	// One that is starting has no row yet, and addRow will store them.
-	if err := c.store.SetMarks(context.Background(), of.ID, c.epoch, next); err != nil && !errors.Is(err, store.ErrNotFound) {
+	if err := c.records.SetMarks(context.Background(), of.ID, c.epoch, next); err != nil && !errors.Is(err, store.ErrNotFound) {
 		return err
 	}
 	e.marked.Store(&next)
@@ -72,7 +72,7 @@ func (c *Control) addRow(ctx context.Context, e *entry) error {
 	e.marking.Lock()
 	defer e.marking.Unlock()
 	e.record.Marks = e.marks()
-	return c.store.AddSandbox(ctx, e.record)
+	return c.records.AddSandbox(ctx, e.record)
 }
 
 // markUsersOf marks the sandboxes that have a private volume mounted, and has their gateways read their requests.

@@ -63,9 +63,9 @@ func (e *entry) mcpChoice() mcpOption {
 }
 
 // mcpTokenOf gives each holder its own, which ends with its credential.
-func (c *Control) mcpTokenOf(option mcpOption, sandbox, credential string) string {
-	if subject := sandbox + "/" + credential; subject != option.TokenOf {
-		return c.token(mcpToken, subject)
+func (c *Control) mcpTokenOf(option mcpOption, sandbox store.Sandbox, credential string) string {
+	if subject := sandbox.ID + "/" + credential; subject != option.TokenOf {
+		return c.sandboxToken(sandbox, mcpToken, subject)
 	}
 	return option.Token
 }
@@ -108,7 +108,7 @@ func (g *Guest) readMCPToken(path wire.Path, open func(wire.Entry) io.Writer) (i
 	if option.Servers == nil {
 		return false, nil
 	}
-	token := g.control.mcpTokenOf(option, g.record.ID, g.credential)
+	token := g.control.mcpTokenOf(option, g.record, g.credential)
 	err := g.audit("file.read", audit.Details{"path": path.Path})
 	if err == nil {
 		_, err = io.WriteString(open(wire.Entry{Size: int64(len(token)), Sized: true}), token)
@@ -138,7 +138,7 @@ func (p *Ports) EnterMCP(ctx context.Context, request PortRequest) (*MCPVisit, e
 	}
 	refusal := fault.New(fault.Unauthenticated, "the sandbox's MCP token is missing or wrong: send it as Authorization: Bearer TOKEN")
 	h, shown := e.findHolder(func(h holder) bool {
-		return hmac.Equal([]byte(request.Token), []byte(c.mcpTokenOf(option, request.Sandbox, h.credential)))
+		return hmac.Equal([]byte(request.Token), []byte(c.mcpTokenOf(option, e.read(), h.credential)))
 	})
 	if shown {
 		_, refusal = c.lasting(ctx, h.credential)

@@ -34,12 +34,14 @@ type asked struct {
 	MCP   mcpOption `json:"mcp,omitzero"`
 }
 
+func askedContext(id string) string { return "sandbox " + id }
+
 func (c *Control) sealAsked(id string, a asked) (string, error) {
 	encoded, err := json.Marshal(a)
 	if err != nil || string(encoded) == "{}" {
 		return "", err
 	}
-	return c.seal(encoded, "sandbox "+id)
+	return c.seal(encoded, askedContext(id))
 }
 
 // replaceAsked stores it. It needs the entry's lock.
@@ -48,7 +50,7 @@ func (c *Control) replaceAsked(ctx context.Context, e *entry, next asked) error 
 	if err != nil {
 		return err
 	}
-	if err := c.store.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
+	if err := c.records.SetNetwork(context.WithoutCancel(ctx), e.record.ID, c.epoch, sealed); err != nil {
 		return goneAsNotFound(err, e.record.ID)
 	}
 	e.asked, e.record.Network = next, sealed
@@ -59,7 +61,7 @@ func (c *Control) openAsked(record store.Sandbox) (a asked, err error) {
 	if record.Network == "" {
 		return a, nil
 	}
-	encoded, err := c.unseal(record.Network, "sandbox "+record.ID)
+	encoded, err := c.unseal(record.Network, askedContext(record.ID))
 	if err == nil {
 		err = json.Unmarshal(encoded, &a)
 	}
@@ -67,6 +69,9 @@ func (c *Control) openAsked(record store.Sandbox) (a asked, err error) {
 }
 
 func (c *Control) seal(value []byte, context string) (string, error) {
+	if c.isWorker() {
+		return inTheClear(value), nil
+	}
 	vault, err := c.vault()
 	if err != nil {
 		return "", err
@@ -75,6 +80,9 @@ func (c *Control) seal(value []byte, context string) (string, error) {
 }
 
 func (c *Control) unseal(sealed, context string) ([]byte, error) {
+	if c.isWorker() {
+		return base64.StdEncoding.DecodeString(sealed)
+	}
 	vault, err := c.vault()
 	if err != nil {
 		return nil, err
@@ -181,7 +189,7 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 		return err
 	}
 	// Stored first, so that a restart cannot bring back rules that were withdrawn.
-	if err := c.store.SetNetwork(context.WithoutCancel(ctx), id, c.epoch, sealed); err != nil {
+	if err := c.records.SetNetwork(context.WithoutCancel(ctx), id, c.epoch, sealed); err != nil {
 		return goneAsNotFound(err, id)
 	}
 	if e.asked, e.record.Network = next, sealed; e.record.State == store.Paused {
@@ -275,5 +283,5 @@ func (s *supervisor) Secret(ctx context.Context, name string) (secret.Secret, er
 }
 
 func (s *supervisor) Handle(name string) string {
-	return secret.HandlePrefix + s.control.token(TokenKind("handle "+name), s.record.ID)[:32]
+	return secret.HandlePrefix + s.control.sandboxToken(s.record, TokenKind("handle "+name), s.record.ID)[:32]
 }

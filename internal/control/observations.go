@@ -29,6 +29,9 @@ type Observer struct {
 
 // Observe starts measuring the sandboxes, until control closes.
 func (c *Control) Observe() *Observer {
+	if c.isFront() {
+		return &Observer{control: c}
+	}
 	exists := func(id string) bool {
 		_, live := c.live.Load(id)
 		return live

@@ -11,6 +11,18 @@ import (
 
 var requestKey = regexp.MustCompile(`^[!-~]{1,255}$`)
 
+// ErrUnderWay is for a repeat of a call that is not over.
+var ErrUnderWay = fault.New(fault.Conflict, "a request with this Idempotency-Key is still in progress: ask again shortly")
+
+// IsRequestKey reports whether a text can be an idempotency key.
+func IsRequestKey(key string) bool { return requestKey.MatchString(key) }
+
+// IsUnderWay reports whether a principal's call with that key is.
+func (c *Control) IsUnderWay(team, principal, key string) bool {
+	_, underWay := c.requests.Load([3]string{team, principal, key})
+	return underWay
+}
+
 // onlyOnce calls create, unless the caller has made a call with that key before: then it
 // returns what that one made. The key is part of each sandbox's record, so no crash parts them.
 func (c *Control) onlyOnce(ctx context.Context, by Principal, key string, request any, create func(store.Request) ([]Sandbox, error)) ([]Sandbox, error) {
@@ -26,11 +38,13 @@ func (c *Control) onlyOnce(ctx context.Context, by Principal, key string, reques
 	}
 	// Keyed, since a request's variables are often secret.
 	id, call := store.Request{Key: key, Hash: c.token("request", string(encoded))}, [3]string{by.Team, by.Name, key}
-	if _, underWay := c.requests.LoadOrStore(call, true); underWay {
-		return nil, fault.New(fault.Conflict, "a request with this Idempotency-Key is still in progress: ask again shortly")
+	if !c.isFront() { // which only gives the answer again
+		if _, underWay := c.requests.LoadOrStore(call, true); underWay {
+			return nil, ErrUnderWay
+		}
+		defer c.requests.Delete(call)
 	}
-	defer c.requests.Delete(call)
-	records, err := c.store.SandboxesOfRequest(ctx, by.Team, by.Name, key)
+	records, err := c.records.SandboxesOfRequest(ctx, by.Team, by.Name, key)
 	if err != nil {
 		return nil, err
 	}

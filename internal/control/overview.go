@@ -70,7 +70,7 @@ func (o *Observer) Overview(ctx context.Context, by Principal, query OverviewQue
 	overview.Matching = len(records)
 	for _, record := range records[:min(len(records), maxOverview)] {
 		shown := Sampled{Sandbox: record}
-		if record.State == store.Running && (by.IsOperator() || !record.Profile.ByOperator) {
+		if o.meter != nil && record.State == store.Running && (by.IsOperator() || !record.Profile.ByOperator) {
 			shown.Samples = o.meter.History(record.ID, time.Now().Add(-overviewSpan))
 		}
 		overview.Sandboxes = append(overview.Sandboxes, shown)
@@ -91,5 +91,9 @@ func (c *Control) Pools(by Principal) ([]node.PoolStatus, error) {
 	if err := c.require(by, Agent, "listing pools"); err != nil {
 		return nil, err
 	}
-	return slices.DeleteFunc(c.node.Pools(), func(pool node.PoolStatus) bool { return !by.IsOperator() && !pool.Pinned }), nil
+	pools := c.node.Pools
+	if c.isFront() {
+		pools = c.workers.Pools
+	}
+	return slices.DeleteFunc(pools(), func(pool node.PoolStatus) bool { return !by.IsOperator() && !pool.Pinned }), nil
 }

@@ -40,6 +40,9 @@ func (c *Control) inTurn(ctx context.Context, e *entry, operation func(*entry, s
 	e.turn.Lock()
 	defer e.turn.Unlock()
 	record, id := e.read(), e.record.ID
+	if e.left.Load() {
+		return errMoved
+	}
 	if record.State == store.Ended {
 		return cmp.Or(c.confirmGone(ctx, id), errNoSandbox(id))
 	}
@@ -54,7 +57,7 @@ func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly 
 	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
 			// Clients take the conflict for success, so a pause whose record failed is recorded first.
-			return cmp.Or(c.store.SetState(ctx, record), c.store.Sync(ctx), fault.New(fault.Conflict, "sandbox %q is already paused", id))
+			return cmp.Or(c.records.SetState(ctx, record), c.records.Sync(ctx), fault.New(fault.Conflict, "sandbox %q is already paused", id))
 		}
 		if isOneShot(record) {
 			return errOneShot
@@ -110,7 +113,7 @@ func (c *Control) pause(e *entry, filesOnly bool) error {
 		}
 		return err
 	}
-	return cmp.Or(c.notePaused(e, time.Now(), ""), c.store.Sync(ctx))
+	return cmp.Or(c.notePaused(e, time.Now(), ""), c.records.Sync(ctx))
 }
 
 // notePaused holds in memory even if the store fails, and then a restart finds the snapshot.
@@ -119,9 +122,10 @@ func (c *Control) notePaused(e *entry, at time.Time, notice string) error {
 	defer e.mu.Unlock()
 	record := &e.record
 	record.State, record.EndAt, record.PausedAt, record.Notice = store.Paused, at, at, notice
+	record.Moving = false
 	e.paused.Store(true)
 	c.armExpiry(e)
-	return c.store.SetState(context.Background(), *record)
+	return c.records.SetState(context.Background(), *record)
 }
 
 // armExpiry needs the entry's lock.
@@ -147,7 +151,7 @@ func (c *Control) armExpiry(e *entry) {
 // endPaused needs the turn. The snapshot goes only once no power cut can bring the record back.
 func (c *Control) endPaused(e *entry, cause node.Cause) error {
 	ctx, id, now := context.Background(), e.record.ID, time.Now()
-	if err := c.store.EndSandbox(ctx, id, c.epoch, now, string(cause)); err != nil {
+	if err := c.records.EndSandbox(ctx, id, c.epoch, now, string(cause)); err != nil {
 		c.log.Error("could not record the end of a sandbox", "sandbox", id, "error", err)
 		return err
 	}
@@ -155,7 +159,7 @@ func (c *Control) endPaused(e *entry, cause node.Cause) error {
 	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": cause}))
 	c.forget(e, cause)
 	e.mu.Unlock()
-	_ = c.store.Sync(ctx) // a full disk must not keep what would free it
+	_ = c.records.Sync(ctx) // a full disk must not keep what would free it
 	c.node.Discard(id)
 	return nil
 }
@@ -167,7 +171,7 @@ func (c *Control) SetRetention(ctx context.Context, by Principal, id string, ret
 			return err
 		}
 		record.Lifecycle.Retention = retention
-		if err := cmp.Or(c.store.SetState(ctx, record), c.store.Sync(ctx)); err != nil {
+		if err := cmp.Or(c.records.SetState(ctx, record), c.records.Sync(ctx)); err != nil {
 			return err
 		}
 		e.mu.Lock()
@@ -243,10 +247,15 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	}
 	spec.Profile = next.Profile
 	until := func(now time.Time) time.Time { return now.Add(min(cmp.Or(request.Timeout, left), left)) }
+	run := func(record *store.Sandbox, at time.Time) {
+		record.State, record.EndAt, record.Profile, record.PausedFor = store.Running, until(at), next.Profile, record.PausedFor+at.Sub(record.PausedAt)
+	}
 	end := spanOf(ctx, "sandbox.resume", next)
-	started, err := c.node.Resume(ctx, spec, node.Resumption{FilesOnly: request.FilesOnly, Until: until})
-	end(err)
-	if err != nil {
+	started, err := c.node.Resume(ctx, spec, node.Resumption{FilesOnly: request.FilesOnly, Until: until, Confirm: c.confirmation(e, run)})
+	if end(err); err != nil {
+		if c.isWorker() {
+			_ = c.records.SetState(context.WithoutCancel(ctx), e.read()) // it may have been confirmed; a failure is tried again
+		}
 		return failed(err)
 	}
 	if started.Notice != "" {
@@ -256,14 +265,17 @@ func (c *Control) resume(ctx context.Context, by Principal, e *entry, request Co
 	e.mu.Lock()
 	record := &e.record
 	if record.State == store.Paused {
-		record.State, record.EndAt, record.Profile = store.Running, until(started.At), next.Profile
+		run(record, started.At)
 		e.paused.Store(false)
-		record.PausedFor, record.Notice = record.PausedFor+started.At.Sub(record.PausedAt), cmp.Or(started.Notice, record.Notice)
+		record.Notice = cmp.Or(started.Notice, record.Notice)
 		c.armExpiry(e)
 		c.watchUntil(record.ID, record.EndAt)
 	}
-	err = c.store.SetState(context.WithoutCancel(ctx), *record)
+	err = c.records.SetState(context.WithoutCancel(ctx), *record)
 	e.mu.Unlock()
+	if c.isWorker() {
+		return nil // the row has said since the confirmation that it runs, and the rest is tried again
+	}
 	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		// A restart would take it for paused, and drop all that it did from now on.
 		return errors.Join(err, c.pause(e, false))
@@ -296,6 +308,8 @@ func (c *Control) wakeOnTraffic(ctx context.Context, e *entry) (store.Sandbox, e
 	defer e.turn.Unlock()
 	record := e.read()
 	switch {
+	case e.left.Load():
+		return record, errMoved
 	case record.State == store.Ended:
 		return record, errGone
 	case record.State == store.Running:

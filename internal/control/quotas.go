@@ -133,7 +133,7 @@ func (c *Control) checkRoom(ctx context.Context, by Principal, resource store.Re
 	if _, limited := team.Quotas[resource]; err != nil || !limited {
 		return err
 	}
-	used, err := c.store.Used(ctx, by.Team)
+	used, err := c.records.Used(ctx, by.Team)
 	if err != nil {
 		return err
 	}
@@ -153,11 +153,14 @@ func (c *Control) reserve(ctx context.Context, record store.Sandbox, paced bool)
 	release = func() {}
 	if slices.ContainsFunc(store.StartResources, func(r store.Resource) bool { _, has := team.Quotas[r]; return has }) {
 		ctx := context.WithoutCancel(ctx) // or it could be made, and reported as failed
-		if err := c.store.Reserve(ctx, record); err != nil {
+		unreserve := func(ctx context.Context) error { return c.records.Unreserve(ctx, record.ID) }
+		if err := c.records.Reserve(ctx, record); err != nil {
+			c.settleLater("reservation "+record.ID, err, unreserve) // it may have been made
 			return nil, explainQuota(err)
 		}
 		release = func() {
-			if err := c.store.Unreserve(ctx, record.ID); err != nil {
+			if err := unreserve(ctx); err != nil {
+				c.settleLater("reservation "+record.ID, err, unreserve)
 				c.log.Error("a sandbox counts against its team's quotas until the next start", "sandbox", record.ID, "error", err)
 			}
 		}
@@ -165,7 +168,7 @@ func (c *Control) reserve(ctx context.Context, record store.Sandbox, paced bool)
 	if !paced {
 		return release, nil
 	}
-	if err := c.pace(team, store.StartsPerMinute, ""); err != nil {
+	if err := c.pace(ctx, team, store.StartsPerMinute, ""); err != nil {
 		release()
 		return nil, err
 	}
@@ -175,14 +178,14 @@ func (c *Control) reserve(ctx context.Context, record store.Sandbox, paced bool)
 // Throttle counts a request against its team's rate. Each role has the whole rate to itself, so
 // that no agent keeps an admin from revoking its key, and the operator has no limit.
 func (c *Control) Throttle(ctx context.Context, by Principal) error {
-	if by.Credential == "" || by.IsOperator() {
+	if by.Credential == "" || by.IsOperator() || c.isWorker() { // whose front has counted it
 		return nil
 	}
 	team, err := c.team(ctx, by.Team)
 	if err != nil {
 		return err
 	}
-	return c.pace(team, store.RequestsPerMinute, by.Role)
+	return c.pace(ctx, team, store.RequestsPerMinute, by.Role)
 }
 
 type rateKey struct {
@@ -192,25 +195,39 @@ type rateKey struct {
 }
 
 // pace takes one from a bucket that holds a minute's worth, and refills evenly.
-func (c *Control) pace(team store.Team, resource store.Resource, role Role) error {
+func (c *Control) pace(ctx context.Context, team store.Team, resource store.Resource, role Role) (err error) {
 	perMinute, limited := team.Quotas[resource]
-	if !limited {
-		return nil
+	var wait time.Duration
+	switch {
+	case !limited:
+	case c.isWorker():
+		err = c.worker.Fronts.PaceStart(ctx, team.Name)
+	case c.isFront():
+		wait, err = c.store.Take(ctx, team.Name, resource, string(role), perMinute)
+	default:
+		wait = c.teams.take(rateKey{team.Name, resource, role}, perMinute)
 	}
-	key := rateKey{team.Name, resource, role}
-	found, known := c.teams.rates.Load(key)
-	if !known || found.(*rate.Limiter).Burst() != int(perMinute) {
-		if known {
-			c.teams.rates.CompareAndDelete(key, found)
-		}
-		found, _ = c.teams.rates.LoadOrStore(key, rate.NewLimiter(rate.Limit(perMinute/60), int(perMinute)))
+	if wait == 0 {
+		return err
 	}
-	bucket := found.(*rate.Limiter)
-	if bucket.Allow() {
-		return nil
-	}
-	q, seconds := QuotaOf(resource), max(math.Ceil((1-bucket.Tokens())*60/perMinute), 1)
+	q, seconds := QuotaOf(resource), math.Ceil(wait.Seconds())
 	return fault.Retry(time.Duration(seconds)*time.Second,
 		"team %s has reached its limit of %s %s: try again in %.0fs, or have the operator raise it with \"caisson team set %[1]s --%[5]s\"",
 		team.Name, q.Format(perMinute), q.Noun, seconds, q.Flag)
+}
+
+// take returns zero, or else how long it will be until the bucket has one.
+func (t *teams) take(key rateKey, perMinute float64) time.Duration {
+	found, known := t.rates.Load(key)
+	if !known || found.(*rate.Limiter).Burst() != int(perMinute) {
+		if known {
+			t.rates.CompareAndDelete(key, found)
+		}
+		found, _ = t.rates.LoadOrStore(key, rate.NewLimiter(rate.Limit(perMinute/60), int(perMinute)))
+	}
+	bucket := found.(*rate.Limiter)
+	if bucket.Allow() {
+		return 0
+	}
+	return max(time.Duration((1-bucket.Tokens())/perMinute*float64(time.Minute)), time.Second)
 }

@@ -58,7 +58,9 @@ func (c *Control) ReloadPolicy(by Principal) (Reloaded, error) {
 			w.current.Store(&settings)
 		}
 	}
-	c.reviewSessions(context.Background())
+	if !c.isWorker() {
+		c.reviewSessions(context.Background())
+	}
 	c.trimOutput()
 	done.Affected = c.forEachLive(c.followPolicy)
 	if err := c.Prewarm(); err != nil {
@@ -81,7 +83,7 @@ func (c *Control) replacePolicy(by Principal) (Reloaded, error) {
 	if err == nil {
 		next, needRestart, err = next.Replacing(running)
 	}
-	if err == nil && cmp.Or(next.Approvals.Webhook, next.Alerts.Webhook) != "" {
+	if err == nil && cmp.Or(next.Approvals.Webhook, next.Alerts.Webhook) != "" && !c.isWorker() {
 		_, err = c.webhookKey()
 	}
 	if err != nil {
@@ -224,6 +226,6 @@ func (c *Control) pauseFor(e *entry, cause, notice string) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	e.record.Notice = notice
-	_ = c.store.SetState(context.Background(), e.record) // this run still shows the notice
+	_ = c.records.SetState(context.Background(), e.record) // this run still shows the notice
 	return nil
 }

@@ -38,7 +38,7 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 	if err := c.require(by, Agent, "using a sandbox"); err != nil {
 		return Sandbox{}, err
 	}
-	record, err := c.store.Sandbox(ctx, id)
+	record, err := c.recordOf(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && record.Team != by.Team {
 		return Sandbox{}, errNoSandbox(id)
 	}
@@ -48,6 +48,16 @@ func (c *Control) Lookup(ctx context.Context, by Principal, id string) (Sandbox,
 		}
 	}
 	return Sandbox{Sandbox: record}, err
+}
+
+// recordOf spares a worker a call to a front, since no other writes the rows of its sandboxes.
+func (c *Control) recordOf(ctx context.Context, id string) (store.Sandbox, error) {
+	if found, live := c.live.Load(id); live && c.isWorker() {
+		record := found.(*entry).read()
+		record.Marks = found.(*entry).marks()
+		return record, nil
+	}
+	return c.records.Sandbox(ctx, id)
 }
 
 // Get returns a running or paused sandbox that the caller may use, with tokens that last as long as the caller's key.
@@ -155,7 +165,7 @@ func (c *Control) kill(ctx context.Context, id string) error {
 	}
 	found, live := c.live.Load(id)
 	if !live { // it has ended, and a full disk may have kept that from its record
-		return goneAsNotFound(c.store.EndSandbox(ctx, id, c.epoch, time.Now(), string(node.Killed)), id)
+		return goneAsNotFound(c.records.EndSandbox(ctx, id, c.epoch, time.Now(), string(node.Killed)), id)
 	}
 	return c.inTurn(ctx, found.(*entry), func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
@@ -166,7 +176,7 @@ func (c *Control) kill(ctx context.Context, id string) error {
 }
 
 // IsHibernating reports whether a sandbox is on disk until its next call.
-func (c *Control) IsHibernating(id string) bool { return c.node.IsHibernating(id) }
+func (c *Control) IsHibernating(id string) bool { return c.node != nil && c.node.IsHibernating(id) }
 
 func goneAsNotFound(err error, id string) error {
 	if fault.Is(err, fault.Gone) || errors.Is(err, store.ErrNotFound) {
@@ -209,7 +219,7 @@ func (c *Control) moveDeadline(ctx context.Context, by Principal, e *entry, time
 	defer e.mu.Unlock()
 	e.record.EndAt = deadline
 	c.watchUntil(record.ID, deadline)
-	return c.store.SetDeadline(context.WithoutCancel(ctx), record.ID, c.epoch, deadline)
+	return c.records.SetDeadline(context.WithoutCancel(ctx), record.ID, c.epoch, deadline)
 }
 
 // ended is the node's report.
@@ -222,8 +232,11 @@ func (c *Control) ended(id string, end node.End) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
 	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": end.Cause}))
-	if err := c.store.EndSandbox(context.Background(), id, c.epoch, end.At, string(end.Cause)); err != nil {
+	if err := c.records.EndSandbox(context.Background(), id, c.epoch, end.At, string(end.Cause)); err != nil {
 		c.log.Error("could not record the end of a sandbox", "sandbox", id, "error", err)
+		c.settleLater(id, err, func(ctx context.Context) error {
+			return c.records.EndSandbox(ctx, id, c.epoch, end.At, string(end.Cause))
+		})
 	}
 	c.forget(e, end.Cause)
 }
@@ -240,7 +253,7 @@ func (c *Control) forget(e *entry, cause node.Cause) {
 	if e.asked.MCP.Servers != nil {
 		c.endMCPOf(e.record.ID)
 	}
-	if c.endings.Add(1)%forgetEvery == 0 {
+	if c.endings.Add(1)%forgetEvery == 0 && !c.isWorker() {
 		if err := c.store.ForgetSandboxes(context.Background(), time.Now().Add(-remembered)); err != nil {
 			c.log.Warn("could not remove old records", "error", err)
 		}

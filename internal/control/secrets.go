@@ -58,7 +58,7 @@ func errNoSecret(name string) error {
 }
 
 func (c *Control) findSecret(ctx context.Context, team, idOrName string) (store.Secret, error) {
-	secrets, err := c.secrets()
+	secrets, err := c.teamRecords()
 	if err != nil {
 		return store.Secret{}, err
 	}

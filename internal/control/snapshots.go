@@ -48,10 +48,10 @@ func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name str
 			err = c.checkStillNotHeld(record)
 		}
 		if made.CreatedAt, made.Marks = time.Now(), e.marks(); err == nil {
-			err = c.overQuota(by, c.store.AddSnapshot(context.WithoutCancel(ctx), made))
+			err = c.overQuota(by, c.records.AddSnapshot(context.WithoutCancel(ctx), made))
 		}
 		if err != nil {
-			_ = c.store.DeleteSnapshot(context.WithoutCancel(ctx), made.ID) // only its sync may have failed
+			_ = c.records.DeleteSnapshot(context.WithoutCancel(ctx), made.ID) // only its sync may have failed
 			c.node.RemoveSnapshot(made.ID)
 		}
 		return err
@@ -68,7 +68,7 @@ func (c *Control) checkSnapshotName(ctx context.Context, by Principal, name stri
 	case name != "" && c.namesTemplate(ctx, by, name):
 		return fault.New(fault.Conflict, "%q is the name of a template", name)
 	}
-	holders, err := c.store.SnapshotsCalled(ctx, by.Team, name)
+	holders, err := c.records.SnapshotsCalled(ctx, by.Team, name)
 	for _, holder := range holders {
 		err = cmp.Or(err, mayUse(by, holder))
 	}
@@ -106,7 +106,7 @@ func (c *Control) DeleteSnapshot(ctx context.Context, by Principal, idOrName str
 	if err := c.require(by, Agent, "deleting a snapshot"); err != nil {
 		return false, err
 	}
-	snapshots, err := c.store.SnapshotsCalled(ctx, by.Team, strings.TrimSuffix(idOrName, defaultTag))
+	snapshots, err := c.records.SnapshotsCalled(ctx, by.Team, strings.TrimSuffix(idOrName, defaultTag))
 	for _, snapshot := range snapshots {
 		if by.Role != Admin { // who can delete all that counts against the team
 			err = cmp.Or(err, mayUse(by, snapshot))
@@ -115,27 +115,34 @@ func (c *Control) DeleteSnapshot(ctx context.Context, by Principal, idOrName str
 	for _, snapshot := range snapshots {
 		if err == nil {
 			c.note(by.event("snapshot.delete", audit.Details{"snapshot": snapshot.ID, "name": snapshot.Name})) // it may be what frees the log's disk
-			err = c.store.DeleteSnapshot(context.WithoutCancel(ctx), snapshot.ID)
+			err = c.records.DeleteSnapshot(context.WithoutCancel(ctx), snapshot.ID)
 		}
 		if err == nil || errors.Is(err, store.ErrNotFound) {
-			c.node.RemoveSnapshot(snapshot.ID)
-			err = nil
+			if err = nil; !c.isFront() { // whose sweep of the storage finds it
+				c.node.RemoveSnapshot(snapshot.ID)
+			}
 		}
 	}
 	return len(snapshots) > 0, err
 }
 
-// openSnapshot returns no capture if no snapshot is what the request names.
-func (c *Control) openSnapshot(ctx context.Context, by Principal, request *CreateRequest) (from origin, err error) {
-	snapshots, err := c.store.SnapshotsCalled(ctx, by.Team, strings.TrimSuffix(request.Template, defaultTag))
+// snapshotNamed returns the snapshot that a create means by a name, if it means one.
+func (c *Control) snapshotNamed(ctx context.Context, by Principal, name string) (_ store.Snapshot, found bool, _ error) {
+	snapshots, err := c.records.SnapshotsCalled(ctx, by.Team, strings.TrimSuffix(name, defaultTag))
 	if err != nil || len(snapshots) == 0 {
-		return from, err
+		return store.Snapshot{}, false, err
 	}
 	// No agent's snapshot takes the place of a template, or of an image that an admin names.
 	snapshot := snapshots[0]
 	mayBeImage := by.Role == Admin && strings.Contains(snapshot.Name, ":") && snapshot.Principal != by.Name
-	if !strings.HasPrefix(request.Template, snapshot.ID) && (mayBeImage || c.namesTemplate(ctx, by, snapshot.Name)) {
-		return from, nil
+	return snapshot, strings.HasPrefix(name, snapshot.ID) || !mayBeImage && !c.namesTemplate(ctx, by, snapshot.Name), nil
+}
+
+// openSnapshot returns no capture if no snapshot is what the request names.
+func (c *Control) openSnapshot(ctx context.Context, by Principal, request *CreateRequest) (from origin, err error) {
+	snapshot, found, err := c.snapshotNamed(ctx, by, request.Template)
+	if !found {
+		return from, err
 	}
 	if err := mayUse(by, snapshot); err != nil {
 		return from, err

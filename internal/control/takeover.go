@@ -63,8 +63,8 @@ func (c *Control) takeOver(ctx context.Context, inherited []store.Sandbox) error
 	return nil
 }
 
-// inherit returns a sandbox under today's policy, and ends one that is not to go on.
-func (c *Control) inherit(record store.Sandbox) *entry {
+// entryOf returns a stored sandbox under today's policy.
+func (c *Control) entryOf(record store.Sandbox) *entry {
 	record.Profile = c.policy().Current(record.Profile)
 	if last := record.LastMoment(); record.State == store.Running && record.EndAt.After(last) {
 		record.EndAt = last
@@ -76,6 +76,13 @@ func (c *Control) inherit(record store.Sandbox) *entry {
 	e.marked.Store(&record.Marks)
 	e.setImage("")
 	c.watchEnd(e)
+	return e
+}
+
+// inherit makes a sandbox live, and ends one that is not to go on.
+func (c *Control) inherit(stored store.Sandbox) *entry {
+	e := c.entryOf(stored)
+	record := e.record
 	c.live.Store(record.ID, e)
 	if at, paused := c.node.WasPaused(record.ID); paused && record.State == store.Running {
 		_ = c.notePaused(e, at, "") // the next start finds the same
@@ -165,7 +172,9 @@ func (c *Control) resumeInherited(e *entry) error {
 	if err != nil {
 		return err
 	}
-	started, err := c.node.Resume(ctx, spec, node.Resumption{Takeover: true, Until: func(time.Time) time.Time { return record.EndAt }})
+	started, err := c.node.Resume(ctx, spec, node.Resumption{
+		Takeover: true, Until: func(time.Time) time.Time { return record.EndAt }, Confirm: c.confirmation(e, func(*store.Sandbox, time.Time) {}),
+	})
 	if err != nil || started.Notice == "" {
 		return err
 	}
@@ -173,7 +182,7 @@ func (c *Control) resumeInherited(e *entry) error {
 	c.note(eventOf(record, "sandbox.notice", audit.Details{"notice": started.Notice}))
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	e.record.Notice = started.Notice
-	_ = c.store.SetState(ctx, e.record) // this run still shows the notice
+	e.record.Notice, e.record.Moving = started.Notice, false
+	_ = c.records.SetState(ctx, e.record) // this run still shows the notice
 	return nil
 }

@@ -76,7 +76,7 @@ func (c *Control) saveUse() {
 	if len(m.unsaved) == 0 {
 		return
 	}
-	if err := c.store.AddUse(context.Background(), listUse(m.unsaved)); err != nil {
+	if err := c.records.AddUse(context.Background(), listUse(m.unsaved)); err != nil {
 		c.log.Error("could not store the teams' usage", "error", err)
 		return
 	}

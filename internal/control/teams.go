@@ -50,7 +50,7 @@ func (c *Control) team(ctx context.Context, name string) (store.Team, error) {
 	if cached, ok := recent.Load(name); ok && time.Since(cached.(recentTeam).at) < teamFreshness {
 		return cached.(recentTeam).Team, nil
 	}
-	team, err := c.store.Team(ctx, name)
+	team, err := c.records.Team(ctx, name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !team.RemovedAt.IsZero() {
 		return team, errNoTeam(name)
 	}
@@ -87,7 +87,7 @@ type Team struct {
 }
 
 func (c *Control) describeTeam(ctx context.Context, team store.Team) (Team, error) {
-	used, err := c.store.Used(ctx, team.Name)
+	used, err := c.records.Used(ctx, team.Name)
 	return Team{team.Name, team.Profiles, team.Quotas, used, team.CreatedAt.UTC()}, err
 }
 
@@ -157,7 +157,7 @@ func (c *Control) CreateTeam(ctx context.Context, by Principal, name string, set
 		return Team{}, err
 	}
 	taken := fault.New(fault.Conflict, "there is already a team %s", name)
-	switch earlier, err := c.store.Team(ctx, name); {
+	switch earlier, err := c.records.Team(ctx, name); {
 	case err == nil && !earlier.RemovedAt.IsZero():
 		return Team{}, fault.New(fault.Conflict, "a team that was removed had the name %s, and its records still do: choose another", name)
 	case !errors.Is(err, store.ErrNotFound):
@@ -208,7 +208,7 @@ func (c *Control) RemoveTeam(ctx context.Context, by Principal, name string, for
 	if name == DefaultTeam {
 		return fault.New(fault.Invalid, "team %s is the operator's, and cannot be removed", DefaultTeam)
 	}
-	team, err := c.store.Team(ctx, name)
+	team, err := c.records.Team(ctx, name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && !team.RemovedAt.IsZero() && !force {
 		return errNoTeam(name)
 	}
@@ -232,7 +232,7 @@ func (c *Control) RemoveTeam(ctx context.Context, by Principal, name string, for
 
 func (c *Control) checkEmpty(ctx context.Context, name string) error {
 	kept := []store.Resource{store.KeptSandboxes, store.Snapshots, store.Volumes, store.Templates}
-	used, err := c.store.Used(ctx, name)
+	used, err := c.records.Used(ctx, name)
 	var has []string
 	for _, resource := range kept {
 		if used[resource] > 0 {

@@ -24,8 +24,26 @@ const (
 	TrafficToken TokenKind = "traffic"
 )
 
-func (c *Control) token(kind TokenKind, id string) string {
-	mac := hmac.New(sha256.New, c.tokenKey)
+func (c *Control) token(kind TokenKind, id string) string { return deriveToken(c.tokenKey, kind, id) }
+
+// sandboxToken is token under the sandbox's own key, if it has one.
+func (c *Control) sandboxToken(of store.Sandbox, kind TokenKind, id string) string {
+	if of.TokenKey == "" {
+		return c.token(kind, id)
+	}
+	key, err := c.unseal(of.TokenKey, TokenKeyContext(of.ID))
+	if err != nil {
+		c.log.Error("a sandbox's key cannot be read, so no token opens it", "sandbox", of.ID, "error", err)
+		key = []byte(randomHex(32))
+	}
+	return deriveToken(key, kind, id)
+}
+
+// TokenKeyContext is what a sandbox's key is sealed with.
+func TokenKeyContext(id string) string { return "tokens " + id }
+
+func deriveToken(key []byte, kind TokenKind, id string) string {
+	mac := hmac.New(sha256.New, key)
 	mac.Write([]byte(string(kind) + ":" + id))
 	return hex.EncodeToString(mac.Sum(nil))
 }
@@ -46,7 +64,7 @@ func (c *Control) holderOf(record store.Sandbox, credential string) holder {
 	if credential != record.Provenance.Credential {
 		subject += "/" + credential
 	}
-	return holder{credential, c.token(AccessToken, subject), c.token(TrafficToken, subject)}
+	return holder{credential, c.sandboxToken(record, AccessToken, subject), c.sandboxToken(record, TrafficToken, subject)}
 }
 
 // holdersOf has the creator first.
@@ -126,7 +144,7 @@ func (c *Control) addHolder(ctx context.Context, e *entry, credential string) {
 	}
 	record.Holders = append(holders, credential)
 	c.issueTokens(e)
-	if err := c.store.SetHolders(ctx, record.ID, c.epoch, record.Holders); err != nil {
+	if err := c.records.SetHolders(ctx, record.ID, c.epoch, record.Holders); err != nil {
 		c.log.Error("a sandbox's tokens for another key will not outlast a restart", "sandbox", e.record.ID, "error", err)
 	}
 }

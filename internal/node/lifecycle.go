@@ -43,7 +43,7 @@ func (s *state) become(next state) bool {
 // Cause says why a sandbox ended. The values are stored, and part of the API.
 type Cause string
 
-// The causes. The last three are Caisson's failures, not the code's.
+// The causes. The last four are Caisson's failures, not the code's.
 const (
 	Killed       Cause = "killed"
 	OutOfTime    Cause = Cause(wire.LimitTime)
@@ -55,6 +55,7 @@ const (
 	Shutdown     Cause = "shutdown"
 	Crashed      Cause = "crashed"
 	Lost         Cause = "lost"
+	WorkerLost   Cause = "worker_lost"
 )
 
 // End is how a sandbox ended.
@@ -90,6 +91,8 @@ func (c Cause) Explain(profile policy.Profile) string {
 		return "it was paused for longer than its retention"
 	case Shutdown:
 		return "Caisson shut down"
+	case WorkerLost:
+		return "it was lost with the worker that ran it, which died or was cut off; this is no fault of the code"
 	case Lost:
 		return "Caisson could not recover it after a restart; this is no fault of the code"
 	}

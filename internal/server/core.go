@@ -1,5 +1,5 @@
 // Package server assembles control, its node and the HTTP doors: as a server,
-// or inside a command that needs none.
+// inside a command that needs none, or as a front or a worker of a cluster.
 package server
 
 import (
@@ -38,7 +38,10 @@ type Options struct {
 
 type core struct {
 	options Options
-	audit   *audit.Recorder
+	audit   interface {
+		audit.Log
+		io.Closer
+	}
 	control *control.Control
 	// ports is set in a server.
 	ports *control.Ports
@@ -63,27 +66,33 @@ func openCore(ctx context.Context, options Options, database string, config cont
 	if err != nil {
 		return nil, err
 	}
-	config.Policy, config.Audit, config.Log = options.Policy, c.audit, options.Log
-	config.Keys, config.HasKey, config.CassetteDir = options.Dirs.EnsureKey, options.Dirs.HasKey, options.Dirs.Cassettes()
-	config.DataDir, config.CacheDir, config.Progress = options.Dirs.Data, options.Dirs.Cache, options.Progress
+	config.Keys, config.HasKey = options.Dirs.EnsureKey, options.Dirs.HasKey
 	config.HasServer = func() bool { return options.Dirs.ServerURL(0) != "" }
-	config.BinDir = options.Dirs.Bin
-	if n := config.Node; n != nil {
-		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress
+	if database == "" {
+		config.Secrets = control.Once(func() (*store.Store, error) { return c.openStore(context.Background(), options.Dirs.Database()) })
 	}
-	config.Secrets = control.Once(func() (*store.Store, error) {
-		if database != "" {
-			return config.Store, nil
-		}
-		return c.openStore(context.Background(), options.Dirs.Database())
-	})
 	if config.Store, err = c.openStore(ctx, database); err == nil {
-		c.control, err = control.Open(ctx, config)
+		err = c.openControl(ctx, config)
 	}
 	if err != nil {
 		return nil, errors.Join(err, c.closeFiles())
 	}
 	return c, nil
+}
+
+// openControl fills in what is the same for every role.
+func (c *core) openControl(ctx context.Context, config control.Config) (err error) {
+	options := c.options
+	config.Policy, config.Audit, config.Log, config.Progress = options.Policy, c.audit, options.Log, options.Progress
+	config.DataDir, config.CacheDir, config.BinDir, config.CassetteDir = options.Dirs.Data, options.Dirs.Cache, options.Dirs.Bin, options.Dirs.Cassettes()
+	if n := config.Node; n != nil {
+		n.BinDir, n.CacheDir, n.Cgroups, n.Waive, n.Progress = options.Dirs.Bin, options.Dirs.Cache, options.Cgroups, options.Waive, options.Progress
+	}
+	if config.Secrets == nil {
+		config.Secrets = func() (*store.Store, error) { return config.Store, nil }
+	}
+	c.control, err = control.Open(ctx, config)
+	return err
 }
 
 func (c *core) openStore(ctx context.Context, path string) (*store.Store, error) {
@@ -99,13 +108,7 @@ func (c *core) openStore(ctx context.Context, path string) (*store.Store, error)
 // close stops the node first, which ends the calls that the HTTP server would wait for.
 func (c *core) close(doors ...*http.Server) error {
 	c.control.Close()
-	ctx, cancel := context.WithTimeout(context.Background(), time.Second)
-	defer cancel()
-	for _, door := range doors {
-		if door.Shutdown(ctx) != nil {
-			door.Close()
-		}
-	}
+	shutDown(time.Second, doors...)
 	if c.ports != nil {
 		c.ports.Close()
 	}
@@ -116,10 +119,11 @@ func (c *core) close(doors ...*http.Server) error {
 func (c *core) closeFiles() (err error) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
+	err = c.audit.Close() // first, since a front's is in its database
 	for _, opened := range c.stores {
 		err = errors.Join(err, opened.Close())
 	}
-	return errors.Join(err, c.audit.Close())
+	return err
 }
 
 func (c *core) door(authenticate func(context.Context, string) (control.Principal, error)) httpio.Door {
@@ -146,4 +150,19 @@ func (c *core) httpServer(handler http.Handler) *http.Server {
 		MaxHeaderBytes: 64 << 10,
 		ErrorLog:       slog.NewLogLogger(c.options.Log.Handler(), slog.LevelWarn),
 	}
+}
+
+// shutDown waits for open calls, and cuts those that outlast its patience.
+func shutDown(patience time.Duration, servers ...*http.Server) {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
+	var closing sync.WaitGroup
+	for _, server := range servers {
+		closing.Go(func() {
+			if server.Shutdown(ctx) != nil {
+				server.Close()
+			}
+		})
+	}
+	closing.Wait()
 }

@@ -6,6 +6,7 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
+	"log/slog"
 	"net"
 	"net/http"
 	"net/netip"
@@ -25,7 +26,7 @@ type apiListener struct {
 }
 
 // checkExposure refuses plain HTTP beyond loopback, unless it was asked for.
-func (o ServeOptions) checkExposure() error {
+func (o Doors) checkExposure(log *slog.Logger) error {
 	var api, ports error
 	if o.CertFile == "" {
 		api = servetls.CheckPlain(o.Listen, "--listen", "--tls-cert and --tls-key")
@@ -36,19 +37,19 @@ func (o ServeOptions) checkExposure() error {
 	if err := cmp.Or(api, ports); err == nil || !o.InsecureHTTP {
 		return err
 	}
-	o.Log.Warn("listening beyond loopback without TLS: keys cross the network in the clear unless a proxy adds it")
+	log.Warn("listening beyond loopback without TLS: keys cross the network in the clear unless a proxy adds it")
 	return nil
 }
 
-func (o ServeOptions) listen() (l apiListener, err error) {
+func (o Doors) listen(log *slog.Logger) (l apiListener, err error) {
 	if (o.CertFile == "") != (o.KeyFile == "") {
 		return l, errors.New("TLS takes both --tls-cert and --tls-key")
 	}
-	if err := o.checkExposure(); err != nil {
+	if err := o.checkExposure(log); err != nil {
 		return l, err
 	}
 	if o.CertFile != "" {
-		if l.certificate, err = servetls.Load(o.CertFile, o.KeyFile, o.Log); err != nil {
+		if l.certificate, err = servetls.Load(o.CertFile, o.KeyFile, log); err != nil {
 			return l, fmt.Errorf("reading --tls-cert and --tls-key: %w", err)
 		}
 	}

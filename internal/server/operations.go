@@ -1,19 +1,26 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"os"
+	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/servetls"
 	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
 
 // signaller is who reloads by a signal, which only the server's own account or root can send.
 var signaller = control.Principal{Team: control.DefaultTeam, Name: "SIGHUP", Role: control.Admin}
+
+// fileWatcher is who reloads in a cluster.
+var fileWatcher = control.Principal{Team: control.DefaultTeam, Name: "policy-file", Role: control.Admin}
 
 // startTelemetry goes on without traces if their settings are wrong, as OpenTelemetry asks of any program.
 func startTelemetry(options Options) (_ telemetry.Requests, stop func()) {
@@ -48,5 +55,27 @@ func (c *core) reloadOn(ctx context.Context, signals <-chan os.Signal) {
 func (c *core) tellSystemd(state string) {
 	if _, err := daemon.SdNotify(false, state); err != nil {
 		c.options.Log.Warn("could not tell systemd", "state", state, "error", err)
+	}
+}
+
+// followPolicyFile reloads the policy when its file changes, as Kubernetes has that of a ConfigMap do, until ctx ends.
+func (c *core) followPolicyFile(ctx context.Context) {
+	file := c.options.Policy.File
+	var last []byte
+	for ticks := time.Tick(2 * time.Second); file != ""; {
+		if now, err := os.ReadFile(file); err == nil && !bytes.Equal(now, last) {
+			// The first look is against what was loaded, which may be older.
+			if loaded, _ := policy.Load(file); last != nil || loaded == nil || loaded.Digest != c.options.Policy.Digest {
+				_, err = c.control.ReloadPolicy(fileWatcher) // it is logged and recorded
+			}
+			if !fault.Is(err, fault.Unavailable) {
+				last = now
+			}
+		}
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticks:
+		}
 	}
 }

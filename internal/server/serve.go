@@ -13,6 +13,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
@@ -22,21 +23,35 @@ var (
 	headerSafe  = regexp.MustCompile(`^[!-~]{1,512}$`)
 )
 
-// ServeOptions describe a server.
-type ServeOptions struct {
-	Options
+// Doors describe the listeners that callers use.
+type Doors struct {
 	Listen string
 	// CertFile and KeyFile turn TLS on. InsecureHTTP allows listening beyond loopback without it.
 	CertFile, KeyFile string
 	InsecureHTTP      bool
 	Ports             PortOptions
-	// Reloads has a signal for each time that the policy is to be read again.
-	Reloads <-chan os.Signal
-	// AgentKey, if set, becomes the secret of the built-in agent key.
-	AgentKey     string
+}
+
+// Capacity describes how many sandboxes a machine holds.
+type Capacity struct {
 	PoolSize     int
 	MaxSandboxes int
 	QueueTimeout time.Duration
+}
+
+func (c Capacity) node(dirs home.Dirs) *node.Config {
+	return &node.Config{SnapshotDir: dirs.Snapshots(), PoolSize: c.PoolSize, MaxSandboxes: c.MaxSandboxes, QueueTimeout: c.QueueTimeout}
+}
+
+// ServeOptions describe a server.
+type ServeOptions struct {
+	Options
+	Doors
+	Capacity
+	// Reloads has a signal for each time that the policy is to be read again.
+	Reloads <-chan os.Signal
+	// AgentKey, if set, becomes the secret of the built-in agent key.
+	AgentKey string
 }
 
 // Serve runs a server until ctx ends. Its sandboxes then wait on disk for the next one.
@@ -47,7 +62,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 	}
 	defer lock.Close()
 	// Before any sandbox is touched, so that a port in use costs nothing.
-	listener, err := options.listen()
+	listener, err := options.listen(options.Log)
 	if err != nil {
 		return err
 	}
@@ -66,10 +81,7 @@ func Serve(ctx context.Context, options ServeOptions) error {
 		OwnPorts: func() []uint16 { return inbound.ownPorts },
 		Verifier: options.verifyServer,
 		OnEvent:  requests.Metrics.Count,
-		Node: &node.Config{
-			SnapshotDir: options.Dirs.Snapshots(),
-			PoolSize:    options.PoolSize, MaxSandboxes: options.MaxSandboxes, QueueTimeout: options.QueueTimeout,
-		},
+		Node:     options.node(options.Dirs),
 	})
 	if err != nil {
 		return err

@@ -156,7 +156,7 @@ func (s *Store) Reserve(ctx context.Context, b Sandbox) error {
 			return err
 		}
 		return oneRow(tx.ExecContext(ctx, `INSERT INTO reservations (sandbox, team, node, milli_cpus, memory) VALUES ($1, $2, $3, $4, $5)
-			ON CONFLICT (sandbox) DO UPDATE SET milli_cpus = $4, memory = $5`, b.ID, b.Team, b.Node, milli, memory))
+			ON CONFLICT (sandbox) DO UPDATE SET node = $3, milli_cpus = $4, memory = $5`, b.ID, b.Team, b.Node, milli, memory))
 	})
 }
 

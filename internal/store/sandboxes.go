@@ -43,6 +43,10 @@ type Sandbox struct {
 	Provenance Provenance
 	// Holders are the credentials, beside its creator's, that have been given its tokens.
 	Holders []string
+	// TokenKey, if set, is the sealed key of its tokens, so that a worker needs none that opens other sandboxes.
+	TokenKey string
+	// Moving is set while it counts as running, and is in storage on its way to another worker.
+	Moving bool
 
 	State     State
 	StartedAt time.Time
@@ -107,13 +111,14 @@ func (b Sandbox) ExpiresAt() (time.Time, bool) {
 }
 
 const sandboxColumns = `id, team, principal, node, epoch, template, profile, metadata, state, started_at, end_at, cause, network,
-	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash, marks, holders`
+	lifecycle, mounts, paused_at, paused_for, notice, request_key, request_hash, marks, holders, token_key, moving`
 
 func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 	var profile, metadata, lifecycle, mounts, marks, holders []byte
 	var started, end, pausedAt, pausedFor int64
 	err = rows.Scan(&b.ID, &b.Team, &b.Principal, &b.Node, &b.Epoch, &b.Template, &profile, &metadata,
-		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash, &marks, &holders)
+		&b.State, &started, &end, &b.Cause, &b.Network, &lifecycle, &mounts, &pausedAt, &pausedFor, &b.Notice, &b.Request.Key, &b.Request.Hash, &marks, &holders,
+		&b.TokenKey, &b.Moving)
 	if err != nil {
 		return b, err
 	}
@@ -128,14 +133,20 @@ func jsonText(value any) string {
 	return string(encoded)
 }
 
-// AddSandbox records a new sandbox.
-func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory)
-		VALUES ($1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19, 'null', $20, $21)`,
+const newSandboxValues = `$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19, 'null', $20, FALSE, $21, $22`
+
+func newSandboxArgs(b Sandbox) []any {
+	return []any{
 		b.ID, b.Team, b.Principal, b.Node, b.Epoch, b.Template, jsonText(b.Profile), jsonText(b.Metadata),
 		b.State, b.StartedAt.UnixMilli(), b.EndAt.UnixMilli(), b.Cause, b.Network,
-		jsonText(b.lifecycleColumn()), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks),
-		milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory))
+		jsonText(b.lifecycleColumn()), jsonText(b.Mounts), b.Notice, b.Request.Key, b.Request.Hash, jsonText(b.Marks), b.TokenKey,
+		milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory),
+	}
+}
+
+// AddSandbox records a new sandbox.
+func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
+	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory) VALUES (`+newSandboxValues+`)`, newSandboxArgs(b)...)
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -173,12 +184,18 @@ func (s *Store) SetDeadline(ctx context.Context, id string, epoch int64, deadlin
 		deadline.UnixMilli(), id, epoch, Running)
 }
 
+const stateChanges = `state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7, milli_cpus = $11, memory = $12`
+
+func stateArgs(b Sandbox) []any {
+	return []any{
+		b.State, b.EndAt.UnixMilli(), millisOrZero(b.PausedAt), b.PausedFor.Milliseconds(), b.Notice, jsonText(b.lifecycleColumn()), jsonText(b.Profile),
+		b.ID, b.Epoch, Ended, milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory),
+	}
+}
+
 // SetState records all that a pause or a resume changes, for a sandbox of that epoch which has not ended.
 func (s *Store) SetState(ctx context.Context, b Sandbox) error {
-	return s.changeOne(ctx, `UPDATE sandboxes SET state = $1, end_at = $2, paused_at = $3, paused_for = $4, notice = $5, lifecycle = $6, profile = $7,
-		milli_cpus = $11, memory = $12 WHERE id = $8 AND epoch = $9 AND state <> $10`,
-		b.State, b.EndAt.UnixMilli(), millisOrZero(b.PausedAt), b.PausedFor.Milliseconds(), b.Notice, jsonText(b.lifecycleColumn()), jsonText(b.Profile),
-		b.ID, b.Epoch, Ended, milliCPUs(b.Profile.Limits), int64(b.Profile.Limits.Memory))
+	return s.changeOne(ctx, `UPDATE sandboxes SET `+stateChanges+` WHERE id = $8 AND epoch = $9 AND state <> $10`, stateArgs(b)...)
 }
 
 // Sync puts every change so far on disk.

@@ -78,3 +78,11 @@ func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersi
 		team).Scan(&v.count, &v.versions, &v.times)
 	return v, err
 }
+
+// VersionOf is SecretsVersion for some that have been read.
+func VersionOf(secrets []Secret) (v SecretsVersion) {
+	for _, secret := range secrets {
+		v = SecretsVersion{v.count + 1, v.versions + secret.Version, v.times + secret.UpdatedAt.UnixMilli()}
+	}
+	return v
+}

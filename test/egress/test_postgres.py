@@ -22,6 +22,7 @@ import pytest
 from e2b import CommandExitException
 from harness import Server, eventually, shell
 from harness.approvals import answer, held, waiting
+from harness.backends import postgres_programs
 from harness.upstream import Authority
 
 PASSWORD = "password-" + secrets.token_hex(16)
@@ -82,12 +83,6 @@ def give_client(sandbox):
     sandbox.commands.run("python3 -m zipfile -e driver.zip .")
 
 
-def programs():
-    installed = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
-    assert installed[-1], "PostgreSQL is not installed: run scripts/install-packages.sh test"
-    return Path(installed[-1]).parent
-
-
 @contextlib.contextmanager
 def postgres(certificate, key):
     """Runs a server that takes only SCRAM inside TLS, and yields its port and its log."""
@@ -104,7 +99,7 @@ def postgres(certificate, key):
             for path in (folder, *folder.iterdir()):
                 os.chown(path, nobody.pw_uid, nobody.pw_gid)
         initdb = ["-Ddata", "-Uapp", "--pwfile=password", "-Ascram-sha-256", "-EUTF8", "--no-locale", "-N"]
-        subprocess.run([programs() / "initdb", *initdb], cwd=folder, check=True, **account)
+        subprocess.run([postgres_programs() / "initdb", *initdb], cwd=folder, check=True, **account)
         with socket.create_server(("127.0.0.1", 0)) as free:
             port = free.getsockname()[1]
         settings = {
@@ -118,7 +113,12 @@ def postgres(certificate, key):
             "fsync": "off",
             "log_connections": "on",
         }
-        command = [programs() / "postgres", "-D", "data", *(f"--{k}={v}" for k, v in settings.items())]
+        command = [
+            postgres_programs() / "postgres",
+            "-D",
+            "data",
+            *(f"--{k}={v}" for k, v in settings.items()),
+        ]
         log = folder / "log"
         with log.open("w") as to, subprocess.Popen(command, cwd=folder, stderr=to, **account) as process:
             try:
@@ -301,7 +301,7 @@ def test_a_password_that_the_server_refuses_is_reported_without_it(connect):
 @pytest.fixture(scope="module")
 def libpq(guest, database):
     """Copies this host's psql and pgbench in with their libraries, and returns what starts one."""
-    clients = [programs() / "psql", programs() / "pgbench"]
+    clients = [postgres_programs() / "psql", postgres_programs() / "pgbench"]
     libraries = set(re.findall(r"(/\S+) \(0x", subprocess.check_output(["ldd", *clients], text=True)))
     files = [*clients, *map(Path, libraries)]
     guest.files.write_files([{"path": f"pg/{file.name}", "data": file.read_bytes()} for file in files])

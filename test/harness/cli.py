@@ -27,6 +27,7 @@ class CommandLine:
     def __init__(self, data):
         self.data = data
         self.program = [CAISSON]
+        self.env = {}
 
     def __call__(self, *args, input=None, env=None, timeout=120, **options):
         """Runs it to its end. Output is text, unless input is bytes or text=False."""
@@ -48,4 +49,4 @@ class CommandLine:
         return subprocess.Popen([*self.program, *args], env=self._env(env), text=True, **pipes | options)
 
     def _env(self, added):
-        return environment(CAISSON_DATA=str(self.data)) | (added or {})
+        return environment(CAISSON_DATA=str(self.data)) | self.env | (added or {})

@@ -7,8 +7,14 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
 )
+
+// Metrics returns the handler of /metrics alone.
+func Metrics(shared httpio.Door, version string) http.Handler {
+	return door{shared, version}.metricsHandler()
+}
 
 // metricsHandler takes no key, so it shows totals alone: nothing of any one team or sandbox.
 func (d door) metricsHandler() http.Handler {

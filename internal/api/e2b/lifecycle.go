@@ -14,7 +14,8 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-const idempotencyHeader = "Idempotency-Key"
+// IdempotencyHeader makes a create or a fork safe to repeat.
+const IdempotencyHeader = "Idempotency-Key"
 
 func (d door) registerLifecycle(mux *http.ServeMux) {
 	mux.Handle("POST /sandboxes/{id}/connect", d.Keyed(http.StatusOK, d.connect(false)))
@@ -112,7 +113,7 @@ func (d door) fork(w http.ResponseWriter, r *http.Request, by control.Principal)
 		return nil, err
 	}
 	forks, err := d.Control.Fork(r.Context(), by, control.ForkRequest{
-		Sandbox: r.PathValue("id"), Count: body.Count, Timeout: timeout, Key: r.Header.Get(idempotencyHeader),
+		Sandbox: r.PathValue("id"), Count: body.Count, Timeout: timeout, Key: r.Header.Get(IdempotencyHeader),
 	})
 	results := make([]map[string]any, len(forks))
 	for i, fork := range forks {

@@ -24,7 +24,8 @@ type networkRule struct {
 	} `json:"transform"`
 }
 
-func (n *Network) request(allowInternet *bool) policy.NetworkRequest {
+// Request returns what it asks for.
+func (n *Network) Request(allowInternet *bool) policy.NetworkRequest {
 	request := policy.NetworkRequest{NoInternet: allowInternet != nil && !*allowInternet}
 	if n == nil {
 		return request
@@ -72,7 +73,7 @@ func (d door) setNetwork(w http.ResponseWriter, r *http.Request, by control.Prin
 	if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
 		return nil, err
 	}
-	return nil, d.Control.SetNetwork(r.Context(), by, r.PathValue("id"), body.request(body.AllowInternet))
+	return nil, d.Control.SetNetwork(r.Context(), by, r.PathValue("id"), body.Request(body.AllowInternet))
 }
 
 // denialNotice is what a model reads of the refusals that its code met.

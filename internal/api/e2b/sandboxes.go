@@ -129,38 +129,48 @@ func seconds(value *float64, absent time.Duration) (time.Duration, error) {
 	return time.Duration(*value * float64(time.Second)), nil
 }
 
+// ParseCreate reads the body of a create.
+func ParseCreate(encoded []byte, timeoutIfAbsent time.Duration) (request control.CreateRequest, err error) {
+	var body struct {
+		CreateRequest
+		// Only its names count: the settings of a server are the operator's.
+		MCP map[string]json.RawMessage `json:"mcp"`
+		IAM map[string]json.RawMessage `json:"iam"`
+	}
+	if len(encoded) > 0 {
+		if err := httpio.DecodeJSON(encoded, &body); err != nil {
+			return request, err
+		}
+	}
+	if len(body.IAM) > 0 {
+		return request, fault.New(fault.Invalid, "Caisson does not support the option iam")
+	}
+	request = control.CreateRequest{
+		Template: body.TemplateID, Metadata: body.Metadata, Env: body.EnvVars, CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB,
+		Network: body.Network.Request(body.AllowInternet), Mounts: body.VolumeMounts, MCP: slices.Sorted(maps.Keys(body.MCP)),
+		Lifecycle: store.Lifecycle{PauseAtDeadline: body.AutoPause, FilesOnly: body.AutoPause && isFalse(body.AutoPauseMemory)},
+	}
+	if request.Network.Operator = body.Grants; body.AutoResume.Enabled {
+		request.Lifecycle.WakeFor = defaultTimeout
+	}
+	if request.Timeout, err = seconds(body.Timeout, timeoutIfAbsent); err == nil {
+		request.Lifecycle.Retention, err = retention(body.PausedRetention)
+	}
+	return request, err
+}
+
 func (d door) create(timeoutIfAbsent time.Duration) httpio.KeyedFunc {
 	return func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-		var body struct {
-			CreateRequest
-			// Only its names count: the settings of a server are the operator's.
-			MCP map[string]json.RawMessage `json:"mcp"`
-			IAM map[string]json.RawMessage `json:"iam"`
-		}
-		if err := httpio.ReadJSON(w, r, maxControlBody, &body); err != nil {
-			return nil, err
-		}
-		if len(body.IAM) > 0 {
-			return nil, fault.New(fault.Invalid, "Caisson does not support the option iam")
-		}
-		timeout, err := seconds(body.Timeout, timeoutIfAbsent)
+		body, err := httpio.ReadBody(w, r, maxControlBody)
 		if err != nil {
 			return nil, err
 		}
-		network := body.Network.request(body.AllowInternet)
-		network.Operator = body.Grants
-		lifecycle := store.Lifecycle{PauseAtDeadline: body.AutoPause, FilesOnly: body.AutoPause && isFalse(body.AutoPauseMemory)}
-		if body.AutoResume.Enabled {
-			lifecycle.WakeFor = defaultTimeout
-		}
-		if lifecycle.Retention, err = retention(body.PausedRetention); err != nil {
+		request, err := ParseCreate(body, timeoutIfAbsent)
+		if err != nil {
 			return nil, err
 		}
-		created, err := d.Control.Create(r.Context(), by, control.CreateRequest{
-			Template: body.TemplateID, Timeout: timeout, Metadata: body.Metadata, Env: body.EnvVars,
-			CPUs: body.CPUCount, Memory: policy.Size(body.MemoryMB) * policy.MiB, Network: network,
-			Mounts: body.VolumeMounts, MCP: slices.Sorted(maps.Keys(body.MCP)), Lifecycle: lifecycle, Key: r.Header.Get(idempotencyHeader),
-		})
+		request.Key = r.Header.Get(IdempotencyHeader)
+		created, err := d.Control.Create(r.Context(), by, request)
 		return d.withTokens(created), err
 	}
 }

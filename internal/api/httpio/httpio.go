@@ -140,6 +140,22 @@ func (d Door) Caller(r *http.Request) (control.Principal, error) {
 	return d.Authenticate(r.Context(), Secret(r))
 }
 
+type countedKey struct{}
+
+// Counted marks a request that has been admitted once, and is not to count against its team's rate again.
+func Counted(ctx context.Context) context.Context { return context.WithValue(ctx, countedKey{}, true) }
+
+// Admit says whose key a request has, and counts it against the team's rate.
+func (d Door) Admit(r *http.Request) (control.Principal, error) {
+	by, err := d.Caller(r)
+	telemetry.NoteCaller(r.Context(), by.Team, by.Name)
+	// A team can always free what it holds.
+	if err == nil && r.Method != http.MethodDelete && r.Context().Value(countedKey{}) == nil {
+		err = d.Control.Throttle(r.Context(), by)
+	}
+	return by, err
+}
+
 // Secret returns a request's key, or its session's token.
 func Secret(r *http.Request) string {
 	secret := r.Header.Get("X-API-Key")
@@ -152,11 +168,7 @@ func Secret(r *http.Request) string {
 // Keyed wraps a route that takes an API key, and answers success with status.
 func (d Door) Keyed(status int, route KeyedFunc) http.HandlerFunc {
 	return func(w http.ResponseWriter, r *http.Request) {
-		by, err := d.Caller(r)
-		telemetry.NoteCaller(r.Context(), by.Team, by.Name)
-		if err == nil && r.Method != http.MethodDelete { // a team can always free what it holds
-			err = d.Control.Throttle(r.Context(), by)
-		}
+		by, err := d.Admit(r)
 		r, done := While(w, r, by.Until())
 		defer done()
 		var answer any

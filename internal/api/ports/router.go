@@ -57,6 +57,12 @@ func (rt *Router) routeOf(r *http.Request) (route, error) {
 	return route{target: to}, err
 }
 
+// SandboxOf says whether a request is for a port, and of which sandbox. That is empty if it is misspelt.
+func (rt *Router) SandboxOf(r *http.Request) (id string, byHost, isPort bool) {
+	to, err := rt.routeOf(r)
+	return to.sandbox, to.byHost, err != nil || to != route{}
+}
+
 // Before returns the API's listener, which serves the sandboxes' ports too if it is shared.
 func (rt *Router) Before(api http.Handler, shared bool) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

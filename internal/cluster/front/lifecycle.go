@@ -1,0 +1,99 @@
+package front
+
+import (
+	"context"
+	"encoding/json"
+	"net/http"
+
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
+	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/node"
+)
+
+// A front reads these bodies only to choose a worker, and to know what to give it. One that is wrong is the worker's to refuse.
+
+// forCaller returns the relay of a request for the sandbox in the path, or answers and returns nil.
+func (rt *router) forCaller(out http.ResponseWriter, r *http.Request, by control.Principal, adjust func(*visit, []byte)) *relay {
+	kept, v := new(relay), visit{sandbox: r.PathValue("id"), team: by.Team, anyWorker: true}
+	if !rt.keep(out, r, kept, maxKeyed) {
+		return nil
+	}
+	if adjust != nil {
+		adjust(&v, kept.body)
+	}
+	l := rt.relayTo(v)
+	l.body, l.hop.Caller = kept.body, by.Caller()
+	return l
+}
+
+func (rt *router) toOwner(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	if l := rt.forCaller(out, r, by, nil); l != nil {
+		rt.pass(out, r, l)
+	}
+}
+
+func starting(v *visit, body []byte) {
+	var asked struct{ Memory *bool }
+	_ = json.Unmarshal(body, &asked)
+	v.starts, v.anyWorker, v.anyMemory = true, false, asked.Memory != nil && !*asked.Memory
+}
+
+func (rt *router) resume(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	if l := rt.forCaller(out, r, by, starting); l != nil {
+		rt.pass(out, r, l)
+	}
+}
+
+func (rt *router) fork(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	if l := rt.forCaller(out, r, by, func(v *visit, _ []byte) { v.starts, v.anyWorker = true, false }); l != nil {
+		rt.passOnce(out, r, by, l)
+	}
+}
+
+// granting has the worker that a relay chooses be given some things first.
+func (l *relay) granting(team string, things []string) {
+	choose := l.choose
+	l.choose = func(ctx context.Context) (*Worker, error) {
+		w, err := choose(ctx)
+		if err == nil {
+			err = w.Grant(ctx, team, forStart, things...)
+		}
+		return w, err
+	}
+}
+
+func (rt *router) setNetwork(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	l := rt.forCaller(out, r, by, nil)
+	if l == nil {
+		return
+	}
+	var network e2b.Network
+	if json.Unmarshal(l.body, &network) == nil && by.Role != control.Approver {
+		l.granting(by.Team, named(aSecret, control.SecretsReferenced(network.Request(nil))))
+	}
+	rt.pass(out, r, l)
+}
+
+func (rt *router) create(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
+	if !rt.keep(out, r, l, maxKeyed) {
+		return
+	}
+	var wanted want
+	var things []string
+	request, invalid := e2b.ParseCreate(l.body, 0)
+	if invalid == nil && by.Role != control.Approver {
+		var err error
+		if wanted.Need, err = rt.control.NeedOf(r.Context(), by, request); err == nil && wanted.Snapshot != "" {
+			things, err = []string{aSnapshot + wanted.Snapshot}, rt.savedAs(r.Context(), &wanted, node.SnapshotPrefix+wanted.Snapshot)
+		}
+		if err != nil {
+			rt.Errors.WriteError(out, r, err)
+			return
+		}
+	}
+	l.choose = func(context.Context) (*Worker, error) { return rt.place(wanted) }
+	l.granting(by.Team, append(things, named(aSecret, wanted.Secrets)...))
+	rt.passOnce(out, r, by, l)
+}

@@ -1,0 +1,188 @@
+package front
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"io"
+	"log"
+	"net/http"
+	"net/http/httputil"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
+)
+
+const (
+	// findPatience is how long a request waits for a worker that will take it. It outlasts the time to give up one that has died.
+	findPatience = 20 * time.Second
+	copyBuffer   = 32 << 10
+)
+
+var errCut = fault.New(fault.Unavailable, "the worker stopped answering during the call, which may or may not have taken effect")
+
+// relay is a request on its way to a worker.
+type relay struct {
+	front *Front
+	hop   link.Hop
+	// body is set if all of it has been read.
+	body []byte
+	// choose returns the worker to try, or errAgain, errNotLive or a fault.
+	choose func(context.Context) (*Worker, error)
+	// answered, if set, sees the answer before the caller does.
+	answered func(*Worker, *http.Response)
+	// streams has each piece of the answer passed on at once, even if its length is known.
+	streams bool
+	// ownOrigin is set for a request to a guest's own host, whose credentials are not Caisson's.
+	ownOrigin bool
+
+	// ctx is the caller's. The proxy's own would pass on a worker's interim answers.
+	ctx  context.Context
+	done func()
+}
+
+// serve passes the request on, or returns an error with nothing written.
+func (l *relay) serve(out http.ResponseWriter, r *http.Request) (failure error) {
+	l.ctx, l.done, l.hop.Client, l.hop.TLS = r.Context(), func() {}, r.RemoteAddr, r.TLS != nil
+	defer func() { l.done() }()
+	if l.body == nil {
+		_ = http.NewResponseController(out).EnableFullDuplex() // HTTP/2 is already
+	}
+	requestID := out.Header().Get(telemetry.RequestIDHeader)
+	if requestID != "" {
+		r.Header.Set(telemetry.RequestIDHeader, requestID)
+	}
+	proxy := httputil.ReverseProxy{
+		Rewrite: l.rewrite, Transport: l, BufferPool: buffers{}, ErrorLog: log.New(io.Discard, "", 0),
+		ModifyResponse: func(response *http.Response) error {
+			if requestID != "" {
+				response.Header.Del(telemetry.RequestIDHeader) // it is the same
+			}
+			return nil
+		},
+		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
+	}
+	if l.streams {
+		proxy.FlushInterval = -1
+	}
+	proxy.ServeHTTP(out, r)
+	return failure
+}
+
+// rewrite leaves the request as the worker's doors would get it on one machine, but for the key.
+func (l *relay) rewrite(pr *httputil.ProxyRequest) {
+	out := pr.Out
+	out.URL.Scheme, out.URL.RawQuery = "https", pr.In.URL.RawQuery
+	for _, name := range []string{"X-Forwarded-Proto", "X-Forwarded-Host"} {
+		if values := pr.In.Header[name]; values != nil {
+			out.Header[name] = values
+		}
+	}
+	out.Header.Del("Expect")
+	if l.ownOrigin {
+		return
+	}
+	out.Header.Del("X-Api-Key")
+	if bearer := out.Header.Get("Authorization"); l.hop.Caller != nil || strings.HasPrefix(bearer, "Bearer e2b_") || strings.HasPrefix(bearer, "Bearer session_e2b_") {
+		out.Header.Del("Authorization")
+	}
+}
+
+// RoundTrip tries workers until one takes the request.
+func (l *relay) RoundTrip(r *http.Request) (*http.Response, error) {
+	unread := &watchedBody{from: r.Body}
+	var firstFailure time.Time
+	for pause := time.Duration(0); ; pause = min(2*pause+5*time.Millisecond, 250*time.Millisecond) {
+		w, err := l.choose(l.ctx)
+		if errors.Is(err, store.ErrNotFound) { // the worker has just been retired
+			err = errAgain
+		}
+		if err == nil {
+			var response *http.Response
+			if response, err = l.try(w, r, unread); err == nil {
+				return response, nil
+			}
+			l.front.owners.drop(l.hop.Sandbox)
+			if l.hop.Sandbox == "" || errors.Is(err, errSilent) {
+				w.shun()
+			}
+		}
+		if firstFailure.IsZero() {
+			firstFailure = time.Now()
+		}
+		mayPass := errors.Is(err, errAgain) || errors.Is(err, errSilent) || errors.Is(err, errNoWorker)
+		if !mayPass || unread.touched.Load() || time.Since(firstFailure) > findPatience {
+			if errors.Is(err, errAgain) {
+				err = errNoWorker
+			}
+			return nil, err
+		}
+		select {
+		case <-l.ctx.Done():
+			return nil, l.ctx.Err()
+		case <-time.After(pause):
+		}
+	}
+}
+
+// try returns errAgain or errSilent only if the worker has done nothing with the request.
+func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Response, error) {
+	ctx, done := w.until(l.ctx)
+	r = r.Clone(ctx)
+	r.URL.Host, l.hop.Run = w.Address, w.Run
+	r.Header.Set(link.HopHeader, l.hop.Encode())
+	switch {
+	case len(l.body) > 0:
+		r.GetBody = func() (io.ReadCloser, error) { return io.NopCloser(bytes.NewReader(l.body)), nil }
+		r.Body, r.ContentLength, r.TransferEncoding = io.NopCloser(bytes.NewReader(l.body)), int64(len(l.body)), nil
+	case l.body != nil || r.Body == nil:
+		r.Body, r.ContentLength, r.TransferEncoding = nil, 0, nil
+	default:
+		r.Body = unread
+		r.Header.Set("Expect", "100-continue")
+	}
+	response, err := l.front.transport.RoundTrip(r)
+	switch {
+	case err == nil && response.Header.Get(link.ElsewhereHeader) == w.Run:
+		response.Body.Close()
+		err = errAgain
+	case err == nil:
+		if l.done = done; l.answered != nil {
+			l.answered(w, response)
+		}
+		return response, nil
+	case l.ctx.Err() != nil:
+	case errors.Is(err, link.ErrUnreached):
+		err = errors.Join(errSilent, err)
+	default:
+		err = errors.Join(errCut, err)
+	}
+	done()
+	return nil, err
+}
+
+// watchedBody knows whether it can still be sent elsewhere.
+type watchedBody struct {
+	from    io.Reader
+	touched atomic.Bool
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.touched.Store(true)
+	return b.from.Read(p)
+}
+
+func (*watchedBody) Close() error { return nil }
+
+type buffers struct{}
+
+var bufferPool = sync.Pool{New: func() any { return new([copyBuffer]byte) }}
+
+func (buffers) Get() []byte  { return bufferPool.Get().(*[copyBuffer]byte)[:] }
+func (buffers) Put(b []byte) { bufferPool.Put((*[copyBuffer]byte)(b)) }

@@ -1,0 +1,40 @@
+package front
+
+import (
+	"net/http"
+
+	"github.com/caisson-sandbox/caisson/internal/api/admin"
+)
+
+// addRoutes lists the routes that a front does not simply answer from the database.
+func (rt *router) addRoutes() {
+	const own = admin.Prefix
+	handle := func(handler http.HandlerFunc, patterns ...string) {
+		for _, pattern := range patterns {
+			rt.mux.Handle(pattern, handler)
+		}
+	}
+	handle(rt.ready, "GET /readyz")
+	handle(rt.inside, "/health", "/files", "/execute", "/contexts", "/contexts/", "/process.Process/", "/filesystem.Filesystem/")
+	handle(rt.keyed(rt.create), "POST /sandboxes", "POST /v2/sandboxes")
+	handle(rt.keyed(rt.resume), "POST /sandboxes/{id}/connect", "POST /v2/sandboxes/{id}/connect", "POST /sandboxes/{id}/resume")
+	handle(rt.keyed(rt.fork), "POST /sandboxes/{id}/fork")
+	handle(rt.keyed(rt.setNetwork), "PUT /sandboxes/{id}/network")
+	handle(rt.keyed(rt.toOwner),
+		"GET /sandboxes/{id}", "DELETE /sandboxes/{id}", "GET /sandboxes/{id}/metrics",
+		"POST /sandboxes/{id}/timeout", "POST /sandboxes/{id}/refreshes", "POST /sandboxes/{id}/pause",
+		"PUT /sandboxes/{id}/paused-retention", "POST /sandboxes/{id}/snapshots",
+		"GET "+own+"/sandboxes/{id}", "GET "+own+"/sandboxes/{id}/usage", "GET "+own+"/sandboxes/{id}/output",
+		"POST "+own+"/sandboxes/{id}/terminals", "POST "+own+"/sandboxes/{id}/terminals/{pid}", "DELETE "+own+"/alerts/holds/{id}")
+	handle(rt.thenRefresh,
+		"DELETE "+own+"/keys/{id}", "DELETE "+own+"/sessions/{id}", "PATCH "+own+"/teams/{name}",
+		"POST /secrets", "POST /secrets/{id}", "DELETE /secrets/{id}", "PUT "+own+"/secrets/{name}")
+}
+
+func (rt *router) ready(out http.ResponseWriter, _ *http.Request) {
+	if why := rt.Unready(); why != "" {
+		http.Error(out, why, http.StatusServiceUnavailable)
+		return
+	}
+	_, _ = out.Write([]byte("ready\n"))
+}

@@ -1,0 +1,86 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+func itself(team string) string       { return team }
+func teamOfName(in link.Named) string { return in.Team }
+
+// answerTeams gives a worker what it needs of the teams that it serves.
+func (f *Front) answerTeams() {
+	forTeam(f, link.Team, itself, f.Store.Team)
+	forTeam(f, link.Used, itself, f.Store.Used)
+	forTeam(f, link.PaceStart, itself, func(ctx context.Context, team string) (link.None, error) {
+		return link.None{}, f.control.PaceStart(ctx, team)
+	})
+	forTeam(f, link.Baseline, teamOfName, func(ctx context.Context, in link.Named) (store.Baseline, error) {
+		return f.Store.Baseline(ctx, in.Team, in.Name)
+	})
+	forTeam(f, link.PutBaseline, func(b store.Baseline) string { return b.Team }, func(ctx context.Context, b store.Baseline) (link.None, error) {
+		return link.None{}, f.Store.PutBaseline(ctx, b)
+	})
+	obey(f, link.Reserve, func(ctx context.Context, w *Worker, record store.Sandbox) error {
+		if err := w.May(ctx, record.Team); err != nil {
+			return err
+		}
+		if err := f.Store.UnreserveFor(ctx, record.ID, w.Holder()); err != nil { // or a repeat would count it twice
+			return err
+		}
+		record.Node = w.Holder()
+		return f.Store.Reserve(ctx, record)
+	})
+	obey(f, link.Unreserve, func(ctx context.Context, w *Worker, id string) error {
+		return f.Store.UnreserveFor(ctx, id, w.Holder())
+	})
+	obey(f, link.AddUse, func(ctx context.Context, w *Worker, all []store.UseBy) error {
+		for _, use := range all {
+			if err := w.May(ctx, use.Team); err != nil {
+				return err
+			}
+		}
+		return f.Store.AddUse(ctx, all)
+	})
+	answer(f, link.Standings, f.standings)
+	answer(f, link.Secret, f.secret)
+	answer(f, link.Secrets, f.secrets)
+}
+
+func (f *Front) standings(ctx context.Context, _ *Worker, credentials []string) (map[string]control.Standing, error) {
+	if len(credentials) > control.MaxStandings {
+		return nil, fault.New(fault.TooLarge, "a worker may ask about %d credentials at once", control.MaxStandings)
+	}
+	return f.control.Standings(ctx, credentials)
+}
+
+func (f *Front) secret(ctx context.Context, w *Worker, in link.Named) (store.Secret, error) {
+	if err := w.May(ctx, in.Team, aSecret+in.Name); err != nil {
+		return store.Secret{}, err
+	}
+	return f.control.SecretForWorker(ctx, in.Team, in.Name)
+}
+
+func (f *Front) secrets(ctx context.Context, w *Worker, team string) (all []store.Secret, _ error) {
+	things, err := w.things(ctx, team, false)
+	for _, thing := range things {
+		name, isSecret := strings.CutPrefix(thing, aSecret)
+		if !isSecret {
+			continue
+		}
+		switch found, err := f.control.SecretForWorker(ctx, team, name); {
+		case err == nil && !slices.ContainsFunc(all, func(s store.Secret) bool { return s.ID == found.ID }):
+			all = append(all, found)
+		case err != nil && !errors.Is(err, store.ErrNotFound):
+			return nil, err
+		}
+	}
+	return all, err
+}

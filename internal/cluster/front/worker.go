@@ -1,0 +1,105 @@
+package front
+
+import (
+	"context"
+	"errors"
+	"sync"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+var errSilent = fault.New(fault.Unavailable,
+	"the sandbox's worker does not answer: call again shortly; if it has died, its running sandboxes are reported lost within 15 seconds, and its paused ones go to another")
+
+// Worker is one run of a worker, as this front knows it.
+type Worker struct {
+	store.Worker
+	front *Front
+	// lasting ends when it is retired, and with it all that is open to it.
+	lasting context.Context
+	end     context.CancelFunc
+	access  access
+
+	mu     sync.Mutex // guards the fields below
+	status link.Status
+	// heard is when it last answered a poll, and is zero after one has failed.
+	heard time.Time
+	// unreported is set from any sign of life until the database has been told.
+	unreported bool
+	// placed counts the sandboxes that it has been sent since its status, by template.
+	placed map[string]int
+}
+
+func (w *Worker) noteStatus(status link.Status) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.status, w.heard, w.unreported = status, time.Now(), true
+	clear(w.placed)
+}
+
+func (w *Worker) noteAlive() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.unreported = true
+}
+
+// shun keeps new work from it until its next status.
+func (w *Worker) shun() {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	w.heard = time.Time{}
+}
+
+// Status returns its last, and whether that is recent.
+func (w *Worker) Status() (_ link.Status, answering bool) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return w.status, time.Since(w.heard) < pollPatience+pollEvery
+}
+
+// until returns a context that also ends when the worker is retired.
+func (w *Worker) until(ctx context.Context) (context.Context, func()) {
+	ctx, cancel := context.WithCancel(ctx)
+	stop := context.AfterFunc(w.lasting, cancel)
+	return ctx, func() {
+		stop()
+		cancel()
+	}
+}
+
+// Send implements link.Sender.
+func (w *Worker) Send(ctx context.Context, name string, body []byte) ([]byte, error) {
+	ctx, done := w.until(ctx)
+	defer done()
+	reply, err := link.Post(ctx, w.front.transport, w.Address, name, nil, body)
+	if _, answered := errors.AsType[*link.Answer](err); err != nil && !answered {
+		return nil, errors.Join(errSilent, err)
+	}
+	return reply, err
+}
+
+// reply is one worker's answer to a call that all were asked.
+type reply[Out any] struct {
+	worker *Worker
+	out    Out
+	err    error
+}
+
+// askAll calls every worker that answers polls, at once.
+func askAll[In, Out any](ctx context.Context, f *Front, call link.Call[In, Out], in In) []reply[Out] {
+	var replies []reply[Out]
+	for _, w := range f.Workers() {
+		if _, answering := w.Status(); answering {
+			replies = append(replies, reply[Out]{worker: w})
+		}
+	}
+	var asking sync.WaitGroup
+	for i := range replies {
+		asking.Go(func() { replies[i].out, replies[i].err = call.Do(ctx, replies[i].worker, in) })
+	}
+	asking.Wait()
+	return replies
+}

@@ -1,0 +1,179 @@
+package control
+
+import (
+	"cmp"
+	"context"
+	"encoding/base64"
+	"encoding/json"
+	"errors"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/node"
+	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/secret"
+	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/template"
+)
+
+// Workers are what a front has in place of a node.
+type Workers interface {
+	Stats() node.Stats
+	Pools() []node.PoolStatus
+}
+
+func (c *Control) isFront() bool { return c.workers != nil }
+
+// Shared returns what a front gives every worker: the cluster's token key, and the authority that guests trust.
+func (c *Control) Shared() (tokenKey, authority []byte, err error) {
+	authority, err = c.authorityFile()
+	return c.tokenKey, authority, err
+}
+
+// Need is what a sandbox asks of a worker.
+type Need struct {
+	Template, Profile, Tier string
+	// Snapshot is the ID of the one that it starts from, if any.
+	Snapshot string
+	Secrets  []string
+}
+
+// NeedOf decides nothing: the worker refuses a request that is wrong, and records that.
+func (c *Control) NeedOf(ctx context.Context, by Principal, request CreateRequest) (Need, error) {
+	name := cmp.Or(request.Template, template.Base)
+	need, from := Need{Template: cmp.Or(builtInNamed(name), name)}, origin{}
+	if template.Check(name) != nil {
+		snapshot, found, err := c.snapshotNamed(ctx, by, name)
+		if err != nil {
+			return need, err
+		}
+		if found && mayUse(by, snapshot) == nil {
+			need.Snapshot, from.profile, from.capture = snapshot.ID, snapshot.Profile, new(node.Capture)
+		}
+	}
+	if profile, err := c.admit(by, request, from); err == nil {
+		need.Profile, need.Tier = profile.Name, profile.Tier
+		need.Secrets = c.secretsNamed(profile.Name, asked{Network: request.Network, MCP: mcpOption{Servers: request.MCP}})
+	}
+	return need, nil
+}
+
+// SecretsReferenced returns the names of those that a caller's headers have.
+func SecretsReferenced(request policy.NetworkRequest) (names []string) {
+	for _, headers := range request.Headers {
+		for _, value := range headers {
+			for _, reference := range secret.References.FindAllStringSubmatch(value, -1) {
+				names = append(names, strings.ToLower(reference[2]))
+			}
+		}
+	}
+	return names
+}
+
+// secretsNamed takes the profile's rules from the policy, since a worker can write anything into a row.
+func (c *Control) secretsNamed(profile string, a asked) []string {
+	var rules []policy.Rule
+	for _, known := range c.policy().Profiles() {
+		if known.Name == profile {
+			rules = known.Egress.Allow
+		}
+	}
+	if len(a.MCP.Servers) > 0 {
+		rules = slices.Concat(rules, c.policy().MCP.Rules())
+	}
+	names := SecretsReferenced(a.Network)
+	for _, rule := range rules {
+		if rule.Secret != "" {
+			names = append(names, rule.Secret)
+		}
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+// SecretsOf returns the names of the secrets that a stored sandbox's rules can use.
+func (c *Control) SecretsOf(record store.Sandbox) ([]string, error) {
+	a, err := c.openAsked(record)
+	return c.secretsNamed(record.Profile.Name, a), err
+}
+
+// OpenForWorker returns a stored sandbox with its sealed fields in the clear.
+func (c *Control) OpenForWorker(record store.Sandbox) (store.Sandbox, error) {
+	for context, field := range sealedFields(&record) {
+		value, err := c.unseal(*field, context)
+		if err != nil {
+			return store.Sandbox{}, err
+		}
+		*field = inTheClear(value)
+	}
+	return record, nil
+}
+
+// SealFromWorker undoes OpenForWorker.
+func (c *Control) SealFromWorker(record store.Sandbox) (store.Sandbox, error) {
+	for context, field := range sealedFields(&record) {
+		value, err := base64.StdEncoding.DecodeString(*field)
+		if err == nil && field == &record.Network {
+			err = json.Unmarshal(value, new(asked))
+		}
+		if err != nil {
+			return store.Sandbox{}, fault.New(fault.Invalid, "a worker sent a sandbox's record that cannot be read")
+		}
+		if *field, err = c.seal(value, context); err != nil {
+			return store.Sandbox{}, err
+		}
+	}
+	return record, nil
+}
+
+func sealedFields(record *store.Sandbox) map[string]*string {
+	fields := map[string]*string{}
+	if record.Network != "" {
+		fields[askedContext(record.ID)] = &record.Network
+	}
+	if record.TokenKey != "" {
+		fields[TokenKeyContext(record.ID)] = &record.TokenKey
+	}
+	return fields
+}
+
+// SecretForWorker returns a team's secret in the clear.
+func (c *Control) SecretForWorker(ctx context.Context, team, idOrName string) (store.Secret, error) {
+	stored, err := c.store.Secret(ctx, team, idOrName)
+	if err != nil {
+		return store.Secret{}, err
+	}
+	value, err := c.unseal(stored.Sealed, sealContext(stored))
+	if err != nil {
+		// As on one machine, one that does not open must not stop all work.
+		c.log.Error("a secret cannot be read", "secret", stored.Name, "error", err)
+		return store.Secret{}, errors.Join(store.ErrNotFound, err)
+	}
+	stored.Sealed, stored.Metadata = inTheClear(value), nil
+	return stored, nil
+}
+
+// PaceStart counts a worker's start against its team's rate.
+func (c *Control) PaceStart(ctx context.Context, name string) error {
+	team, err := c.team(ctx, name)
+	if err != nil {
+		return err
+	}
+	return c.pace(ctx, team, store.StartsPerMinute, "")
+}
+
+// NoteWorker records that one has joined or left the cluster, and the end of each sandbox that was lost with it.
+func (c *Control) NoteWorker(action string, worker store.Worker, lost []store.Sandbox) {
+	c.note(audit.Event{Action: action, Details: audit.Details{"worker": worker.Name, "epoch": worker.Epoch, "lost": len(lost)}})
+	for _, record := range lost {
+		c.note(eventOf(record, "sandbox.end", audit.Details{"cause": record.Cause, "worker": worker.Name}))
+	}
+}
+
+// ForgetEnded removes the records of sandboxes that ended long ago.
+func (c *Control) ForgetEnded(ctx context.Context) error {
+	return c.store.ForgetSandboxes(ctx, time.Now().Add(-remembered))
+}

@@ -1,0 +1,206 @@
+package server
+
+import (
+	"context"
+	"crypto/sha256"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/api/admin"
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
+	"github.com/caisson-sandbox/caisson/internal/api/ports"
+	"github.com/caisson-sandbox/caisson/internal/archive"
+	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/cluster/worker"
+	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/store"
+	"github.com/caisson-sandbox/caisson/internal/telemetry"
+)
+
+// WorkerOptions describe a worker.
+type WorkerOptions struct {
+	Options
+	Capacity
+	Link
+	HealthListen string
+	// DrainTimeout is how long open calls, and sandboxes that cannot be saved, may hold up a drain.
+	DrainTimeout time.Duration
+}
+
+// workerCore is a worker's core, with the doors that fronts have asked for.
+type workerCore struct {
+	core
+	worker   *worker.Worker
+	requests telemetry.Requests
+	observer *control.Observer
+	// metrics is nil until control has opened.
+	metrics atomic.Pointer[http.Handler]
+
+	doorsMu sync.Mutex // guards the fields below
+	doors   map[link.Door]http.Handler
+	// inbound has the way in to ports, by whether it demands a token.
+	inbound map[bool]*control.Ports
+}
+
+// ServeWorker runs a worker until ctx ends, and then moves its sandboxes to others.
+func ServeWorker(ctx context.Context, options WorkerOptions) error {
+	identity, err := link.LoadIdentity(options.ClusterTLS, link.Worker, options.Log)
+	if err != nil {
+		return fmt.Errorf("--cluster-tls: %w", err)
+	}
+	if err := checkScratch(options.Dirs); err != nil {
+		return err
+	}
+	lock, err := options.Dirs.Lock()
+	if err != nil {
+		return err
+	}
+	defer lock.Close()
+	within, err := identity.Listen(ctx, options.ClusterListen)
+	if err != nil {
+		return fmt.Errorf("%w; pass another --cluster-listen", err)
+	}
+	defer within.Close()
+	health, err := net.Listen("tcp", options.HealthListen)
+	if err != nil {
+		return fmt.Errorf("%w; pass another --health-listen", err)
+	}
+	c := &workerCore{worker: worker.New(identity, options.Version, options.Log), doors: map[link.Door]http.Handler{}, inbound: map[bool]*control.Ports{}}
+	var stopTelemetry func()
+	c.options = options.Options
+	c.requests, stopTelemetry = startTelemetry(options.Options)
+	defer stopTelemetry()
+	watchExpiry(c.requests.Metrics, "cluster", identity.Certificate())
+
+	service, probes := c.httpServer(c.worker), c.httpServer(c.probes())
+	service.MaxHeaderBytes *= 2 // a front adds its own
+	defer shutDown(time.Second, service, probes)
+	ctx, stop := context.WithCancelCause(ctx)
+	defer stop(nil)
+	go func() { stop(service.Serve(within)) }()
+	go func() { stop(probes.Serve(health)) }()
+
+	options.Log.Info("waiting for a front to enrol this worker", "listen", within.Addr())
+	enrolment, err := c.worker.AwaitEnrolment(ctx)
+	if err != nil {
+		return nil //nolint:nilerr // it was asked to stop, and has nothing
+	}
+	if err := c.open(ctx, options, enrolment, []uint16{portOf(within), portOf(health)}); err != nil {
+		return errors.Join(err, c.worker.Leave())
+	}
+	return c.work(ctx, options.DrainTimeout)
+}
+
+// checkScratch keeps a worker, which clears its folder of snapshots at each start, from a single machine's data.
+func checkScratch(dirs home.Dirs) error {
+	if _, err := os.Lstat(dirs.Database()); err == nil {
+		return fmt.Errorf("%s has a single machine's data, and a worker's data directory is scratch: pass another --data, and see \"caisson migrate\"", dirs.Data)
+	}
+	return nil
+}
+
+func (c *workerCore) open(ctx context.Context, options WorkerOptions, enrolment link.Enrolment, ownPorts []uint16) error {
+	fronts := c.worker.Fronts
+	c.audit = audit.NewRemote(func(ctx context.Context, batch audit.Batch) error { return link.AppendAudit.Send(ctx, fronts, batch) })
+	machine := options.node(options.Dirs)
+	// By its folder, so that a new run clears what the last one left on this host.
+	machine.ID, machine.Archive = fmt.Sprintf("%.6x", sha256.Sum256([]byte(enrolment.Name+options.Dirs.Data))), archive.NewClient(fronts)
+	err := c.openControl(ctx, control.Config{
+		Store: store.Absent(), Node: machine, OnEvent: c.requests.Metrics.Count, OwnPorts: func() []uint16 { return ownPorts },
+		Worker:     &control.Worker{Name: enrolment.Name, Epoch: enrolment.Epoch, TokenKey: enrolment.TokenKey, Fronts: fronts},
+		AwaitSinks: func(ctx context.Context) error { return link.AwaitSinks.Send(ctx, fronts, link.None{}) },
+		HasKey:     func(string) bool { return true },
+		Keys: func(name string, _ func() ([]byte, error)) ([]byte, error) {
+			if name != control.AuthorityKey {
+				return nil, fmt.Errorf("a worker does not hold the key %s", name)
+			}
+			return enrolment.Authority, nil
+		},
+	})
+	if err != nil {
+		return errors.Join(err, c.audit.Close())
+	}
+	if err := c.control.Prewarm(); err != nil {
+		return errors.Join(err, c.close())
+	}
+	c.observer = c.control.Observe()
+	c.metrics.Store(new(admin.Metrics(c.baseDoor(), options.Version)))
+	options.Log.Info("serving as a worker", "name", enrolment.Name, "epoch", enrolment.Epoch)
+	return nil
+}
+
+func (c *workerCore) work(ctx context.Context, drainTimeout time.Duration) error {
+	go c.followPolicyFile(ctx)
+	err := c.worker.Work(ctx, worker.Core{Control: c.control, Door: c.doorFor, Flush: c.audit.(*audit.Remote).Flush})
+	if err == nil {
+		c.options.Log.Info("draining", "sandboxes", c.control.Stats().Running, "timeout", drainTimeout)
+		err = c.worker.Drain(drainTimeout)
+	}
+	c.doorsMu.Lock()
+	for _, inbound := range c.inbound {
+		inbound.Close()
+	}
+	c.doorsMu.Unlock()
+	if closing := c.close(); err == nil { // a worker that was given up cannot write its last records
+		err = errors.Join(closing, c.worker.Leave())
+	}
+	return err
+}
+
+func (c *workerCore) baseDoor() httpio.Door {
+	door := c.door(c.worker.Authenticate)
+	door.Observer, door.Metrics = c.observer, c.requests.Metrics
+	return door
+}
+
+// doorFor follows the fronts' settings, so that a change of them needs no new workers.
+func (c *workerCore) doorFor(settings link.Door) (http.Handler, error) {
+	c.doorsMu.Lock()
+	defer c.doorsMu.Unlock()
+	if handler := c.doors[settings]; handler != nil {
+		return handler, nil
+	}
+	domain, err := ports.ParseDomain(settings.Domain)
+	if err != nil {
+		return nil, err
+	}
+	if c.inbound[settings.RequireToken] == nil {
+		c.inbound[settings.RequireToken] = c.control.OpenPorts(settings.RequireToken)
+	}
+	door := c.baseDoor()
+	door.Domain = settings.Domain
+	router := ports.NewRouter(door, c.inbound[settings.RequireToken], domain, c.options.Version)
+	handler := http.Handler(router)
+	if settings.API {
+		handler = router.Before(c.api(door), settings.Ports)
+	}
+	c.doors[settings] = c.requests.Around(handler)
+	return c.doors[settings], nil
+}
+
+// probes take no certificate, since the kubelet has none. They tell only totals.
+func (c *workerCore) probes() http.Handler {
+	mux := http.NewServeMux()
+	mux.HandleFunc("GET /healthz", func(w http.ResponseWriter, _ *http.Request) { fmt.Fprintln(w, "ok") })
+	mux.HandleFunc("GET /readyz", func(w http.ResponseWriter, _ *http.Request) {
+		if why := c.worker.Unready(); why != "" {
+			http.Error(w, why, http.StatusServiceUnavailable)
+			return
+		}
+		fmt.Fprintln(w, "ready")
+	})
+	mux.HandleFunc("GET /metrics", func(w http.ResponseWriter, r *http.Request) {
+		if metrics := c.metrics.Load(); metrics != nil {
+			(*metrics).ServeHTTP(w, r)
+		}
+	})
+	return mux
+}
