@@ -39,6 +39,7 @@ def backends():
 @pytest.fixture(scope="session")
 def shared_cluster(tmp_path_factory, backends):
     with Cluster(tmp_path_factory.mktemp("cluster"), *backends, flags=["--pool", "1"]) as started:
+        started.await_storage()
         yield started
 
 

@@ -186,6 +186,12 @@ class Cluster(Server):
         for front in self.fronts:
             eventually(lambda front=front: self._capacity(front) == capacity, "a front to see every worker")
 
+    def await_storage(self):
+        """Returns when the storage has the templates' images, which a first pause would else wait for."""
+        for template in ("base", "code-interpreter-v1"):
+            with self.create(template=template, timeout=900) as sandbox:
+                self.http("POST", f"/sandboxes/{sandbox.sandbox_id}/pause", timeout=900).raise_for_status()
+
     def _capacity(self, member):
         lines = self._client.get(member.url + "/metrics").text.splitlines()
         return next(int(line.split()[1]) for line in lines if line.startswith("caisson_sandboxes_capacity "))
