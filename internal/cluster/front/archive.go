@@ -112,6 +112,6 @@ func (f *Front) sweepArchive(ctx context.Context) error {
 	for prefix, s := range f.shelves {
 		wanted[prefix] = s.wanted
 	}
-	_, err := f.Catalogue.Sweep(ctx, archive.Grace, wanted)
+	_, err := f.Catalogue.Sweep(store.Patiently(ctx), archive.Grace, wanted)
 	return err
 }

@@ -51,6 +51,9 @@ const (
 	Vouched Call[archive.Vouched, bool]           = "archive-vouched"
 )
 
+// Slow has how long the calls may take that wait for more than the database. A front may check each byte of an upload.
+var Slow = map[string]time.Duration{string(Offer): 2 * time.Minute, string(Commit): 2 * time.Minute}
+
 // Of is a change to one of the worker's sandboxes.
 type Of[T any] struct {
 	Sandbox string `json:"sandbox"`

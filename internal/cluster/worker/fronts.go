@@ -107,7 +107,34 @@ func (f *Fronts) Send(ctx context.Context, name string, body []byte) ([]byte, er
 }
 
 func (f *Fronts) try(ctx context.Context, to *front, name string, body []byte) ([]byte, error) {
-	ctx, cancel := context.WithTimeout(ctx, callPatience)
+	ctx, cancel := context.WithTimeout(ctx, cmp.Or(link.Slow[name], callPatience))
 	defer cancel()
+	defer f.watch(to, cancel)()
 	return link.Post(ctx, f.transport, to.address, name, f.header, body)
 }
+
+// watch gives up a call once its front has stopped polling and another has not, since one that is frozen or cut off resets no connection.
+func (f *Fronts) watch(to *front, giveUp func()) (stop func()) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	var timer *time.Timer
+	timer = time.AfterFunc(quietFront, func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		switch {
+		case timer == nil:
+		case !to.isPolling() && slices.ContainsFunc(slices.Collect(maps.Values(f.known)), (*front).isPolling):
+			giveUp()
+		default:
+			timer.Reset(time.Second)
+		}
+	})
+	return func() {
+		f.mu.Lock()
+		defer f.mu.Unlock()
+		timer.Stop()
+		timer = nil
+	}
+}
+
+func (at *front) isPolling() bool { return time.Since(at.polled) <= quietFront }
