@@ -42,7 +42,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -52,6 +52,8 @@ wasm: build bin/caisson-wasm bin/quickjs.wasm ## Also build the worker and fetch
 
 microvm: build bin/caisson-vm ## Also build and install what the microvm tier needs
 	@scripts/install-packages.sh microvm
+
+pod: build bin/caisson-pod ## Also build the launcher of the pod tier
 
 setup: ## Install missing system packages, subordinate IDs and AppArmor profiles
 	@scripts/setup.sh
@@ -172,7 +174,7 @@ $(BIN)/runc: $(STAMPS)/runc | $(STAMPS)/setup
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
 $(STAGE)/caisson: $(STAMPS)/version $(STAMPS)/xterm
 $(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
-$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-vm $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
+$(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-vm $(STAGE)/caisson-pod $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"
 	@$(GO_BUILD) -ldflags '-s -w $(STAMP)' -o $@ ./cmd/$(@F)
 	@touch $@
@@ -190,7 +192,7 @@ $(STAMPS)/xterm: scripts/fetch-xterm.sh $(STAMPS)/npm
 $(BIN)/quickjs.wasm: scripts/fetch-quickjs.sh | $(STAMPS)/node
 	@$(WITH_NODE) scripts/fetch-quickjs.sh $@
 
-$(CAISSON) $(BIN)/caisson-vm $(BIN)/caisson-wasm: $(BIN)/%: $(STAGE)/%
+$(CAISSON) $(BIN)/caisson-vm $(BIN)/caisson-pod $(BIN)/caisson-wasm: $(BIN)/%: $(STAGE)/%
 	@cmp -s $< $@ || { mkdir -p $(@D) && cp $< $@.new && chmod a+rX $@.new && mv -f $@.new $@; }
 
 # Tools for tests and linters

@@ -163,6 +163,8 @@ const (
 	CauseTimeout   Cause = "time"
 	CauseMemory    Cause = "memory"
 	CauseProcesses Cause = "processes"
+	// CauseDisk is a sandbox whose pod was evicted for the size of its files.
+	CauseDisk Cause = "disk"
 	// CauseGuestFault is code that broke the agent inside its sandbox.
 	CauseGuestFault Cause = "guest_fault"
 )
@@ -196,7 +198,7 @@ func (e *EndedError) Error() string { return fmt.Sprintf("sandbox %s has ended: 
 // Is matches [ErrEnded], and what the [Cause] stands for.
 func (e *EndedError) Is(target error) bool {
 	switch e.Cause {
-	case CauseTimeout, CauseMemory, CauseProcesses, CauseGuestFault:
+	case CauseTimeout, CauseMemory, CauseProcesses, CauseDisk, CauseGuestFault:
 		return target == ErrEnded || Limit(e.Cause).isTask(target)
 	case CauseShutdown, CauseCrashed, CauseLost:
 		return target == ErrEnded || target == ErrCaisson

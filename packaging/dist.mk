@@ -8,7 +8,7 @@ DIST_WORK := .tools/dist
 DEBIAN_ROOT := $(DIST_WORK)/debian.tar.gz
 IMAGE := $(DIST_WORK)/caisson.oci.tar
 GOVULNCHECK := .tools/govulncheck-$(GOVULNCHECK_VERSION)/govulncheck
-PROGRAMS := $(GVISOR) $(CAISSON) $(addprefix $(BIN)/,runc caisson-vm caisson-wasm quickjs.wasm)
+PROGRAMS := $(GVISOR) $(CAISSON) $(addprefix $(BIN)/,runc caisson-vm caisson-pod caisson-wasm quickjs.wasm)
 CC_amd64 := x86_64-linux-gnu-gcc
 CC_arm64 := aarch64-linux-gnu-gcc
 

@@ -33,7 +33,7 @@ make_tree() {
 	git ls-files -z README.md LICENSE docs examples packaging/production.yaml internal/api/admin/openapi.yaml |
 		xargs -0 cp --parents -t "$tree"
 	if [[ $os == linux ]]; then
-		programs+=(caisson-{shim,runsc,vm,wasm} runc runsc gvisor-bin/gvisor_sentry)
+		programs+=(caisson-{shim,runsc,vm,pod,wasm} runc runsc gvisor-bin/gvisor_sentry)
 		data=(guest.erofs quickjs.wasm gvisor-bin/gvisor-{sentry-prewarmer,proc-umounter})
 		inside=(-quickjs "$bin/quickjs.wasm.LICENSE" "$stage/caisson-guest")
 		cp --parents -t "$tree" scripts/{as-root,install-apparmor,install-packages,service,setup,subordinate-ids}.sh \

@@ -62,8 +62,11 @@ policy again when its file changes.`,
 	flags.StringVar(&front.KeyDir, "keys", "", "a `folder` with the files root, which seals the cluster's keys, and admin and agent, which are API keys")
 	flags.StringVar(&front.WorkerService, "worker-service", "", "the `name` of the workers' headless Service, in this pod's namespace")
 	flags.StringSliceVar(&front.Workers, "workers", nil, "the workers' `addresses`, outside Kubernetes")
+	flags.StringVar(&front.PodNamespace, "pod-namespace", "", "the `namespace` of the pod tier's pods, which must hold nothing else")
+	flags.StringVar(&front.PodImage, "pod-image", "", "the `image` of the pod tier's pods, which is this front's own")
 	flags.Var((*durationFlag)(&front.Linger), "linger", "how long it takes requests after SIGTERM, while load balancers learn that it is leaving")
 	_ = cmd.MarkFlagRequired("keys") // it exists
+	cmd.MarkFlagsRequiredTogether("pod-namespace", "pod-image")
 	cmd.MarkFlagsOneRequired("worker-service", "workers")
 	cmd.MarkFlagsMutuallyExclusive("worker-service", "workers")
 	return cmd

@@ -124,7 +124,7 @@ func (c *Control) billRuntimes(bill *bom.Bill, version string) error {
 	if err != nil {
 		return err
 	}
-	names := map[string]string{policy.GVisor: "gvisor", policy.Container: "runc", policy.Wasm: "wazero", policy.MicroVM: "microvm"}
+	names := map[string]string{policy.GVisor: "gvisor", policy.Container: "runc", policy.Wasm: "wazero", policy.MicroVM: "microvm", policy.Pod: "caisson-pod"}
 	for tier, runtime := range installed {
 		programs := map[string]string{}
 		for name, digest := range runtime.Programs {

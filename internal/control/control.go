@@ -183,6 +183,9 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	return c, err
 }
 
+// Policy is policy, for a front.
+func (c *Control) Policy() *policy.Policy { return c.policy() }
+
 // policy returns the one in force. Two calls may return different ones.
 func (c *Control) policy() *policy.Policy { return c.inForce.Load() }
 

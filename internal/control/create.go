@@ -263,7 +263,7 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
 	record.Notice = handedOut.Notice
 	e.setImage(handedOut.Image)
-	if can := c.node.Abilities(record.Profile.Tier); can.Unsafe {
+	if can := c.node.Abilities(record.Profile.Tier); can.Unsafe || can.Remote && can.HostKernel {
 		record.Notice = strings.TrimPrefix(record.Notice+"; it runs behind "+can.Boundary, "; ")
 	}
 	if e.recorder != nil {

@@ -29,6 +29,7 @@ type agent struct {
 	settingsRoot *os.Root
 	reaper       *reaper
 	jobs         *jobs
+	memory       *memoryWatch
 	processes    processTable
 	contexts     contextTable
 	watches      watchTable
@@ -65,6 +66,7 @@ func Run(args []string) error {
 	flags.StringVar(&options.unmount, "unmount", "", "a mount that only the runtime needed")
 	flags.StringVar(&options.container, "container", "", "the machine's ID, if its kernel is the host's")
 	flags.BoolVar(&options.microVM, "microvm", false, "the kernel is the sandbox's own")
+	flags.Int64Var(&options.memory, "memory", 0, "in a container, the bytes at which the agent itself kills a process")
 	if err := flags.Parse(args); err != nil {
 		return err
 	}
@@ -78,6 +80,9 @@ func Run(args []string) error {
 	}
 	a.reaper.container = jobs.container
 	a.contexts.addDefaults()
+	if options.memory > 0 {
+		a.memory = startMemoryWatch(options.memory, a.killLargest)
+	}
 
 	unix.CloseOnExec(controlFD)
 	// Not on this goroutine, which is tied to the main thread and so slow to wake.
@@ -109,12 +114,16 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 		return nil, a.setup(*r.Setup)
 	case r.FreeMemory != nil:
 		return a.killLargest()
+	case r.AwaitOOM != nil && a.memory != nil:
+		return nil, a.memory.awaitKill(stream.Context())
 	case r.AwaitOOM != nil:
 		return nil, a.jobs.oomKiller.awaitKill(stream.Context())
 	case r.Activity != nil:
 		return a.activity()
 	case r.Connections != nil:
 		return outsideConnections(readSockets()), nil
+	case r.Resources != nil && a.memory != nil:
+		return a.memory.resources(), nil
 	case r.Resources != nil:
 		return resources()
 	case r.Dial != nil:
@@ -230,7 +239,7 @@ func refusal(err error) *wire.Error {
 		code = wire.CodeExists
 	case unix.EACCES, unix.EPERM, unix.EROFS:
 		code = wire.CodeDenied
-	case unix.ENOSPC, unix.EDQUOT:
+	case unix.ENOSPC, unix.EDQUOT, unix.EFBIG:
 		code = wire.CodeNoSpace
 	case unix.EINVAL, unix.EISDIR, unix.ENOTDIR, unix.ENAMETOOLONG, unix.ELOOP, unix.E2BIG, unix.ENOEXEC, unix.EBUSY:
 		code = wire.CodeInvalid

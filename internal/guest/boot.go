@@ -19,6 +19,7 @@ type bootOptions struct {
 	unmount                     string
 	container                   string
 	microVM                     bool
+	memory                      int64
 }
 
 const (

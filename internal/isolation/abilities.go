@@ -22,6 +22,8 @@ type Host struct {
 	// Cgroups is for a helper that needs a footprint of its own.
 	Cgroups  *cgroup.Parent
 	Settings policy.Tiers
+	// Pods is set on a worker of a cluster.
+	Pods Pods
 	// Progress receives a line for each step of Prepare. It may be nil.
 	Progress io.Writer
 }
@@ -50,6 +52,8 @@ type Abilities struct {
 	MemoryOverhead int64 `json:"-"`
 	// HostKernel is set if the guest's processes are the host's, whose OOM killer then ends one and not the machine.
 	HostKernel bool `json:"-"`
+	// Remote is set if machines run on other hosts. Their cgroups here are then empty, and all their limits are in their shapes.
+	Remote bool `json:"-"`
 	// Slowness multiplies the time that the node allows the guest for an answer. Zero is one.
 	Slowness int `json:"-"`
 }

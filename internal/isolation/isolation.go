@@ -31,6 +31,9 @@ type Shape struct {
 
 	// Memory is the guest's, in bytes, on a tier with FixedMemory.
 	Memory int64 `json:"memory,omitempty"`
+	// MilliCPUs and Processes are the guest's limits, on a Remote tier.
+	MilliCPUs int64 `json:"milliCPUs,omitempty"`
+	Processes int   `json:"processes,omitempty"`
 
 	Mounts []Mount `json:"mounts,omitempty"`
 }
@@ -109,6 +112,8 @@ type Machine struct {
 	Missing MissingCalls
 	// Trace is set if it was asked for, and this build of the runtime has it. Close leaves it open.
 	Trace Trace
+	// Remote is set on a tier that is.
+	Remote Remote
 }
 
 // MissingCalls knows of the system calls that a guest has made in vain.
@@ -118,13 +123,16 @@ type MissingCalls interface {
 	io.Closer
 }
 
-// Close releases the handles. It does not end the machine.
+// Close releases the handles. It ends only a remote machine.
 func (m *Machine) Close() {
 	m.Control.Close()
 	m.Link.Close()
 	m.Console.Close()
 	if m.Missing != nil {
 		m.Missing.Close()
+	}
+	if m.Remote != nil {
+		m.Remote.Release()
 	}
 }
 

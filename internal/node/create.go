@@ -45,7 +45,7 @@ func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout tim
 		switch {
 		case from != nil:
 			started, err = s.startFrom(ctx, from, until)
-		case spec.Template.OneOff || len(spec.Mounts) > 0 || n.hasOddMemory(spec):
+		case spec.Template.OneOff || len(spec.Mounts) > 0 || n.getsNoPool(spec):
 			started, err = s.boot(ctx, until)
 		default:
 			started, err = s.takeFromPool(ctx, until)
@@ -96,20 +96,23 @@ func (n *Node) explainWait(err error, reason string) error {
 	return err
 }
 
-// awaitStart waits until the host can start another machine. Call n.starts.release after it.
-func (n *Node) awaitStart(ctx context.Context, tenant string) error {
+// awaitStart waits until the host can start another machine. Call started after it, once or more.
+func (n *Node) awaitStart(ctx context.Context, tenant, tier string) (started func(), _ error) {
+	if n.Abilities(tier).Remote {
+		return func() {}, nil // it waits for another host, and must not hold up those that start here
+	}
 	if err := n.starts.acquire(ctx, tenant); err != nil {
-		return n.explainWait(err, "more are being asked for than this machine can start")
+		return nil, n.explainWait(err, "more are being asked for than this machine can start")
 	}
 	for n.memory.isLow() {
 		select {
 		case <-ctx.Done():
 			n.starts.release()
-			return n.explainWait(context.Cause(ctx), "the machine is out of memory; kill or pause a sandbox")
+			return nil, n.explainWait(context.Cause(ctx), "the machine is out of memory; kill or pause a sandbox")
 		case <-time.After(100 * time.Millisecond):
 		}
 	}
-	return nil
+	return sync.OnceFunc(n.starts.release), nil
 }
 
 // takeFromPool's second try covers a machine that died in its pool, and a spoilt snapshot.
@@ -151,11 +154,11 @@ func (s *sandbox) launch(ctx context.Context, l launch, until func(time.Time) ti
 	tenant, profile := s.spec.Tenant, s.spec.Profile
 	l.trace, l.traceLog = profile.Trace, s.spec.TraceLog
 	s.mu.Unlock()
-	if err := n.awaitStart(ctx, tenant); err != nil {
+	// The turn is given back before the guest's first answer, which is the guest's to withhold.
+	var err error
+	if l.started, err = n.awaitStart(ctx, tenant, l.about.Shape.Tier); err != nil {
 		return Started{}, err
 	}
-	// Given back before the guest's first answer, which is the guest's to withhold.
-	l.started = sync.OnceFunc(n.starts.release)
 	place, err := n.newPlace(l.about.Shape, &profile)
 	var m *machine
 	if err == nil {

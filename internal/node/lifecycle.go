@@ -49,6 +49,7 @@ const (
 	OutOfTime    Cause = Cause(wire.LimitTime)
 	OutOfMemory  Cause = Cause(wire.LimitMemory)
 	OutOfTasks   Cause = Cause(wire.LimitProcesses)
+	OutOfDisk    Cause = Cause(wire.LimitDisk)
 	GuestFault   Cause = "guest_fault"
 	PolicyChange Cause = "policy"
 	Expired      Cause = "expired"
@@ -66,7 +67,7 @@ type End struct {
 
 // Limit returns the limit that the cause stands for, if any.
 func (c Cause) Limit() wire.Limit {
-	if c == OutOfTime || c == OutOfMemory || c == OutOfTasks {
+	if c == OutOfTime || c == OutOfMemory || c == OutOfTasks || c == OutOfDisk {
 		return wire.Limit(c)
 	}
 	return ""
@@ -81,7 +82,7 @@ func (c Cause) Explain(profile policy.Profile) string {
 		return "it was killed"
 	case OutOfTime:
 		return "it reached its timeout"
-	case OutOfMemory, OutOfTasks:
+	case OutOfMemory, OutOfTasks, OutOfDisk:
 		return ExplainLimit(c.Limit(), profile)
 	case GuestFault:
 		return "its guest agent broke the protocol"

@@ -154,6 +154,8 @@ func (m *machine) awaitFailure() {
 		m.outOfMemory.Store(true)
 	case group.OutOfTasks():
 		cause = OutOfTasks
+	case m.guest.Remote != nil:
+		cause = cmp.Or(Cause(m.guest.Remote.Exceeded()), cause)
 	}
 	if cause.Limit() == "" {
 		m.node.config.Log.Error("a guest failed", "machine", m.place.ID, "error", m.session.Err(), "console", m.guest.LastWords())

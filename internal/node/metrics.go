@@ -127,7 +127,7 @@ func (h *history) sample(ctx context.Context, m *machine, forReader bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
 	group, limits, now := m.place.Cgroup, m.spec.Profile.Limits, time.Now()
-	known, byHost := h.machine == m.place.ID, group.Has(cgroup.CPUAcct) && group.Has(cgroup.Memory)
+	known, byHost := h.machine == m.place.ID, group.Has(cgroup.CPUAcct) && group.Has(cgroup.Memory) && !m.driver.Abilities().Remote
 	// Without cgroups, only the guest could say that it is idle.
 	if !byHost && !forReader {
 		return

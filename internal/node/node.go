@@ -55,6 +55,8 @@ type Config struct {
 	// Runtimes says which may run.
 	Runtimes policy.Runtimes
 	Tiers    policy.Tiers
+	// Pods is set on a worker of a cluster.
+	Pods isolation.Pods
 
 	// Cgroups is where limits are enforced. Waive lists those that need not be.
 	Cgroups *cgroup.Parent
@@ -156,7 +158,7 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 		config: config, dir: dir, shim: helper, hooks: hooks, roomIsMemory: roomIsMemory, memory: memory, memoryIsShort: memory.isShort,
 		drivers: NewDrivers(isolation.Host{
 			BinDir: config.BinDir, CacheDir: config.CacheDir, ScratchDir: config.ScratchDir(), EmptyDir: base.Empty(),
-			NodeID: config.ID, Shim: helper, Cgroups: config.Cgroups, Settings: config.Tiers, Progress: config.Progress,
+			NodeID: config.ID, Shim: helper, Cgroups: config.Cgroups, Settings: config.Tiers, Progress: config.Progress, Pods: config.Pods,
 		}),
 		room: newFairQueue(config.MaxSandboxes), starts: newFairQueue(runtime.NumCPU() + 1), saves: newFairQueue(runtime.NumCPU() + 1),
 		wakeRefill: make(chan struct{}, 1),
@@ -317,6 +319,9 @@ func (n *Node) Usage(id string) (usage Usage, err error) {
 	m := s.current()
 	if m == nil {
 		return usage, nil // it hibernates
+	}
+	if m.driver.Abilities().Remote {
+		return usage, lacks(m.about.Shape.Tier, "measure a sandbox from outside")
 	}
 	if group := m.place.Cgroup; !group.Has(cgroup.Memory) || !group.Has(cgroup.CPUAcct) {
 		return usage, fault.New(fault.Unsupported, "this server has no cgroups to measure with")

@@ -71,9 +71,10 @@ func (n *Node) Prewarm(templateNames []string, profile policy.Profile) {
 // pooledMemory is the step between the sizes that get a pool, where memory is part of a shape.
 const pooledMemory = 256 * policy.MiB
 
-// hasOddMemory keeps callers from having a warm snapshot taken, or a pool filled, for every size that they can name.
-func (n *Node) hasOddMemory(spec Spec) bool {
-	if !n.Abilities(spec.Profile.Tier).FixedMemory || spec.Profile.Limits.Memory%pooledMemory == 0 {
+// getsNoPool keeps callers from having a warm snapshot taken, or a pool filled, for every size that they can name.
+// A remote machine has all its memory set aside while it waits, so there only the operator makes pools.
+func (n *Node) getsNoPool(spec Spec) bool {
+	if can := n.Abilities(spec.Profile.Tier); !can.Remote && (!can.FixedMemory || spec.Profile.Limits.Memory%pooledMemory == 0) {
 		return false
 	}
 	n.mu.Lock()
@@ -157,10 +158,11 @@ func (n *Node) take(ctx context.Context, spec Spec) (*machine, error) {
 	if err != nil {
 		return nil, err
 	}
-	if err := n.awaitStart(ctx, spec.Tenant); err != nil {
+	started, err := n.awaitStart(ctx, spec.Tenant, spec.Profile.Tier)
+	if err != nil {
 		return nil, err
 	}
-	defer n.starts.release()
+	defer started()
 	place, err := n.newPlace(s.about.Shape, s.caps)
 	if err != nil {
 		return nil, err

@@ -42,8 +42,12 @@ func (n *Node) shapeOf(profile policy.Profile) isolation.Shape {
 		// gVisor shows no fewer than two, so smaller limits share that shape.
 		CPUs: max(2, min(int(math.Ceil(profile.Limits.CPUs)), runtime.NumCPU())),
 	}
-	if n.Abilities(profile.Tier).FixedMemory {
+	can := n.Abilities(profile.Tier)
+	if can.FixedMemory {
 		shape.Memory = int64(profile.Limits.Memory)
+	}
+	if can.Remote {
+		shape.MilliCPUs, shape.Processes = int64(math.Round(profile.Limits.CPUs*1000)), profile.Limits.Processes
 	}
 	return shape
 }

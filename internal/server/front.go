@@ -18,6 +18,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/cluster/front"
 	"github.com/caisson-sandbox/caisson/internal/cluster/keyring"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/cluster/pods"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/kube"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -50,6 +51,8 @@ type FrontOptions struct {
 	// Workers are those of a Service of Kubernetes, or else these addresses.
 	WorkerService string
 	Workers       []string
+	// PodNamespace and PodImage are those of the pod tier, or empty.
+	PodNamespace, PodImage string
 	// Linger is how long it goes on taking requests once it is no longer ready.
 	Linger time.Duration
 }
@@ -76,6 +79,12 @@ func ServeFront(ctx context.Context, options FrontOptions) (err error) {
 	}
 	if config.Discover, err = options.discovery(); err != nil {
 		return fmt.Errorf("--worker-service: %w", err)
+	}
+	if options.PodNamespace != "" {
+		config.Pods = &pods.Namespace{Name: options.PodNamespace, Image: options.PodImage, BinDir: options.Dirs.Bin}
+		if config.Pods.Kube, err = kube.InCluster(); err != nil {
+			return fmt.Errorf("--pod-namespace: %w", err)
+		}
 	}
 	requests, stopTelemetry := startTelemetry(options.Options)
 	defer stopTelemetry()

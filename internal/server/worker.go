@@ -111,6 +111,7 @@ func (c *workerCore) open(ctx context.Context, options WorkerOptions, enrolment 
 	fronts := c.worker.Fronts
 	c.audit = audit.NewRemote(func(ctx context.Context, batch audit.Batch) error { return link.AppendAudit.Send(ctx, fronts, batch) })
 	machine := options.node(options.Dirs)
+	machine.Pods = link.Pods{Fronts: fronts}
 	// By its folder, so that a new run clears what the last one left on this host.
 	machine.ID, machine.Archive = fmt.Sprintf("%.6x", sha256.Sum256([]byte(enrolment.Name+options.Dirs.Data))), archive.NewClient(fronts)
 	err := c.openControl(ctx, control.Config{

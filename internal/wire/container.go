@@ -7,6 +7,8 @@ const (
 	ContainerCgroupFD = iota + 3
 	// ContainerOOMFD is the file of the machine's cgroup that has an "oom_kill" line.
 	ContainerOOMFD
+	// ContainerMemoryFD comes only with --memory. It is a cgroup's memory.stat, or the /proc/meminfo of the sandbox's own kernel.
+	ContainerMemoryFD
 )
 
 // ContainerJobs names the cgroup that holds all but the agent.

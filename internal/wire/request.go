@@ -29,7 +29,7 @@ type Request struct {
 	Setup *Setup `json:"setup,omitempty"`
 	// FreeMemory kills the largest process, and replies with a Victim.
 	FreeMemory *struct{} `json:"freeMemory,omitempty"`
-	// AwaitOOM replies once a microVM's kernel has killed a process for want of memory.
+	// AwaitOOM replies once a microVM's kernel, or a pod's agent, has killed a process for want of memory.
 	AwaitOOM *struct{} `json:"awaitOom,omitempty"`
 
 	// Activity replies with an Activity.

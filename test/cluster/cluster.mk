@@ -9,7 +9,7 @@ CLUSTER_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:b
 
 .PHONY: cluster-tools test-cluster
 
-test-cluster: cluster-tools ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
+test-cluster: cluster-tools container pod ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
 	bin/caisson template build
 	PATH="$$PATH:$(CLUSTER_KUBERNETES)/bin" CGO_ENABLED=0 $(GO_TEST) -tags cluster $(CLUSTER_PACKAGES)
 	test/cluster/run.sh once $(VENV)/bin/pytest -p no:cacheprovider --timeout=900 test/cluster

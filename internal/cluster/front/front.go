@@ -15,6 +15,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/cluster/pods"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
@@ -31,7 +32,9 @@ type Config struct {
 	Key []byte
 	// Discover returns the addresses of the workers, by name.
 	Discover func(context.Context) (map[string]string, error)
-	Log      *slog.Logger
+	// Pods is nil without the pod tier.
+	Pods *pods.Namespace
+	Log  *slog.Logger
 }
 
 // Front is one.
@@ -70,6 +73,7 @@ func (f *Front) Start(c *control.Control) {
 	f.every(discoverEvery, "finding workers", f.discover)
 	f.every(pollEvery, "keeping the roster", f.keepRoster)
 	f.startJanitor()
+	f.keepPods()
 }
 
 // Leave has workers prefer other fronts.

@@ -68,6 +68,13 @@ volumes:
   storageClass: ""
   size: 100Gi
 
+# The pod tier, which runs each sandbox in a pod of its own. The policy's tiers.pod.runtime_class picks the class.
+podTier:
+  runtimeClasses: []    # those that the policy may name; with none, nothing of the tier is installed
+  namespace: ""         # which the chart makes; the default is NAMESPACE-RELEASE-pods
+  pullSecrets: []       # names of Secrets in that namespace
+  quota: {}             # a ResourceQuota's limits, as in {pods: 500, requests.memory: 1Ti}
+
 front:
   replicas: 2
   lingerSeconds: 5      # how long it still takes calls after SIGTERM, while load balancers forget it

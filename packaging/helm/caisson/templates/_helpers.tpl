@@ -118,3 +118,8 @@ readinessProbe:
 {{- define "caisson.claim" -}}
 {{ .Values.volumes.create | ternary (printf "%s-volumes" (include "caisson.name" .)) .Values.volumes.existingClaim }}
 {{- end }}
+
+{{/* The pod tier's. It also names what the tier needs beyond any namespace. */}}
+{{- define "caisson.podNamespace" -}}
+{{ .Values.podTier.namespace | default (printf "%s-%s-pods" .Release.Namespace .Release.Name) | quote }}
+{{- end }}

@@ -31,6 +31,9 @@
 {{- if and .volumes.create .volumes.existingClaim }}
 {{- $problems = append $problems "Set either volumes.existingClaim or volumes.create." }}
 {{- end }}
+{{- if eq .podTier.namespace $.Release.Namespace }}
+{{- $problems = append $problems "podTier.namespace must not be the release's own, whose Secrets a pod could read." }}
+{{- end }}
 {{- range $name, $role := pick . "front" "worker" }}
 {{- with $scaling := $role.autoscaling }}
 {{- if .enabled }}

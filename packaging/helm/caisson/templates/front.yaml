@@ -68,6 +68,11 @@ spec:
             - --ports-key=/etc/caisson/ports-tls/tls.key
             {{- end }}
             {{- end }}
+            {{- if .Values.podTier.runtimeClasses }}
+            - --pod-namespace
+            - {{ include "caisson.podNamespace" . }}
+            - {{ printf "--pod-image=%s" (include "caisson.image" .) | quote }}
+            {{- end }}
             {{- with $front.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env:
             - name: POD_IP

@@ -1,4 +1,4 @@
-package container
+package tun
 
 import (
 	"bytes"
@@ -20,7 +20,7 @@ func TestASegmentGetsItsChecksumAndNothingElseChanges(t *testing.T) {
 		packet.Encode(&header.IPv4Fields{TotalLength: uint16(len(packet)), Protocol: uint8(protocol), SrcAddr: from, DstAddr: to})
 		original := slices.Clone(packet)
 
-		sent := header.IPv4(slices.Concat(withChecksum(packet)...))
+		sent := header.IPv4(slices.Concat(WithChecksum(packet)...))
 		if protocol == header.TCPProtocolNumber && len(segment) >= header.TCPMinimumSize {
 			if checksum.Checksum(sent.Payload(), header.PseudoHeaderChecksum(protocol, from, to, uint16(len(segment)))) != 0xffff {
 				t.Fatal("the checksum is wrong")
