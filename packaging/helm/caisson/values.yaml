@@ -39,6 +39,7 @@ api:
   service:
     type: ClusterIP
     port: 7766
+    clusterIP: ""
     annotations: {}
 
 # Serves without TLS what has no tlsSecret. This is for an ingress or a mesh that adds it.
@@ -53,6 +54,7 @@ ports:
     enabled: false      # a listener and a Service of their own, in place of the API's
     type: ClusterIP
     port: 443
+    clusterIP: ""
     annotations: {}
 
 # The text of the policy file, as from --set-file policy=FILE. A change restarts nothing.

@@ -7,6 +7,9 @@ metadata:
   annotations: {{ toJson .service.annotations }}
 spec:
   type: {{ .service.type }}
+  {{- with .service.clusterIP }}
+  clusterIP: {{ quote . }}
+  {{- end }}
   selector: {{- include "caisson.selector" (list .root "front") | nindent 4 }}
   ports:
     - name: {{ .port }}
