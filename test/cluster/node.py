@@ -10,6 +10,8 @@ LOGS = Path("/var/log")
 
 
 def run(*command, input=None, check=True):
+    # Tests kill pods and change the firewall, so they must find no cluster but that one.
+    assert os.getenv("KUBECONFIG") == "/run/cluster/kubeconfig", "run this through test/cluster/run.sh"
     done = subprocess.run(list(map(str, command)), input=input or "", capture_output=True, text=True)
     assert not check or done.returncode == 0, f"{command}\n{done.stdout}{done.stderr}"
     return done

@@ -43,6 +43,7 @@ class Release:
     """Use it in a with statement. It has two fronts and two workers, unless the values say otherwise."""
 
     def __init__(self, values=None):
+        run("kubectl", "version")
         self.namespace = Namespace(f"test{secrets.token_hex(3)}")
         name = self.namespace.name
         self.database_url = "postgres://{PGUSER}:{PGPASSWORD}@{PGHOST}/".format_map(os.environ) + name
