@@ -28,3 +28,13 @@ func (c *Client) DrainStatus(ctx context.Context) (control.Drain, error) {
 func (c *Client) EndDrain(ctx context.Context) (control.Drain, error) {
 	return call[control.Drain](ctx, c, http.MethodDelete, admin.Prefix+"/drain", nil)
 }
+
+// Workers lists a cluster's.
+func (c *Client) Workers(ctx context.Context) ([]control.WorkerStatus, error) {
+	return call[[]control.WorkerStatus](ctx, c, http.MethodGet, admin.Prefix+"/cluster/workers", nil)
+}
+
+// WebhookKey returns what a cluster signs its webhooks with.
+func (c *Client) WebhookKey(ctx context.Context) (admin.WebhookKey, error) {
+	return call[admin.WebhookKey](ctx, c, http.MethodGet, admin.Prefix+"/cluster/webhook-key", nil)
+}

@@ -18,8 +18,8 @@ import (
 )
 
 func (a *app) clusterCommand() *cobra.Command {
-	cmd := &cobra.Command{Use: "cluster", Short: "Run one of the two roles of a cluster, as the Helm chart does"}
-	cmd.AddCommand(a.frontCommand(), a.workerCommand())
+	cmd := &cobra.Command{Use: "cluster", Short: "Run one of the two roles of a cluster, as the Helm chart does, or ask about one"}
+	cmd.AddCommand(a.frontCommand(), a.workerCommand(), a.workersCommand(), a.webhookKeyCommand())
 	return cmd
 }
 

@@ -36,6 +36,11 @@ get the new network rules, guard and alerts. Changes that take a restart are nam
 			} else {
 				fmt.Printf("Reloaded %s (%s).\n", printable(done.File), printable(done.Digest))
 			}
+			for _, w := range done.Workers {
+				if w.Digest == done.Digest {
+					fmt.Printf("Worker %s has reloaded it too.\n", printable(w.Name))
+				}
+			}
 			printAffected(done.Affected)
 			for _, warning := range done.Warnings {
 				warn("warning: %s", warning)

@@ -3,7 +3,6 @@ package control
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -95,7 +94,7 @@ func (w *watch) event(action string, details audit.Details) audit.Event {
 func (c *Control) openAlerts() error {
 	c.alerts.closing = make(chan struct{})
 	c.alerts.deliverIn, c.alerts.giveUp = context.WithCancel(context.Background())
-	if c.policy().Alerts.Webhook == "" {
+	if c.policy().Alerts.Webhook == "" || c.isWorker() {
 		return nil
 	}
 	_, err := c.webhookKey() // now, so that the receiver can be given it before the first call
@@ -189,6 +188,9 @@ func (c *Control) observe(event audit.Event) {
 		if event.Team == "" || !alert.IsUse(event.Action) && !alert.IsFinding(event.Action) {
 			return
 		}
+		if c.isFront() && event.Sandbox != "" {
+			return // its worker judges it
+		}
 		profile, _ := event.Details["profile"].(string)
 		w = c.watchFor(event.Team, event.Principal, profile, "")
 	}
@@ -257,9 +259,8 @@ func (c *Control) deliverAlert(w *watch, told Alert) {
 	started := c.alerts.deliveries.start(func() {
 		ctx, cancel := context.WithTimeout(c.alerts.deliverIn, webhookPatience)
 		defer cancel()
-		body, _ := json.Marshal(map[string]any{"type": alertRaised, "timestamp": told.Time, "data": told})
-		if err := c.deliver(ctx, ctx, "alerts", c.policy().Alerts.Webhook, told.ID, body); err != nil {
-			undelivered(err.Error())
+		if err := c.deliver(ctx, ctx, "alerts", told.ID, Notice{Team: w.team, Alert: &told}); err != nil {
+			undelivered(outcomeOf(err))
 			return
 		}
 		c.alerts.delivering.Add(-1)

@@ -7,7 +7,9 @@ import (
 	"fmt"
 	"io"
 	"maps"
+	"regexp"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -25,8 +27,11 @@ const (
 	maxPending              = 16
 	asksPerSecond, askBurst = 2, 100
 	// maxStanding is the longest that an approval for a time can be.
-	maxStanding = 24 * time.Hour
+	maxStanding    = 24 * time.Hour
+	approvalIDSize = 10
 )
+
+var workersApproval = regexp.MustCompile(`^a[0-9a-f]{10,24}$`)
 
 // Approval is an action that waits for a person.
 type Approval struct {
@@ -150,6 +155,24 @@ func (e *entry) approveUntil(scope string, until time.Time) {
 	e.approved[scope] = until
 }
 
+// newApprovalID ends on a worker with its epoch, so that a front knows whom to ask, and no other worker can pose as that one.
+func (c *Control) newApprovalID() string {
+	id := "a" + randomHex(approvalIDSize / 2)[1:]
+	if c.isWorker() {
+		id += strconv.FormatInt(c.epoch, 16)
+	}
+	return id
+}
+
+// EpochOfApproval returns that of the worker on which one waits, or zero.
+func EpochOfApproval(id string) int64 {
+	if !workersApproval.MatchString(id) {
+		return 0
+	}
+	epoch, _ := strconv.ParseInt(id[approvalIDSize:], 16, 64) // it has matched
+	return epoch
+}
+
 // Ask implements egress.Supervisor.
 func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	c, timeout := s.control, s.control.policy().Approvals.Timeout
@@ -162,7 +185,7 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	}
 	now := time.Now().UTC()
 	p := &pending{team: s.record.Team, scope: scope, entry: s.entry, body: action.Body, verdict: make(chan error, 1), Approval: Approval{
-		ID: "a" + randomHex(5)[1:], Sandbox: s.record.ID, Requester: s.record.Principal, CreatedAt: now, ExpiresAt: now.Add(timeout),
+		ID: c.newApprovalID(), Sandbox: s.record.ID, Requester: s.record.Principal, CreatedAt: now, ExpiresAt: now.Add(timeout),
 		Kind: action.Kind, Rule: action.Rule, Summary: action.Summary, Head: []byte(action.Head),
 	}}
 	// Without the entry's lock: a create that fails holds it while it waits for the gateway.
@@ -187,7 +210,7 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	}
 	waiting, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
-	go c.announce(waiting, p.Approval)
+	go c.announce(waiting, p.team, p.Approval)
 
 	select {
 	case verdict := <-p.verdict:
@@ -213,15 +236,23 @@ func (p *pending) openBody() io.Reader {
 }
 
 // Approvals returns what waits in the caller's team, oldest first.
-func (c *Control) Approvals(by Principal) ([]Approval, error) {
+func (c *Control) Approvals(ctx context.Context, by Principal) ([]Approval, error) {
 	if err := c.require(by, Approver, "seeing approvals"); err != nil {
 		return nil, err
 	}
+	if c.isFront() {
+		return c.workers.Approvals(ctx, by.Team)
+	}
+	return c.ApprovalsOf(by.Team), nil
+}
+
+// ApprovalsOf returns what waits in this process. No door offers it.
+func (c *Control) ApprovalsOf(team string) []Approval {
 	all := []Approval{}
-	for _, p := range c.approvals.of(by.Team) {
+	for _, p := range c.approvals.of(team) {
 		all = append(all, p.Approval)
 	}
-	return all, nil
+	return all
 }
 
 func errNotWaiting(id string) error {
@@ -250,8 +281,12 @@ func (c *Control) Approval(by Principal, id string) (Approval, io.Reader, error)
 }
 
 // Answer settles an approval.
-func (c *Control) Answer(by Principal, id string, answer Answer) error {
+func (c *Control) Answer(ctx context.Context, by Principal, id string, answer Answer) error {
 	p, err := c.findPending(by, id, "answering an approval")
+	visited := false
+	if err == nil && answer.Approve {
+		visited, err = c.hasVisited(ctx, by, p)
+	}
 	switch {
 	case err != nil:
 		return err
@@ -260,7 +295,7 @@ func (c *Control) Answer(by Principal, id string, answer Answer) error {
 	case answer.Approve && strings.EqualFold(by.Name, p.Requester):
 		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
 		return fault.New(fault.Forbidden, "%q made this sandbox, and a principal never approves its own request; use another key", by.Name)
-	case answer.Approve && p.entry.wasVisitedBy(by.Name):
+	case visited:
 		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
 		return fault.New(fault.Forbidden, "%q has had a terminal in this sandbox, so the request may be their own; another person must approve it", by.Name)
 	case !c.approvals.take(p):

@@ -64,17 +64,22 @@ func (c *Control) BOM(ctx context.Context, by Principal, request BOMRequest) (*b
 	return bill, nil
 }
 
-func (c *Control) billTemplates(ctx context.Context, by Principal, bill *bom.Bill, names []string) error {
-	if len(names) == 0 {
-		named, err := c.Templates(ctx, by)
-		if err != nil {
-			return err
+// BilledTemplates returns the names of those that a bill has unless it is asked for some.
+func (c *Control) BilledTemplates(ctx context.Context, by Principal) ([]string, error) {
+	named, err := c.Templates(ctx, by)
+	names := template.Names()
+	for _, t := range named {
+		for _, tag := range t.Tags {
+			names = append(names, t.Name+":"+tag.Name)
 		}
-		names = template.Names()
-		for _, t := range named {
-			for _, tag := range t.Tags {
-				names = append(names, t.Name+":"+tag.Name)
-			}
+	}
+	return names, err
+}
+
+func (c *Control) billTemplates(ctx context.Context, by Principal, bill *bom.Bill, names []string) (err error) {
+	if len(names) == 0 {
+		if names, err = c.BilledTemplates(ctx, by); err != nil {
+			return err
 		}
 	}
 	for _, name := range names {

@@ -131,6 +131,7 @@ type Control struct {
 
 	verification verification
 	signIn       signIn
+	signers      signers
 	// recent is nil unless it is a server's.
 	recent *recent.Store
 	// endings counts sandboxes that have ended, to pace the removal of old records.
@@ -149,6 +150,8 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 		c.worker = &asWorker{Worker: *config.Worker}
 		c.records = settlingRecords{config.Worker.Fronts, c}
 	}
+	c.signIn.links = new(ownLinks)
+	c.signers.open()
 	c.workspaces = workspacesOf(config)
 	c.installation = installation{config.BinDir, config.CacheDir}
 	c.forgetRecentSecrets()
@@ -175,7 +178,7 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 	if err = c.openAudit(ctx, config); err == nil && config.Node != nil {
 		err = c.openNode(ctx, *config.Node)
 	} else if err == nil && c.isFront() {
-		err = c.readTokenKey(ctx)
+		err = errors.Join(c.readTokenKey(ctx), c.shareSignIn())
 	}
 	if err != nil {
 		c.CloseAudit()

@@ -94,7 +94,7 @@ func (c *Control) lasting(ctx context.Context, name string) (context.Context, er
 		until := found.(*credential).until
 		return until, context.Cause(until)
 	}
-	if c.isWorker() {
+	if c.isWorker() || c.isFront() && strings.HasPrefix(name, sessionPrefix) {
 		return c.askOfCredential(ctx, name)
 	}
 	if strings.HasPrefix(name, sessionPrefix) {
@@ -137,6 +137,13 @@ func (c *Control) Authenticate(ctx context.Context, secret string) (Principal, e
 // Reauthenticate returns a key's principal as it is now, given the Credential that Authenticate gave it.
 // That is no secret, so a door must have it from its own records.
 func (c *Control) Reauthenticate(ctx context.Context, name string) (Principal, error) {
+	if c.isWorker() {
+		caller, err := c.worker.Fronts.Reauthenticate(ctx, name)
+		if err != nil {
+			return Principal{}, err
+		}
+		return c.Accept(caller)
+	}
 	id, _, _ := strings.Cut(name, ".")
 	key, err := c.store.Key(ctx, id)
 	if errors.Is(err, store.ErrNotFound) || err == nil && name != id && name != credentialOf(key) {

@@ -80,9 +80,18 @@ func (c *Control) checkNotDraining() error {
 	return nil
 }
 
+func (c *Control) mayDrain(by Principal, action string) error {
+	err := c.requireOperator(by, action)
+	if err == nil && c.isFront() {
+		return fault.New(fault.Unsupported, "a cluster is drained one worker at a time: delete or evict a worker's pod, or send it SIGTERM, "+
+			"and its sandboxes move to the others; \"caisson cluster workers\" shows how far that has come")
+	}
+	return err
+}
+
 // DrainStatus says how far a drain has come.
 func (c *Control) DrainStatus(by Principal) (status Drain, _ error) {
-	if err := c.requireOperator(by, "watching a drain"); err != nil {
+	if err := c.mayDrain(by, "watching a drain"); err != nil {
 		return status, err
 	}
 	if state := c.draining.state.Load(); state != nil {
@@ -98,7 +107,7 @@ func (c *Control) DrainStatus(by Principal) (status Drain, _ error) {
 
 // StartDrain refuses new work from now on, and after the timeout pauses what still runs. A second call moves the deadline.
 func (c *Control) StartDrain(by Principal, timeout time.Duration) (Drain, error) {
-	if err := c.requireOperator(by, "draining the server"); err != nil {
+	if err := c.mayDrain(by, "draining the server"); err != nil {
 		return Drain{}, err
 	}
 	d := &c.draining
@@ -152,7 +161,7 @@ func (c *Control) pauseTheRest(state *Drain) {
 
 // EndDrain takes new work again, and resumes what the drain has paused, each with the time that it had left.
 func (c *Control) EndDrain(by Principal) (Drain, error) {
-	if err := c.requireOperator(by, "ending a drain"); err != nil {
+	if err := c.mayDrain(by, "ending a drain"); err != nil {
 		return Drain{}, err
 	}
 	if !c.operating.start() {

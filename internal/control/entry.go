@@ -51,6 +51,8 @@ type entry struct {
 	holders atomic.Pointer[[]holder]
 	// guard is the profile's since the last reload, for those who hold an older record.
 	guard atomic.Pointer[policy.Guard]
+	// adopted is set, before any call finds it, if a worker has taken it on from the database.
+	adopted bool
 	// ownEgress is set, before it starts, if its network rules are an MCP server's and not its profile's.
 	ownEgress bool
 	// At most one of these is set, before the sandbox starts.

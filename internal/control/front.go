@@ -21,6 +21,7 @@ import (
 
 // Workers are what a front has in place of a node.
 type Workers interface {
+	Oversight
 	Stats() node.Stats
 	Pools() []node.PoolStatus
 }
@@ -75,16 +76,19 @@ func SecretsReferenced(request policy.NetworkRequest) (names []string) {
 
 // secretsNamed takes the profile's rules from the policy, since a worker can write anything into a row.
 func (c *Control) secretsNamed(profile string, a asked) []string {
+	if a.ServesMCP {
+		return nil // its session has been given those of its server
+	}
 	var rules []policy.Rule
 	for _, known := range c.policy().Profiles() {
 		if known.Name == profile {
 			rules = known.Egress.Allow
 		}
 	}
-	if len(a.MCP.Servers) > 0 {
-		rules = slices.Concat(rules, c.policy().MCP.Rules())
-	}
 	names := SecretsReferenced(a.Network)
+	for _, server := range a.MCP.Servers {
+		names = append(names, c.secretsOfServer(Principal{}, server, true)...)
+	}
 	for _, rule := range rules {
 		if rule.Secret != "" {
 			names = append(names, rule.Secret)

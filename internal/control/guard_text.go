@@ -60,7 +60,14 @@ func (c *Control) GuardText(ctx context.Context, by Principal, request GuardRequ
 	if err != nil {
 		return result, err
 	}
-	s, err := c.newScreen(ctx, of, through, nil)
+	found, note := Findings{Team: of.Team, Sandbox: of.ID, Channel: string(through)}, c.findingsTo(of, through, nil)
+	if c.isFront() && of.ID != "" {
+		defer func() { c.passOnFindings(ctx, of, found) }()
+	}
+	s, err := c.newScreenFor(ctx, of, through, func(finding guard.Finding, count int) {
+		note(finding, count)
+		found.Counts = append(found.Counts, FindingCount{finding, count})
+	})
 	if err != nil {
 		return result, err
 	}
@@ -85,4 +92,42 @@ func (c *Control) ownerOfText(ctx context.Context, by Principal, request GuardRe
 	of, err := c.outsideSandbox(by, sandbox.Profile.Name)
 	of.ID = sandbox.ID
 	return of, err
+}
+
+// Findings are those in a text that names a sandbox. A front finds them, since only it knows all of a team's secrets.
+type Findings struct {
+	Team    string         `json:"team"`
+	Sandbox string         `json:"sandbox"`
+	Channel string         `json:"channel"`
+	Counts  []FindingCount `json:"counts"`
+}
+
+// FindingCount is how often one was found.
+type FindingCount struct {
+	Finding guard.Finding `json:"finding"`
+	Count   int           `json:"count"`
+}
+
+// passOnFindings has the sandbox's worker raise their alerts, which may stop it. Failing that, they are raised for the caller.
+func (c *Control) passOnFindings(ctx context.Context, of store.Sandbox, found Findings) {
+	if len(found.Counts) == 0 || c.workers.JudgeFindings(context.WithoutCancel(ctx), found) == nil {
+		return
+	}
+	of.ID = ""
+	c.judge(of, found)
+}
+
+// JudgeFindings raises on a worker the alerts of findings that a front has recorded.
+func (c *Control) JudgeFindings(found Findings) error {
+	if c.watchOf(found.Sandbox) == nil {
+		return ErrElsewhere
+	}
+	c.judge(store.Sandbox{ID: found.Sandbox, Team: found.Team}, found)
+	return nil
+}
+
+func (c *Control) judge(of store.Sandbox, found Findings) {
+	for _, one := range found.Counts {
+		c.observe(c.findingEvent(of, findingDetails(one.Finding, one.Count, channel(found.Channel), nil)))
+	}
 }

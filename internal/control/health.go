@@ -20,6 +20,18 @@ type Health struct {
 	AuditLag     time.Duration
 	AuditFailing bool
 	Sinks        []sink.Status
+
+	// Cluster is set on a front, whose Stats are the sum of the workers'.
+	Cluster *Census
+	// Utilization is set on a worker. It is the share of its places that are taken or waited for.
+	Utilization *float64
+}
+
+// Census is what a front knows of the cluster beside its Stats, and of itself.
+type Census struct {
+	Workers        map[WorkerState]int
+	Paused         int
+	Ready, Leaving bool
 }
 
 // Health waits for no sandbox.
@@ -28,6 +40,12 @@ func (c *Control) Health() Health {
 	c.approvals.mu.Lock()
 	h.Approvals = len(c.approvals.pending)
 	c.approvals.mu.Unlock()
+	if c.isFront() {
+		h.Cluster = new(c.workers.Census())
+		h.Ready, h.Draining, h.Paused = h.Cluster.Ready, h.Cluster.Leaving, h.Cluster.Paused
+	} else if c.isWorker() {
+		h.Draining, h.Utilization = c.worker.leaving.Load(), new(float64(h.Capacity-c.node.Room())/float64(max(h.Capacity, 1)))
+	}
 	h.Builds = c.Builds()
 	latest, err := c.audit.Latest()
 	h.AuditRecords = latest.Size

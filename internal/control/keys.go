@@ -186,7 +186,9 @@ func (c *Control) RevokeKey(ctx context.Context, by Principal, id string) error 
 	if err != nil {
 		return err
 	}
-	if _, builtIn := BuiltIn[id]; builtIn {
+	if _, builtIn := BuiltIn[id]; builtIn && c.isFront() {
+		return fault.New(fault.Invalid, "a built-in key is replaced, not revoked: change the file %s in the fronts' --keys, and restart them", id)
+	} else if builtIn {
 		return fault.New(fault.Invalid, "a built-in key is replaced, not revoked: delete keys/%s in the data directory, and restart the server", id)
 	}
 	c.note(by.eventIn(key.Team, "key.revoke", audit.Details{"key": id, "name": key.Principal}))

@@ -316,7 +316,7 @@ func (h *mcpHost) inspect(ctx context.Context) (found MCPInspection) {
 	}
 	found.Config, found.Sandbox, found.Installer = h.plan.Config, h.ranIn, h.installedIn
 	if h.request.Scan {
-		if err := h.readActivity(&found.mcpActivity); err != nil {
+		if err := h.readActivity(ctx, &found.mcpActivity); err != nil {
 			found.Error = "what it did cannot be read back: " + err.Error()
 		}
 	}

@@ -51,25 +51,36 @@ func (h *mcpHost) listening(ctx context.Context) (ports []uint16) {
 	return slices.Compact(ports)
 }
 
-func (h *mcpHost) readActivity(into *mcpActivity) error {
+func (h *mcpHost) readActivity(ctx context.Context, into *mcpActivity) error {
 	var err error
-	if into.Activity, err = h.reportFrom(h.ranIn, "mcp.start"); err == nil {
-		into.Installation, err = h.reportFrom(h.installedIn, "mcp.install")
+	if into.Activity, err = h.reportFrom(ctx, h.ranIn, "mcp.start"); err == nil {
+		into.Installation, err = h.reportFrom(ctx, h.installedIn, "mcp.install")
 	}
 	return h.public(err)
 }
 
-// reportFrom leaves out what came before an action, which is Caisson's own copying.
-func (h *mcpHost) reportFrom(sandbox, first string) (*report.Report, error) {
+func (h *mcpHost) reportFrom(ctx context.Context, sandbox, first string) (*report.Report, error) {
 	if sandbox == "" {
 		return nil, nil
 	}
+	made, err := h.control.Activity(ctx, sandbox, first)
+	return &made, err
+}
+
+// Activity sums up a sandbox from an action on. What came before is Caisson's own copying. No door offers it.
+func (c *Control) Activity(ctx context.Context, sandbox, first string) (report.Report, error) {
+	if c.isWorker() {
+		if err := c.audit.Flush(ctx); err != nil {
+			return report.Report{}, err
+		}
+		return c.worker.Fronts.Activity(ctx, sandbox, first)
+	}
 	var builder report.Builder
 	begun := false
-	err := h.control.audit.Scan(sandbox, func(event audit.Stored) {
+	err := c.audit.Scan(sandbox, func(event audit.Stored) {
 		if begun = begun || event.Action == first; begun || strings.HasPrefix(event.Action, "sandbox.") {
 			builder.Add(event)
 		}
 	})
-	return new(builder.Finish(false)), err
+	return builder.Finish(false), err
 }

@@ -145,6 +145,22 @@ func (r *remoteClients) RoundTrip(request *http.Request) (*http.Response, error)
 	return client.RoundTrip(request)
 }
 
+// withoutLogin stands in for OAuth on a worker. A login is a file that one machine locks while it renews the tokens.
+type withoutLogin struct {
+	next    http.RoundTripper
+	setting string
+}
+
+func (w withoutLogin) RoundTrip(request *http.Request) (*http.Response, error) {
+	response, err := w.next.RoundTrip(request)
+	if err != nil || response.StatusCode != http.StatusUnauthorized {
+		return response, err
+	}
+	response.Body.Close()
+	return nil, fault.New(fault.Unsupported, "it asks for a login, and a cluster keeps none from \"caisson mcp login\": "+
+		"store its token or its OAuth client with \"caisson secret set\", and name that secret in %s", w.setting)
+}
+
 type remoteServer struct {
 	gateway.Conn
 	clients *remoteClients
@@ -188,6 +204,8 @@ func (h *mcpHost) dial(ctx context.Context) (gateway.Conn, error) {
 		}
 		at.User = nil
 		target.URL, target.Headers = at.String(), nil
+	case h.trusted && !hasOwn && h.control.isWorker():
+		target.Transport = withoutLogin{clients, h.rules.Key("egress.allow")}
 	case h.trusted && !hasOwn:
 		// A URL that OAuth refuses, as one in the clear, is reached without it.
 		if login, err := oauth.NewClient(oauth.Config{URL: target.URL, HTTP: &http.Client{Transport: clients}, Store: oauth.NewStore(h.control.mcp.dirs)}); err == nil {

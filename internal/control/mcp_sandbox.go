@@ -55,7 +55,7 @@ func (h *mcpHost) newSandbox(ctx context.Context, network policy.Egress, mounts 
 	if err := c.prepare(ctx, h.by, e, request, from); err != nil {
 		return nil, err
 	}
-	e.ownEgress = true
+	e.ownEgress, e.asked.ServesMCP = true, c.isWorker()
 	profile := &e.record.Profile
 	profile.ByOperator, profile.Egress, profile.HibernateAfter = true, network, 0
 	if h.trusted {

@@ -90,6 +90,7 @@ func (c *Control) adopt(id string) error {
 		return cmp.Or(c.releaseRow(record), ErrElsewhere)
 	}
 	e := c.entryOf(record)
+	e.adopted = true
 	e.arriving.Store(true)
 	defer e.arriving.Store(false)
 	e.turn.Lock()

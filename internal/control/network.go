@@ -32,6 +32,8 @@ type asked struct {
 	// Scrub lists the credentials to keep out of its cassette.
 	Scrub []string  `json:"scrub,omitempty"`
 	MCP   mcpOption `json:"mcp,omitzero"`
+	// ServesMCP is set on a worker for a sandbox that has an MCP server's rules in place of its profile's.
+	ServesMCP bool `json:"servesMCP,omitempty"`
 }
 
 func askedContext(id string) string { return "sandbox " + id }

@@ -54,26 +54,27 @@ func (o *Observer) Metrics(ctx context.Context, by Principal, id string) (Metric
 	return Metrics{sandbox.Profile.Limits, o.meter.Samples(ctx, id)[0]}, nil
 }
 
-// MetricsOfRunning leaves out the sandboxes that do not run, or are not the caller's to use.
+// MetricsOfRunning has the latest sample of each. It leaves out the sandboxes that do not run, or are not the caller's to use.
 func (o *Observer) MetricsOfRunning(ctx context.Context, by Principal, ids []string) (map[string]Metrics, error) {
 	if err := o.control.require(by, Agent, "using a sandbox"); err != nil {
 		return nil, err
 	}
-	all := map[string]Metrics{}
+	var running []store.Sandbox
 	for _, id := range ids {
 		switch sandbox, err := o.control.usable(ctx, by, id); {
 		case fault.Is(err, fault.NotFound) || fault.Is(err, fault.Forbidden):
 		case err != nil:
 			return nil, err
 		case sandbox.State == store.Running:
-			all[id] = Metrics{Limits: sandbox.Profile.Limits}
+			running = append(running, sandbox.Sandbox)
 		}
 	}
-	running := slices.Collect(maps.Keys(all))
-	for i, samples := range o.meter.Samples(ctx, running...) {
-		all[running[i]] = Metrics{all[running[i]].Limits, samples}
+	all := map[string]Metrics{}
+	glances, err := o.glances(ctx, running, true)
+	for _, record := range running {
+		all[record.ID] = Metrics{record.Profile.Limits, glances[record.ID].Samples}
 	}
-	return all, nil
+	return all, err
 }
 
 // LogLevel is how much an entry matters.

@@ -36,7 +36,7 @@ type Overview struct {
 // Sampled is a sandbox with what it has used in the last minutes.
 type Sampled struct {
 	store.Sandbox
-	Samples []node.Sample
+	Glance
 }
 
 // Overview asks no guest, so it can be called often.
@@ -68,10 +68,17 @@ func (o *Observer) Overview(ctx context.Context, by Principal, query OverviewQue
 	search := strings.ToLower(strings.TrimSpace(query.Search))
 	records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !mentions(record, search) })
 	overview.Matching = len(records)
-	for _, record := range records[:min(len(records), maxOverview)] {
-		shown := Sampled{Sandbox: record}
-		if o.meter != nil && record.State == store.Running && (by.IsOperator() || !record.Profile.ByOperator) {
-			shown.Samples = o.meter.History(record.ID, time.Now().Add(-overviewSpan))
+	records = records[:min(len(records), maxOverview)]
+	unended := slices.DeleteFunc(slices.Clone(records), func(record store.Sandbox) bool { return record.State == store.Ended })
+	glances, failure := o.glances(ctx, unended, false)
+	for _, record := range records {
+		glance, known := glances[record.ID]
+		shown := Sampled{record, glance}
+		if record.State != store.Running || !by.IsOperator() && record.Profile.ByOperator {
+			shown.Samples = nil
+		}
+		if failure != nil && !known && record.State == store.Running {
+			shown.Notice = "its worker does not answer, so what it uses and what waits for a person are not known"
 		}
 		overview.Sandboxes = append(overview.Sandboxes, shown)
 	}

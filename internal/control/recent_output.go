@@ -74,9 +74,24 @@ func (o *Observer) RecentOutput(ctx context.Context, by Principal, id string, af
 	if by.Role != Admin && by.Name != sandbox.Principal {
 		return RecentOutput{}, fault.New(fault.Forbidden, "only an admin and %q, who made this sandbox, can read its output", sandbox.Principal)
 	}
+	if !c.isFront() {
+		return c.KeptOutput(sandbox.Team, id, after), nil
+	}
+	kept, err := c.workers.KeptOutput(ctx, sandbox.Sandbox, after)
+	shown, mask := RecentOutput{c.policy().Console.Output != 0, append([]CallOutput{}, kept.Calls...), max(kept.Revision, after)}, c.auditMask(sandbox.Team)
+	for _, call := range shown.Calls {
+		for i := range call.Parts {
+			call.Parts[i].mask(mask) // its worker knows only some of the team's secrets
+		}
+	}
+	return shown, err
+}
+
+// KeptOutput is what this process has of a sandbox's. No door offers it.
+func (c *Control) KeptOutput(team, id string, after int64) RecentOutput {
 	c.trimOutput()
 	outputs, revision := c.recent.Since(id, after)
-	shown, mask := RecentOutput{c.policy().Console.Output != 0, []CallOutput{}, revision}, c.auditMask(sandbox.Team)
+	shown, mask := RecentOutput{c.policy().Console.Output != 0, []CallOutput{}, revision}, c.auditMask(team)
 	for _, output := range outputs {
 		call := CallOutput{output.Call, []OutputPart{}, output.Dropped}
 		for _, part := range output.Parts {
@@ -84,7 +99,7 @@ func (o *Observer) RecentOutput(ctx context.Context, by Principal, id string, af
 		}
 		shown.Calls = append(shown.Calls, call)
 	}
-	return shown, nil
+	return shown
 }
 
 func maskedPart(part recent.Part, mask audit.Mask) (shown OutputPart) {
@@ -105,7 +120,12 @@ func maskedPart(part recent.Part, mask audit.Mask) (shown OutputPart) {
 	default:
 		shown.Text = string(part.Data)
 	}
-	shown.Kind, shown.Text, shown.HTML, shown.SVG = part.Kind, mask(shown.Text), mask(shown.HTML), mask(shown.SVG)
-	shown.Table = recent.Table(shown.HTML)
+	shown.Kind = part.Kind
+	shown.mask(mask)
 	return shown
+}
+
+func (p *OutputPart) mask(mask audit.Mask) {
+	p.Text, p.HTML, p.SVG = mask(p.Text), mask(p.HTML), mask(p.SVG)
+	p.Table = recent.Table(p.HTML)
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"runtime"
 	"slices"
 	"sync"
@@ -27,6 +28,34 @@ type Reloaded struct {
 	Warnings    []string `json:"warnings,omitempty"`
 	// Affected has the sandboxes that lost something, or could not follow.
 	Affected []Affected `json:"affected,omitempty"`
+	// Workers are a cluster's.
+	Workers []WorkerReloaded `json:"workers,omitempty"`
+}
+
+// WorkerReloaded has the digest of the policy that a worker has read, or else why it has not.
+type WorkerReloaded struct {
+	Name   string `json:"name"`
+	Digest string `json:"digest,omitempty"`
+	Error  string `json:"error,omitempty"`
+	// Affected is listed with that of the others.
+	Affected []Affected `json:"-"`
+}
+
+// ReloadEverywhere is ReloadPolicy, and on a front also has every worker read its own file. Other fronts follow theirs by themselves.
+func (c *Control) ReloadEverywhere(ctx context.Context, by Principal) (Reloaded, error) {
+	done, err := c.ReloadPolicy(by)
+	if err != nil || !c.isFront() {
+		return done, err
+	}
+	done.Workers = c.workers.Reload(ctx, by)
+	for _, w := range done.Workers {
+		if done.Affected = append(done.Affected, w.Affected...); w.Error != "" {
+			done.Warnings = append(done.Warnings, fmt.Sprintf("worker %s has not reloaded: %s", w.Name, w.Error))
+		} else if w.Digest != done.Digest {
+			done.Warnings = append(done.Warnings, fmt.Sprintf("worker %s has another file (%s), and reloads by itself when that changes", w.Name, w.Digest))
+		}
+	}
+	return done, nil
 }
 
 // Affected is a sandbox, and what has become of it.

@@ -4,15 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"reflect"
 	"strings"
-	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/oidc"
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
@@ -26,20 +23,6 @@ const (
 	maxLinks     = 256
 	linkLifetime = 5 * time.Minute
 )
-
-// signIn holds what is not worth storing: a restart only makes a person start again.
-type signIn struct {
-	mu sync.Mutex // guards links
-	// links holds, by the hash of each one-time code, the key that it stands for.
-	links map[string]link
-	party oidc.Party
-}
-
-type link struct {
-	// key is a Principal's Credential.
-	key     string
-	expires time.Time
-}
 
 // Session is a sign-in to the console. Its token is taken wherever a key is.
 type Session struct {
@@ -207,41 +190,31 @@ func (c *Control) NewLink(ctx context.Context, secret string) (Link, error) {
 	if err := c.record(by.event("session.link", nil)); err != nil {
 		return Link{}, err
 	}
-	now := time.Now()
-	made := Link{linkPrefix + NewSecret(), now.Add(linkLifetime).UTC(), c.policy().Console.URL}
-	c.signIn.mu.Lock()
-	defer c.signIn.mu.Unlock()
-	maps.DeleteFunc(c.signIn.links, func(_ string, l link) bool { return now.After(l.expires) })
-	unused := 0
-	for _, l := range c.signIn.links {
-		if l.key == by.Credential {
-			unused++
-		}
+	made := Link{linkPrefix + NewSecret(), time.Now().Add(linkLifetime).UTC(), c.policy().Console.URL}
+	err = c.signIn.links.AddLink(ctx, hashOf(made.Code), by.Credential, made.ExpiresAt, maxLinks)
+	if errors.Is(err, store.ErrNotFound) {
+		err = fault.New(fault.Busy, "this key has %d unused links: use one, or wait for them to expire", maxLinks)
 	}
-	if unused >= maxLinks {
-		return Link{}, fault.New(fault.Busy, "this key has %d unused links: use one, or wait for them to expire", maxLinks)
+	if err != nil {
+		return Link{}, err
 	}
-	if c.signIn.links == nil {
-		c.signIn.links = map[string]link{}
-	}
-	c.signIn.links[hashOf(made.Code)] = link{by.Credential, made.ExpiresAt}
 	return made, nil
 }
 
 // SignInWithLink uses a code up.
 func (c *Control) SignInWithLink(ctx context.Context, code string) (Session, error) {
-	c.signIn.mu.Lock()
-	found := c.signIn.links[hashOf(code)]
-	delete(c.signIn.links, hashOf(code))
-	c.signIn.mu.Unlock()
-	if time.Now().After(found.expires) {
-		return Session{}, fault.New(fault.Unauthenticated, "this link has been used, or has expired; \"caisson console\" prints another")
+	key, err := c.signIn.links.TakeLink(ctx, hashOf(code))
+	if errors.Is(err, store.ErrNotFound) {
+		err = fault.New(fault.Unauthenticated, "this link has been used, or has expired; \"caisson console\" prints another")
 	}
-	by, err := c.Reauthenticate(ctx, found.key)
 	if err != nil {
 		return Session{}, err
 	}
-	return c.startSession(ctx, by, store.Session{Key: found.key}, audit.Details{"method": "link"})
+	by, err := c.Reauthenticate(ctx, key)
+	if err != nil {
+		return Session{}, err
+	}
+	return c.startSession(ctx, by, store.Session{Key: key}, audit.Details{"method": "link"})
 }
 
 // Sessions lists those of the caller's team that have not ended, newest first. All but an admin see only their own.

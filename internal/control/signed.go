@@ -4,7 +4,9 @@ import (
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
+	"encoding"
 	"encoding/base64"
+	"hash"
 	"strconv"
 	"strings"
 	"time"
@@ -35,9 +37,17 @@ func (u SignedURL) operation() string {
 	return "read"
 }
 
-// EnterSigned opens the sandbox whose token made a signature. The caller must
-// do no more there than the URL says.
-func (c *Control) EnterSigned(ctx context.Context, url SignedURL) (*Guest, error) {
+// signature tells which access token has signed a URL. It is not for concurrent use.
+type signature struct {
+	// subject is the state of the hash before the token, so that a long path is read once.
+	subject, given []byte
+	// expiry is empty, or has a colon before it.
+	expiry string
+	hash   hash.Hash
+	buffer []byte
+}
+
+func parseSignature(url SignedURL) (*signature, error) {
 	if err := checkPath(url.Path.Path); err != nil {
 		return nil, err
 	}
@@ -58,15 +68,30 @@ func (c *Control) EnterSigned(ctx context.Context, url SignedURL) (*Guest, error
 	if !isV1 || err != nil || len(given) != sha256.Size || len(url.User) > maxUserName || strings.Contains(url.User, ":") {
 		return nil, errBadSignature
 	}
-	subject := []byte(url.Path.Path + ":" + url.operation() + ":" + url.User + ":")
+	sum := sha256.New()
+	sum.Write([]byte(url.Path.Path + ":" + url.operation() + ":" + url.User + ":"))
+	subject, err := sum.(encoding.BinaryMarshaler).MarshalBinary()
+	return &signature{subject: subject, given: given, expiry: expiry, hash: sum}, err
+}
+
+func (s *signature) isBy(h holder) bool {
+	_ = s.hash.(encoding.BinaryUnmarshaler).UnmarshalBinary(s.subject) // it is its own
+	s.buffer = append(append(s.buffer[:0], h.access...), s.expiry...)
+	s.hash.Write(s.buffer)
+	return hmac.Equal(s.hash.Sum(s.buffer[:0]), s.given)
+}
+
+// EnterSigned opens the sandbox whose token made a signature. The caller must
+// do no more there than the URL says.
+func (c *Control) EnterSigned(ctx context.Context, url SignedURL) (*Guest, error) {
+	shown, err := parseSignature(url)
+	if err != nil {
+		return nil, err
+	}
 	var signed *entry
 	var signer holder
 	for _, found := range c.live.Range {
-		h, has := found.(*entry).findHolder(func(h holder) bool {
-			sum := sha256.Sum256(append(subject, h.access+expiry...))
-			return hmac.Equal(sum[:], given)
-		})
-		if has {
+		if h, has := found.(*entry).findHolder(shown.isBy); has {
 			signed, signer = found.(*entry), h
 			break
 		}
@@ -78,5 +103,5 @@ func (c *Control) EnterSigned(ctx context.Context, url SignedURL) (*Guest, error
 	if err != nil {
 		return nil, err
 	}
-	return guest, guest.audit("file.signed", audit.Details{"path": url.Path.Path, "operation": url.operation(), "expiry": strings.TrimPrefix(expiry, ":")})
+	return guest, guest.audit("file.signed", audit.Details{"path": url.Path.Path, "operation": url.operation(), "expiry": strings.TrimPrefix(shown.expiry, ":")})
 }

@@ -42,8 +42,11 @@ type Standing struct {
 	Refusal string `json:"refusal,omitempty"`
 }
 
-// Standings is a front's answer, from the database and not from what it remembers.
+// Standings come from the database, and not from what this process remembers.
 func (c *Control) Standings(ctx context.Context, credentials []string) (_ map[string]Standing, err error) {
+	if c.isWorker() {
+		return c.worker.Fronts.Standings(ctx, credentials)
+	}
 	sessions := map[string]store.Session{}
 	if slices.ContainsFunc(credentials, func(name string) bool { return strings.HasPrefix(name, sessionPrefix) }) {
 		all, err := c.store.Sessions(ctx, "")
@@ -82,7 +85,7 @@ func (c *Control) Standings(ctx context.Context, credentials []string) (_ map[st
 func (s Standing) refusal() error { return fault.New(fault.Unauthenticated, "%s", s.Refusal) }
 
 func (c *Control) askOfCredential(ctx context.Context, name string) (context.Context, error) {
-	standings, err := c.worker.Fronts.Standings(ctx, []string{name})
+	standings, err := c.Standings(ctx, []string{name})
 	if err != nil {
 		return nil, err
 	}
@@ -94,8 +97,8 @@ func (c *Control) askOfCredential(ctx context.Context, name string) (context.Con
 	return until, context.Cause(until)
 }
 
-// reviewCredentials ends on a worker those that have ended in the database.
-func (c *Control) reviewCredentials(ctx context.Context) {
+// ReviewCredentials ends on a worker or a front those that another process has ended in the database.
+func (c *Control) ReviewCredentials(ctx context.Context) {
 	var names []string
 	for name, found := range c.credentials.Range {
 		if found.(*credential).until.Err() == nil {
@@ -103,7 +106,7 @@ func (c *Control) reviewCredentials(ctx context.Context) {
 		}
 	}
 	for some := range slices.Chunk(names, MaxStandings) {
-		standings, _ := c.worker.Fronts.Standings(ctx, some) // the next review asks again
+		standings, _ := c.Standings(ctx, some) // the next review asks again
 		for name, standing := range standings {
 			if standing.Team == "" {
 				c.endCredential(name, standing.refusal())
@@ -116,6 +119,6 @@ func (c *Control) reviewCredentials(ctx context.Context) {
 func (c *Control) Refresh(ctx context.Context) {
 	c.teams.forget()
 	if c.forgetRecentSecrets(); c.isWorker() {
-		c.reviewCredentials(ctx)
+		c.ReviewCredentials(ctx)
 	}
 }

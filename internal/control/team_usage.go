@@ -43,7 +43,7 @@ func (c *Control) startMetering() {
 			case <-ctx.Done():
 				return
 			case <-ticks:
-				c.saveUse()
+				c.SaveUse()
 			}
 		}
 	})
@@ -54,7 +54,7 @@ func (c *Control) stopMetering() {
 	if c.metering.stop != nil {
 		c.metering.stop()
 		c.metering.stopped.Wait()
-		c.saveUse()
+		c.SaveUse()
 	}
 }
 
@@ -65,7 +65,8 @@ func useOf(u node.Use) store.Use {
 	}
 }
 
-func (c *Control) saveUse() {
+// SaveUse stores what the node has counted.
+func (c *Control) SaveUse() {
 	m := &c.metering
 	m.mu.Lock()
 	defer m.mu.Unlock()
@@ -149,7 +150,9 @@ func (c *Control) TeamUsage(ctx context.Context, by Principal, query UsageQuery)
 		return nil, err
 	}
 	if c.metering.stop != nil {
-		c.saveUse()
+		c.SaveUse()
+	} else if c.isFront() {
+		c.workers.SaveUse(ctx, query.Team)
 	}
 	if query.From = query.From.UTC().Truncate(time.Hour); !query.To.IsZero() {
 		query.To = query.To.UTC().Add(time.Hour - 1).Truncate(time.Hour)

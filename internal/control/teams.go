@@ -226,7 +226,9 @@ func (c *Control) RemoveTeam(ctx context.Context, by Principal, name string, for
 	if c.teams.forget(); err != nil {
 		return err
 	}
-	c.endCredentialsOf(name)
+	if c.endCredentialsOf(name); c.isFront() {
+		c.workers.Refresh(ctx) // before the list, so that a create which that misses finds its team gone
+	}
 	return c.clearOut(ctx, Principal{Team: name, Name: by.Team + "/" + by.Name, Role: Admin, KeyID: by.KeyID})
 }
 
@@ -253,10 +255,14 @@ func (c *Control) clearOut(ctx context.Context, by Principal) error {
 			failures = append(failures, err)
 		}
 	}
+	kill := c.Kill
+	if c.isFront() {
+		kill = c.workers.Kill
+	}
 	sandboxes, err := c.List(ctx, by)
 	try(err)
 	for _, sandbox := range sandboxes {
-		try(c.Kill(ctx, by, sandbox.ID))
+		try(kill(ctx, by, sandbox.ID))
 	}
 	for _, w := range c.workspaces.store.List() {
 		if w.Team == by.Team {

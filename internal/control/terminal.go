@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -39,6 +40,23 @@ func (e *entry) wasVisitedBy(name string) bool {
 	e.notes.Lock()
 	defer e.notes.Unlock()
 	return e.visitors[strings.ToLower(name)]
+}
+
+// hasVisited also asks the audit log about a sandbox that a worker has taken on, since another may have had the terminal.
+func (c *Control) hasVisited(ctx context.Context, by Principal, p *pending) (bool, error) {
+	if visited := p.entry.wasVisitedBy(by.Name); visited || !p.entry.adopted {
+		return visited, nil
+	}
+	return c.worker.Fronts.WasVisited(ctx, p.Sandbox, by.Name)
+}
+
+// WasVisited is a front's answer to a worker. Only its creator's commands and its visitors' are recorded of a sandbox.
+func (c *Control) WasVisited(ctx context.Context, sandbox, principal string) (visited bool, err error) {
+	_, err = c.audit.Read(ctx, audit.Query{Sandbox: sandbox, Action: "command"}, func(event audit.Stored) bool {
+		visited = strings.EqualFold(event.Principal, principal)
+		return !visited
+	})
+	return visited, err
 }
 
 // Terminal runs a login shell until it ends, or until ctx does, which hangs up on it.

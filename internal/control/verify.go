@@ -53,10 +53,20 @@ func (v *verification) close() {
 	defer v.running.Unlock()
 }
 
+// mayVerify refuses in a cluster, whose score would be one worker's own word, on one host and on none of the fronts.
+func (c *Control) mayVerify(by Principal, action string) error {
+	err := c.requireOperator(by, action)
+	if err == nil && c.isFront() {
+		return fault.New(fault.Unsupported, "a cluster has no single score, since the probes examine one host: "+
+			"run \"caisson verify --policy FILE\" in a worker's pod, and \"caisson audit verify\" against the cluster")
+	}
+	return err
+}
+
 // Verify scores this deployment. A report of all controls is kept as the latest.
 func (c *Control) Verify(ctx context.Context, by Principal, request score.Request) (report score.Report, err error) {
 	v := &c.verification
-	if err := c.requireOperator(by, "verifying the deployment"); err != nil {
+	if err := c.mayVerify(by, "verifying the deployment"); err != nil {
 		return report, err
 	}
 	if v.run == nil {
@@ -103,7 +113,7 @@ func (c *Control) awaitSinks(ctx context.Context) ([]sink.Status, error) {
 
 // LatestVerification returns the last report of all controls.
 func (c *Control) LatestVerification(by Principal) (report score.Report, err error) {
-	if err := c.requireOperator(by, "reading the deployment's score"); err != nil {
+	if err := c.mayVerify(by, "reading the deployment's score"); err != nil {
 		return report, err
 	}
 	encoded, err := os.ReadFile(c.verification.file)

@@ -16,8 +16,8 @@ import (
 
 const (
 	settleEvery = 500 * time.Millisecond
-	// reviewEvery is how long a revocation can go unseen by a worker that its front could not tell.
-	reviewEvery = 3 * time.Second
+	// ReviewEvery is how long a revocation can go unseen by a process that has not been told of it.
+	ReviewEvery = 3 * time.Second
 )
 
 // Worker describes one run of a worker in a cluster.
@@ -32,6 +32,7 @@ type Worker struct {
 type Fronts interface {
 	Records
 	TeamRecords
+	Services
 	// Release stores a sandbox's state, and gives up its row.
 	Release(ctx context.Context, record store.Sandbox) error
 	// PaceStart counts one against a team's rate.
@@ -63,7 +64,7 @@ func (c *Control) startWorking() error {
 	}
 	var ctx context.Context
 	ctx, c.worker.stop = context.WithCancel(context.Background())
-	for pause, task := range map[time.Duration]func(context.Context){settleEvery: c.settle, reviewEvery: c.reviewCredentials} {
+	for pause, task := range map[time.Duration]func(context.Context){settleEvery: c.settle, ReviewEvery: c.ReviewCredentials} {
 		c.worker.stopped.Go(func() {
 			for {
 				select {

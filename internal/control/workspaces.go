@@ -141,7 +141,7 @@ func (c *Control) findRepository(ctx context.Context, by Principal, asked string
 func (c *Control) mayCopy(by Principal, name string) bool {
 	all := c.policy().Workspaces
 	repository, named := all.Repositories[name]
-	return named && (by.IsOperator() || repository.Teams.Has(by.Team) && (by.Role == Admin || slices.Contains(all.NamesFor(by.Name), name)))
+	return named && !c.isFront() && (by.IsOperator() || repository.Teams.Has(by.Team) && (by.Role == Admin || slices.Contains(all.NamesFor(by.Name), name)))
 }
 
 func (c *Control) repositoriesOf(by Principal) []string {
@@ -150,9 +150,18 @@ func (c *Control) repositoriesOf(by Principal) []string {
 	return slices.DeleteFunc(names, func(name string) bool { return !c.mayCopy(by, name) })
 }
 
+func (c *Control) mayHaveWorkspace(by Principal, action string) error {
+	err := c.require(by, Agent, action)
+	if err == nil && c.isFront() {
+		return fault.New(fault.Unsupported, "a cluster has no workspaces, which are copies of repositories on a server's own disk: "+
+			"clone the repository inside a sandbox, or run this on the machine that has it, without CAISSON_URL")
+	}
+	return err
+}
+
 // CreateWorkspace copies a repository into a sandbox.
 func (c *Control) CreateWorkspace(ctx context.Context, by Principal, request WorkspaceRequest) (_ Workspace, err error) {
-	if err := c.require(by, Agent, "creating a workspace"); err != nil {
+	if err := c.mayHaveWorkspace(by, "creating a workspace"); err != nil {
 		return Workspace{}, err
 	}
 	defer func() { err = explainGit(by, err) }()
@@ -299,7 +308,7 @@ func (c *Control) mayUseWorkspace(by Principal, w *workspace.Workspace) bool {
 }
 
 func (c *Control) findWorkspace(by Principal, id string) (*workspace.Workspace, error) {
-	if err := c.require(by, Agent, "using a workspace"); err != nil {
+	if err := c.mayHaveWorkspace(by, "using a workspace"); err != nil {
 		return nil, err
 	}
 	w, err := c.workspaces.store.Read(id)

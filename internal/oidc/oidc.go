@@ -38,8 +38,10 @@ const (
 
 // Party is Caisson, as a provider's client. It is ready to use when zero.
 type Party struct {
+	// Key seals attempts, and may be set before the first. Parties that share one can finish each other's sign-ins.
+	Key []byte
+
 	once  sync.Once
-	key   []byte
 	calls *rate.Limiter
 
 	mu         sync.Mutex // guards the fields below
@@ -62,11 +64,15 @@ type Person struct {
 }
 
 func (p *Party) init() {
-	p.once.Do(func() { p.key, p.calls = []byte(rand.Text()), rate.NewLimiter(callsPerSecond, callBurst) })
+	p.once.Do(func() {
+		if p.calls = rate.NewLimiter(callsPerSecond, callBurst); p.Key == nil {
+			p.Key = []byte(rand.Text())
+		}
+	})
 }
 
 func (p *Party) derive(purpose, seed string) string {
-	mac := hmac.New(sha256.New, p.key)
+	mac := hmac.New(sha256.New, p.Key)
 	mac.Write([]byte(purpose + ":" + seed))
 	return base64.RawURLEncoding.EncodeToString(mac.Sum(nil))
 }

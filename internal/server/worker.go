@@ -140,7 +140,7 @@ func (c *workerCore) open(ctx context.Context, options WorkerOptions, enrolment 
 
 func (c *workerCore) work(ctx context.Context, drainTimeout time.Duration) error {
 	go c.followPolicyFile(ctx)
-	err := c.worker.Work(ctx, worker.Core{Control: c.control, Door: c.doorFor, Flush: c.audit.(*audit.Remote).Flush})
+	err := c.worker.Work(ctx, worker.Core{Control: c.control, Observer: c.observer, Door: c.doorFor, Flush: c.audit.(*audit.Remote).Flush})
 	if err == nil {
 		c.options.Log.Info("draining", "sandboxes", c.control.Stats().Running, "timeout", drainTimeout)
 		err = c.worker.Drain(drainTimeout)

@@ -194,7 +194,8 @@ class Cluster(Server):
 
     def _capacity(self, member):
         lines = self._client.get(member.url + "/metrics").text.splitlines()
-        return next(int(line.split()[1]) for line in lines if line.startswith("caisson_sandboxes_capacity "))
+        names = ("caisson_sandboxes_capacity ", "caisson_cluster_sandboxes_capacity ")
+        return next(int(line.split()[1]) for line in lines if line.startswith(names))
 
     def is_running(self):
         return any(front.is_running() for front in self.fronts)

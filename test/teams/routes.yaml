@@ -188,6 +188,8 @@ POST /caisson/v1/policy/reload: {expect: operator}
 GET /caisson/v1/drain: {expect: operator}
 PUT /caisson/v1/drain: {expect: operator}
 DELETE /caisson/v1/drain: {expect: operator}
+GET /caisson/v1/cluster/workers: {expect: operator}
+GET /caisson/v1/cluster/webhook-key: {expect: operator}
 GET /caisson/v1/verify: {expect: operator}
 POST /caisson/v1/verify: {expect: operator}
 

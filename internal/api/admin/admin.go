@@ -133,17 +133,17 @@ type Limits struct {
 
 func (d door) sandbox(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	record, err := d.Control.Lookup(r.Context(), by, r.PathValue("id"))
-	return d.shownSandbox(record), err
+	return shownSandbox(record.Sandbox, control.Glance{Hibernating: d.Control.IsHibernating(record.ID), Waiting: d.Control.Waiting(record)}), err
 }
 
-func (d door) shownSandbox(record control.Sandbox) Sandbox {
+func shownSandbox(record store.Sandbox, glance control.Glance) Sandbox {
 	limits := record.Profile.Limits
 	shown := Sandbox{
 		ID: record.ID, Principal: record.Principal, Template: record.Template, Profile: record.Profile.Name, Tier: record.Profile.Tier,
 		Limits: Limits{limits.CPUs, limits.Memory, limits.Disk, limits.Output, limits.Processes, limits.Lifetime.Seconds()},
 		State:  record.State, StartedAt: record.StartedAt.UTC(), EndAt: record.EndAt.UTC(),
-		Hibernating: d.Control.IsHibernating(record.ID), Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
-		Marks: record.Marks, Waiting: d.Control.Waiting(record), Metadata: record.Metadata,
+		Hibernating: glance.Hibernating, Notice: record.Notice, HeldBy: record.Lifecycle.HeldBy,
+		Marks: record.Marks, Waiting: glance.Waiting, Metadata: record.Metadata,
 	}
 	if cause := node.Cause(record.Cause); cause != "" {
 		shown.Cause, shown.Limit, shown.Reason = cause.Class(), cause.Limit(), cause.Explain(record.Profile)

@@ -21,8 +21,8 @@ type Answer struct {
 // RegisterApprovals adds only the routes of approvals.
 func RegisterApprovals(mux *http.ServeMux, shared httpio.Door) {
 	d := door{Door: shared}
-	mux.Handle("GET "+Prefix+"/approvals", d.Keyed(http.StatusOK, func(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
-		return d.Control.Approvals(by)
+	mux.Handle("GET "+Prefix+"/approvals", d.Keyed(http.StatusOK, func(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+		return d.Control.Approvals(r.Context(), by)
 	}))
 	mux.Handle("GET "+Prefix+"/approvals/{id}", d.Keyed(http.StatusOK, func(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		approval, _, err := d.Control.Approval(by, r.PathValue("id"))
@@ -44,5 +44,5 @@ func (d door) answer(w http.ResponseWriter, r *http.Request, by control.Principa
 		return nil, fault.New(fault.Invalid, `the body must have "approve": true or false`)
 	}
 	duration := time.Duration(max(-1, min(answer.Seconds, 1e9)) * float64(time.Second))
-	return nil, d.Control.Answer(by, r.PathValue("id"), control.Answer{Approve: *answer.Approve, For: duration, Reason: answer.Reason})
+	return nil, d.Control.Answer(r.Context(), by, r.PathValue("id"), control.Answer{Approve: *answer.Approve, For: duration, Reason: answer.Reason})
 }

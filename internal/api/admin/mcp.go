@@ -64,9 +64,8 @@ func (d door) registerMCP(mux *http.ServeMux) {
 	})
 }
 
-// readMCPRequest reads a line of JSON, and then the archive of each server that has a size.
-func (d door) readMCPRequest(r *http.Request, by control.Principal) (request control.MCPRequest, err error) {
-	body := bufio.NewReader(r.Body)
+// ReadMCPLine reads the line of JSON that starts the body of a session or an inspection.
+func ReadMCPLine(body *bufio.Reader) (request control.MCPRequest, _ error) {
 	line, err := gateway.ReadLine(body, maxMCPRequest)
 	if errors.Is(err, gateway.ErrTooLarge) {
 		return request, fault.New(fault.TooLarge, "the request's first line is larger than 32MiB")
@@ -74,7 +73,14 @@ func (d door) readMCPRequest(r *http.Request, by control.Principal) (request con
 	if err != nil {
 		return request, fault.New(fault.Invalid, "the request's body must start with a line of JSON")
 	}
-	if err := httpio.DecodeJSON(line, &request); err != nil {
+	err = httpio.DecodeJSON(line, &request)
+	return request, err
+}
+
+// readMCPRequest reads that line, and then the archive of each server that has a size.
+func (d door) readMCPRequest(r *http.Request, by control.Principal) (request control.MCPRequest, err error) {
+	body := bufio.NewReader(r.Body)
+	if request, err = ReadMCPLine(body); err != nil {
 		return request, err
 	}
 	request.Version = d.version

@@ -38,17 +38,30 @@ func collect(h control.Health, version string, metrics chan<- prometheus.Metric)
 	emit(prometheus.GaugeValue, "build_info", "The version, as a label.", 1, prometheus.Labels{"version": version})
 	gauge("ready", "1 if /readyz answers 200.", one[h.Ready && !h.Draining])
 	gauge("draining", "1 while new work is refused.", one[h.Draining])
-	gauge("sandboxes_running", "Sandboxes that are running.", h.Running)
-	gauge("sandboxes_hibernating", "Running sandboxes that are on disk until their next call.", h.Hibernating)
-	gauge("sandboxes_paused", "Sandboxes that are paused.", h.Paused)
-	gauge("sandboxes_capacity", "Sandboxes that may run at once.", h.Capacity)
-	gauge("creates_queued", "Callers that are waiting for a sandbox.", h.Queued)
-	gauge("pool_machines", "Unused machines in all pools.", h.Pooled)
-	gauge("pools_full", "1 if the default pools are full.", one[h.Warm])
-	counter("pool_hits_total", "Creates that found a machine in its pool.", h.PoolHits)
-	counter("pool_misses_total", "Creates that had to wait for a machine.", h.PoolMisses)
+	// Every front has the same load to tell, so it does that under names which a sum over fronts and workers does not take in.
+	scope := ""
+	if h.Cluster != nil {
+		scope = "cluster_"
+		for _, state := range control.WorkerStates {
+			emit(prometheus.GaugeValue, "cluster_workers", "Workers, by state.", float64(h.Cluster.Workers[state]), prometheus.Labels{"state": string(state)})
+		}
+	} else {
+		counter("pool_hits_total", "Creates that found a machine in its pool.", h.PoolHits)
+		counter("pool_misses_total", "Creates that had to wait for a machine.", h.PoolMisses)
+		gauge("approvals_pending", "Actions that wait for a person.", h.Approvals)
+	}
+	gauge(scope+"sandboxes_running", "Sandboxes that are running.", h.Running)
+	gauge(scope+"sandboxes_hibernating", "Running sandboxes that are on disk until their next call.", h.Hibernating)
+	gauge(scope+"sandboxes_capacity", "Sandboxes that may run at once.", h.Capacity)
+	gauge(scope+"creates_queued", "Callers that are waiting for a sandbox.", h.Queued)
+	gauge(scope+"pool_machines", "Unused machines in all pools.", h.Pooled)
+	gauge(scope+"pools_full", "1 if the default pools are full.", one[h.Warm])
+	if h.Utilization != nil {
+		emit(prometheus.GaugeValue, "sandboxes_utilization", "The share of a worker's places that are taken. It is above 1 while callers wait for one.", *h.Utilization, nil)
+	} else { // most of a cluster's are on no worker
+		gauge(scope+"sandboxes_paused", "Sandboxes that are paused.", h.Paused)
+	}
 	gauge("builds_running", "Builds of templates that run or wait.", h.Builds)
-	gauge("approvals_pending", "Actions that wait for a person.", h.Approvals)
 	gauge("audit_failing", "1 if the audit log cannot be written or sealed.", one[h.AuditFailing])
 	emit(prometheus.GaugeValue, "audit_lag_seconds", "How long the oldest unsealed record has waited.", h.AuditLag.Seconds(), nil)
 	for i, sink := range h.Sinks {

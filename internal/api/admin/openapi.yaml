@@ -78,6 +78,24 @@ paths:
           description: The drain is over.
           content: {application/json: {schema: {$ref: "#/components/schemas/Drain"}}}
         default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/cluster/workers:
+    get:
+      summary: A cluster's workers, oldest first (operator)
+      description: A single machine answers 501.
+      responses:
+        "200":
+          description: The workers.
+          content: {application/json: {schema: {type: array, items: {$ref: "#/components/schemas/Worker"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /caisson/v1/cluster/webhook-key:
+    get:
+      summary: The key that a cluster signs its webhooks with (operator)
+      description: A single machine answers 501, and has it in keys/webhook.
+      responses:
+        "200":
+          description: The key, as libraries for Standard Webhooks take it.
+          content: {application/json: {schema: {type: object, required: [key], properties: {key: {type: string}}}}}
+        default: {$ref: "#/components/responses/Error"}
   /caisson/v1/sandboxes/{id}:
     parameters: [{$ref: "#/components/parameters/id"}]
     get:
@@ -1027,6 +1045,20 @@ components:
         needRestart: {type: array, items: {type: string}, description: The keys whose changes are not in force.}
         warnings: {type: array, items: {type: string}}
         affected: {type: array, items: {$ref: "#/components/schemas/Affected"}}
+        workers:
+          type: array
+          description: A cluster's, each with the digest of the policy that it has read, or else an error.
+          items: {type: object, required: [name], properties: {name: {type: string}, digest: {type: string}, error: {type: string}}}
+    Worker:
+      type: object
+      required: [name, address, version, state, load, heardAt]
+      properties:
+        name: {type: string}
+        address: {type: string}
+        version: {type: string}
+        state: {type: string, enum: [starting, taking, draining, silent]}
+        load: {type: object, description: As the node of the status.}
+        heardAt: {type: string, format: date-time, description: When any front last heard from it.}
     Drain:
       type: object
       required: [draining, running, builds, paused]

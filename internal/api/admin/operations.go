@@ -23,10 +23,27 @@ func (d door) registerOperations(mux *http.ServeMux) {
 	mux.Handle("GET "+Prefix+"/drain", d.Keyed(http.StatusOK, d.drainStatus))
 	mux.Handle("PUT "+Prefix+"/drain", d.Keyed(http.StatusOK, d.startDrain))
 	mux.Handle("DELETE "+Prefix+"/drain", d.Keyed(http.StatusOK, d.endDrain))
+	mux.Handle("GET "+Prefix+"/cluster/workers", d.Keyed(http.StatusOK, d.listWorkers))
+	mux.Handle("GET "+Prefix+"/cluster/webhook-key", d.Keyed(http.StatusOK, d.webhookKey))
 }
 
-func (d door) reloadPolicy(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
-	return d.Control.ReloadPolicy(by)
+func (d door) listWorkers(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+	return d.Control.Workers(r.Context(), by)
+}
+
+// WebhookKey is what a cluster signs its webhooks with.
+type WebhookKey struct {
+	Key string `json:"key"`
+}
+
+func (d door) webhookKey(w http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {
+	w.Header().Set("Cache-Control", "no-store")
+	key, err := d.Control.WebhookKey(by)
+	return WebhookKey{key}, err
+}
+
+func (d door) reloadPolicy(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
+	return d.Control.ReloadEverywhere(r.Context(), by)
 }
 
 func (d door) drainStatus(_ http.ResponseWriter, _ *http.Request, by control.Principal) (any, error) {

@@ -40,7 +40,7 @@ func (d door) overview(_ http.ResponseWriter, r *http.Request, by control.Princi
 	found, err := d.Observer.Overview(r.Context(), by, control.OverviewQuery{Ended: state == "ended", Search: r.URL.Query().Get("search")})
 	shown := make([]sampledSandbox, len(found.Sandboxes))
 	for i, one := range found.Sandboxes {
-		shown[i] = sampledSandbox{d.shownSandbox(control.Sandbox{Sandbox: one.Sandbox}), make([]sample, len(one.Samples))}
+		shown[i] = sampledSandbox{shownSandbox(one.Sandbox, one.Glance), make([]sample, len(one.Samples))}
 		for j, s := range one.Samples {
 			shown[i].Samples[j] = sample{s.Unix, s.CPUs, s.Memory}
 		}

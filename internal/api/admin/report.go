@@ -7,5 +7,5 @@ import (
 )
 
 func (d door) report(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	return d.Control.Report(by, r.PathValue("id"))
+	return d.Control.Report(r.Context(), by, r.PathValue("id"))
 }

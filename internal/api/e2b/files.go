@@ -41,13 +41,25 @@ func (d door) registerFiles(mux *http.ServeMux) {
 	mux.Handle("POST /files", d.withTokenOrSignature(d.upload))
 }
 
+// SignedURLOf returns that of a request for a file, if that is its credential.
+func SignedURLOf(r *http.Request) (_ control.SignedURL, isSigned bool) {
+	query := r.URL.Query()
+	if r.URL.Path != "/files" || !query.Has("signature") || r.Header.Get(AccessTokenHeader) != "" {
+		return control.SignedURL{}, false
+	}
+	return control.SignedURL{
+		Path: wire.Path{Path: query.Get("path"), User: userOf(r)}, Write: r.Method == http.MethodPost,
+		Expiry: query.Get("signature_expiration"), Signature: query.Get("signature"),
+	}, true
+}
+
 // withTokenOrSignature also lets in a signed URL. Its route must take the path
 // from the query, if that has one, and the user from userOf.
 func (d door) withTokenOrSignature(route guestFunc) http.HandlerFunc {
 	byToken := d.inSandbox(d.WriteError, route)
 	return func(w http.ResponseWriter, r *http.Request) {
-		query := r.URL.Query()
-		if !query.Has("signature") || r.Header.Get(AccessTokenHeader) != "" {
+		signed, isSigned := SignedURLOf(r)
+		if !isSigned {
 			byToken(w, r)
 			return
 		}
@@ -57,10 +69,7 @@ func (d door) withTokenOrSignature(route guestFunc) http.HandlerFunc {
 		// The signature does not cover these.
 		r.Header.Del(ReadOnlyHeader)
 		r.Header.Del(ExecutableHeader)
-		guest, err := d.Control.EnterSigned(r.Context(), control.SignedURL{
-			Path: wire.Path{Path: query.Get("path"), User: userOf(r)}, Write: r.Method == http.MethodPost,
-			Expiry: query.Get("signature_expiration"), Signature: query.Get("signature"),
-		})
+		guest, err := d.Control.EnterSigned(r.Context(), signed)
 		serveGuest(w, r, guest, err, d.WriteError, route)
 	}
 }

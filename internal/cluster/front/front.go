@@ -49,6 +49,8 @@ type Front struct {
 	// shelves says who may have each kind of name in the archive, by its prefix.
 	shelves map[string]shelf
 
+	// paused is the count that the database last gave.
+	paused  atomic.Int64
 	leaving atomic.Bool
 	closing context.Context
 	close   context.CancelFunc
@@ -70,6 +72,7 @@ func (f *Front) Start(c *control.Control) {
 	f.answerTeams()
 	f.answerArchive()
 	f.answerAudit()
+	f.answerServices()
 	f.every(discoverEvery, "finding workers", f.discover)
 	f.every(pollEvery, "keeping the roster", f.keepRoster)
 	f.startJanitor()

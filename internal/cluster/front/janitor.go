@@ -23,6 +23,12 @@ func (f *Front) startJanitor() {
 	f.every(time.Second, "resuming sandboxes that are moving", f.adopting(f.Store.Stranded, true))
 	// A worker that takes one on ends it, by the same timer as any other.
 	f.every(5*time.Second, "ending sandboxes whose time is over", f.adopting(f.Store.Overdue, false))
+	f.every(orphanGrace, "ending the sandboxes of teams that have been removed", f.endOrphans)
+	f.every(5*time.Second, "counting sandboxes that are paused", f.countPaused)
+	f.every(control.ReviewEvery, "ending credentials that another front has ended", func(ctx context.Context) error {
+		f.control.ReviewCredentials(ctx)
+		return nil
+	})
 	f.every(5*time.Minute, "sweeping the storage", f.sweepArchive)
 	f.every(time.Minute, "removing old records", func(ctx context.Context) error {
 		for _, w := range f.Workers() {

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
@@ -73,6 +74,13 @@ func (rt *router) inside(out http.ResponseWriter, r *http.Request) {
 }
 
 func (rt *router) toSandbox(out http.ResponseWriter, r *http.Request, id string, ownOrigin bool) {
+	if signed, isSigned := e2b.SignedURLOf(r); isSigned && id == "" {
+		var err error
+		if id, err = rt.control.SignerOf(r.Context(), signed); err != nil {
+			rt.Errors.WriteError(out, r, err)
+			return
+		}
+	}
 	if id == "" {
 		rt.Local.ServeHTTP(out, r)
 		return
@@ -132,11 +140,7 @@ func (rt *router) keyed(route keyedFunc) http.HandlerFunc {
 
 // thenRefresh answers here, and tells the workers of a change before the caller hears of it.
 func (rt *router) thenRefresh(out http.ResponseWriter, r *http.Request) {
-	rt.Local.ServeHTTP(&beforeSuccess{out, func() {
-		ctx, cancel := context.WithTimeout(context.WithoutCancel(r.Context()), refreshPatience)
-		defer cancel()
-		askAll(ctx, rt.Front, link.Refresh, link.None{}) // one that misses it finds out within seconds
-	}}, r)
+	rt.Local.ServeHTTP(&beforeSuccess{out, func() { rt.Refresh(r.Context()) }}, r)
 }
 
 type beforeSuccess struct {

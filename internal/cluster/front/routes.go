@@ -24,8 +24,13 @@ func (rt *router) addRoutes() {
 		"GET /sandboxes/{id}", "DELETE /sandboxes/{id}", "GET /sandboxes/{id}/metrics",
 		"POST /sandboxes/{id}/timeout", "POST /sandboxes/{id}/refreshes", "POST /sandboxes/{id}/pause",
 		"PUT /sandboxes/{id}/paused-retention", "POST /sandboxes/{id}/snapshots",
-		"GET "+own+"/sandboxes/{id}", "GET "+own+"/sandboxes/{id}/usage", "GET "+own+"/sandboxes/{id}/output",
+		"GET "+own+"/sandboxes/{id}", "GET "+own+"/sandboxes/{id}/usage",
 		"POST "+own+"/sandboxes/{id}/terminals", "POST "+own+"/sandboxes/{id}/terminals/{pid}", "DELETE "+own+"/alerts/holds/{id}")
+	handle(rt.Local.ServeHTTP, "GET /sandboxes/metrics") // which names no sandbox "metrics"
+	handle(rt.keyed(rt.toAsker), "GET "+own+"/approvals/{id}", "GET "+own+"/approvals/{id}/body", "POST "+own+"/approvals/{id}")
+	handle(rt.keyed(rt.toGateway), "POST "+own+"/mcp/sessions", "POST "+own+"/mcp/inspections")
+	handle(rt.keyed(rt.bill), "GET "+own+"/bom")
+
 	handle(rt.thenRefresh,
 		"DELETE "+own+"/keys/{id}", "DELETE "+own+"/sessions/{id}", "PATCH "+own+"/teams/{name}",
 		"POST /secrets", "POST /secrets/{id}", "DELETE /secrets/{id}", "PUT "+own+"/secrets/{name}")

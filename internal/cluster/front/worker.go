@@ -3,6 +3,7 @@ package front
 import (
 	"context"
 	"errors"
+	"slices"
 	"sync"
 	"time"
 
@@ -90,15 +91,22 @@ type reply[Out any] struct {
 
 // askAll calls every worker that answers polls, at once.
 func askAll[In, Out any](ctx context.Context, f *Front, call link.Call[In, Out], in In) []reply[Out] {
-	var replies []reply[Out]
-	for _, w := range f.Workers() {
-		if _, answering := w.Status(); answering {
-			replies = append(replies, reply[Out]{worker: w})
-		}
-	}
+	answering := slices.DeleteFunc(f.Workers(), func(w *Worker) bool {
+		_, answering := w.Status()
+		return !answering
+	})
+	return askEach(ctx, answering, call, func(*Worker) In { return in })
+}
+
+// askEach calls some workers at once.
+func askEach[In, Out any](ctx context.Context, workers []*Worker, call link.Call[In, Out], in func(*Worker) In) []reply[Out] {
+	replies := make([]reply[Out], len(workers))
 	var asking sync.WaitGroup
-	for i := range replies {
-		asking.Go(func() { replies[i].out, replies[i].err = call.Do(ctx, replies[i].worker, in) })
+	for i, w := range workers {
+		asking.Go(func() {
+			out, err := call.Do(ctx, w, in(w))
+			replies[i] = reply[Out]{w, out, err}
+		})
 	}
 	asking.Wait()
 	return replies

@@ -52,7 +52,7 @@ const (
 )
 
 // Slow has how long the calls may take that wait for more than the database. A front may check each byte of an upload.
-var Slow = map[string]time.Duration{string(Offer): 2 * time.Minute, string(Commit): 2 * time.Minute}
+var Slow = map[string]time.Duration{string(Notify): time.Minute, string(Offer): 2 * time.Minute, string(Commit): 2 * time.Minute}
 
 // Of is a change to one of the worker's sandboxes.
 type Of[T any] struct {

@@ -78,10 +78,14 @@ func (w *Worker) serve(out http.ResponseWriter, r *http.Request, hop link.Hop) e
 	door.ServeHTTP(out, r)
 
 	// An answer is not whole until this returns, so no record of it can be lost with the worker.
-	ctx, cancel := context.WithTimeout(r.Context(), flushPatience)
-	defer cancel()
-	_ = core.Flush(ctx) // it has happened, and its records are held until they can be written
+	w.flush(r.Context())
 	return nil
+}
+
+func (w *Worker) flush(ctx context.Context) {
+	ctx, cancel := context.WithTimeout(ctx, flushPatience)
+	defer cancel()
+	_ = w.core.Load().Flush(ctx) // it has happened, and its records are held until they can be written
 }
 
 // enter keeps a sandbox on this worker until leave is called. With no ID, it holds back a drain.

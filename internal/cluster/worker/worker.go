@@ -44,7 +44,8 @@ type Worker struct {
 
 // Core is what does a worker's work.
 type Core struct {
-	Control *control.Control
+	Control  *control.Control
+	Observer *control.Observer
 	// Door returns the handler of the requests that came to one kind of listener.
 	Door func(link.Door) (http.Handler, error)
 	// Flush waits until all that has been noted is in the audit log.
@@ -76,6 +77,7 @@ func New(identity *link.Identity, version string, log *slog.Logger) *Worker {
 	Answer(w, link.Yield, func(ctx context.Context, _ *control.Control, id string) (link.None, error) {
 		return link.None{}, w.yield(ctx, id)
 	})
+	w.answerOversight()
 	return w
 }
 
