@@ -87,7 +87,9 @@ def pausing(ledger):
 def assert_reported_lost(release, sandbox, since):
     def ended():
         time.sleep(0.2)
-        return release.describe(sandbox)["state"] == "ended"
+        answer = release.admin("GET", f"/caisson/v1/sandboxes/{sandbox.sandbox_id}")
+        # Until then, nobody can say how it is.
+        return answer.status_code != 503 and answer.raise_for_status().json()["state"] == "ended"
 
     eventually(ended, "the sandbox to be reported lost")
     took = time.monotonic() - since
@@ -236,6 +238,7 @@ def test_while_the_database_is_away_callers_are_told_so_and_sandboxes_go_on(
             assert_unavailable(
                 release.http("POST", path, json={"timeout": 60} if call == "connect" else {}), "database"
             )
+    # Calls may fail until the connections are back.
     with Traffic(running.check, short_lives(ledger)):
         beacon.await_call(running.sandbox)
     assert len(beacon.path_of(running.sandbox)) == 1

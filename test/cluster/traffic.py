@@ -42,7 +42,7 @@ class Traffic:
                 step()
                 self._done[index] += 1
             except Exception as error:
-                self.errors.append(f"{time.strftime('%T')} {step.__name__}: {error!r}")
+                self.errors.append(f"{time.strftime('%T')} {step.__name__}: {error!r:.300}")
             self.longest = max(self.longest, time.monotonic() - began)
 
     def await_progress(self):
@@ -54,7 +54,7 @@ class Traffic:
                 120,
             )
         except AssertionError as stalled:
-            raise AssertionError(f"{stalled}: {self.errors[-5:]}") from None
+            raise AssertionError(f"{stalled}: {self.errors[:5]}") from None
 
     def __enter__(self):
         for thread in self._threads:
@@ -68,7 +68,7 @@ class Traffic:
 
     def __exit__(self, failure, *_):
         try:
-            if not failure:
+            if not failure and not self.errors:
                 self.await_progress()
         finally:
             self._end()
@@ -78,6 +78,7 @@ class Traffic:
         for thread in self._threads:
             thread.join()
         print(f"{sum(self._done)} steps, {len(self.errors)} errors, the longest {self.longest:.1f} s")
+        print(*self.errors[:10], sep="\n")
 
 
 def counting(ledger, sandbox):

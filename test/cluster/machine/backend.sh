@@ -37,6 +37,8 @@ start_storage() {
 		{"identities": [{"name": "caisson", "actions": ["Admin", "Read", "Write", "List", "Tagging"],
 		"credentials": [{"accessKey": "$AWS_ACCESS_KEY_ID", "secretKey": "$AWS_SECRET_ACCESS_KEY"}]}]}
 	JSON
+	# With its default sequencer, SeaweedFS gives out old IDs again after a kill, and so loses objects.
+	export WEED_MASTER_SEQUENCER_TYPE=snowflake WEED_MASTER_SEQUENCER_SEQUENCER_SNOWFLAKE_ID=1
 	# Only the S3 port, which asks for a signature, can be reached from elsewhere.
 	setsid nsenter --net=/run/netns/backend weed -logtostderr server -dir=$storage -ip=127.0.0.1 -ip.bind=127.0.0.1 \
 		-master.telemetry=false -master.volumeSizeLimitMB=2048 -volume.max=64 -volume.preStopSeconds=0 \
@@ -44,7 +46,6 @@ start_storage() {
 		-s3 -s3.ip.bind="$CLUSTER_BACKEND" -s3.port="${CLUSTER_S3##*:}" -s3.port.iceberg=0 -s3.config=/run/cluster/s3.json \
 		</dev/null >>/var/log/storage.log 2>&1 &
 	echo $! >/run/cluster/storage.pid
-	# Larger than what the filer would keep by itself, so that it needs a volume.
 	until s3 --head "$CLUSTER_S3/caisson" && s3 --upload-file "$0" "$CLUSTER_S3/caisson/probe"; do
 		if ((SECONDS > 300)) || ! kill -0 $!; then
 			tail /var/log/storage.log >&2
