@@ -140,9 +140,9 @@ class Wire:
 
 
 @contextlib.contextmanager
-def gateway(cli, *args, capabilities=None, env=None):
+def gateway(cli, *args, capabilities=None, env=None, command="gateway"):
     """Yields a client that has been initialized."""
-    with cli.start("mcp", "gateway", *args, env=env, stdin=subprocess.PIPE) as process:
+    with cli.start("mcp", command, *args, env=env, stdin=subprocess.PIPE) as process:
         wire = Wire(process)
         try:
             wire.about = wire.result("initialize", **INITIALIZE | {"capabilities": capabilities or {}})
