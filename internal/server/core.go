@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"net/http"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
@@ -45,6 +46,8 @@ type core struct {
 	control *control.Control
 	// ports is set in a server.
 	ports *control.Ports
+	// listening has a front's ports, from when it has them.
+	listening atomic.Value
 
 	mu     sync.Mutex // guards stores
 	stores []*store.Store

@@ -9,6 +9,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -137,7 +138,9 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 		return nil, nil, err
 	}
 	c, f := &core{options: options.Options, audit: config.Audit, stores: []*store.Store{backing.Store}}, front.New(config)
-	err = c.openControl(ctx, control.Config{Store: backing.Store, Front: f, Keys: keys, HasKey: func(string) bool { return true }, OnEvent: metrics.Count})
+	err = c.openControl(ctx, control.Config{
+		Store: backing.Store, Front: f, Keys: keys, HasKey: func(string) bool { return true }, OnEvent: metrics.Count, OwnPorts: c.frontsPorts,
+	})
 	if err != nil {
 		return nil, nil, errors.Join(err, c.audit.Close())
 	}
@@ -145,6 +148,11 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 		return nil, nil, errors.Join(err, c.close())
 	}
 	return c, f, nil
+}
+
+func (c *core) frontsPorts() []uint16 {
+	ports, _ := c.listening.Load().([]uint16)
+	return ports
 }
 
 // installKeysFrom makes the built-in keys match the files of a folder that it does not write to.
@@ -180,6 +188,7 @@ func (c *core) serveFront(ctx context.Context, options FrontOptions, f *front.Fr
 	if err != nil {
 		return fmt.Errorf("%w; pass another --cluster-listen", err)
 	}
+	c.listening.Store(append(slices.Clone(inbound.ownPorts), portOf(within)))
 	watchExpiry(requests.Metrics, "api", listener.certificate)
 	watchExpiry(requests.Metrics, "ports", inbound.certificate)
 	f.Start(c.control)

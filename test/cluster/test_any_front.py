@@ -301,9 +301,9 @@ def test_what_a_sandbox_uses_and_prints_is_seen_anywhere_and_after_its_end(clust
     ok(second.put(f"{V1}/secrets/unused", json={"value": value}))
     sandbox.commands.run(f"echo printed {value} | tee /tmp/written")
     live = ok(first.get(f"{own}/report"))
-    assert live["state"] == "live" and "/tmp/written" in json.dumps(live)
+    assert live["state"] == "running" and "/tmp/written" in json.dumps(live)
     sandbox.kill()
-    assert ok(first.get(f"{own}/report"))["state"] != "live"
+    assert ok(first.get(f"{own}/report"))["state"] == "ended"
     output = ok(second.get(f"{own}/output"))
     assert [part["text"] for part in output["calls"][0]["parts"]] == ["printed [masked: secret unused]\n"]
     assert ok(first.get(f"{own}/output", params={"after": output["revision"]}))["calls"] == []
@@ -513,7 +513,7 @@ def test_the_client_commands_need_only_the_url_and_a_key(cluster, fronts):
 
 @pytest.mark.parametrize("state", ["running", "unowned", "ended"])
 def test_no_route_fails_on_a_front(cluster, fronts, state):
-    """The operator sends each row of routes.yaml. The things that are not made here have names that nothing has."""
+    """The operator sends each row of routes.yaml. What is not made here has a name that nothing has."""
     sandbox = cluster.create(template="base", timeout=900)
     found = ok(fronts[0].get(f"/sandboxes/{sandbox.sandbox_id}"))
     tokens = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": found["envdAccessToken"]}
