@@ -40,7 +40,9 @@ start_storage() {
 	# With its default sequencer, SeaweedFS gives out old IDs again after a kill, and so loses objects.
 	export WEED_MASTER_SEQUENCER_TYPE=snowflake WEED_MASTER_SEQUENCER_SEQUENCER_SNOWFLAKE_ID=1
 	# Only the S3 port, which asks for a signature, can be reached from elsewhere.
-	setsid nsenter --net=/run/netns/backend weed -logtostderr server -dir=$storage -ip=127.0.0.1 -ip.bind=127.0.0.1 \
+	# Its parts find each other by sockets in /tmp, which another cluster's would replace. The program itself may be there.
+	setsid nsenter --net=/run/netns/backend unshare --mount sh -c 'mount -t tmpfs tmpfs /tmp && exec /proc/self/fd/3 "$@"' weed \
+		3<"$(command -v weed)" -logtostderr server -dir=$storage -ip=127.0.0.1 -ip.bind=127.0.0.1 \
 		-master.telemetry=false -master.volumeSizeLimitMB=2048 -volume.max=64 -volume.preStopSeconds=0 \
 		-filer.localSocket=/run/cluster/filer.sock -s3.localSocket=/run/cluster/s3.sock \
 		-s3 -s3.ip.bind="$CLUSTER_BACKEND" -s3.port="${CLUSTER_S3##*:}" -s3.port.iceberg=0 -s3.config=/run/cluster/s3.json \
