@@ -46,5 +46,5 @@ func (a *app) templateCommand() *cobra.Command {
 			return err
 		})
 	remove.Args = cobra.MinimumNArgs(1)
-	return group("template", "Manage templates and images", a.buildCommand(), list, remove, a.prefetchCommand())
+	return group("template", "Manage templates and images", a.buildCommand(), list, remove, a.prefetchCommand(), a.pushCommand())
 }

@@ -98,7 +98,7 @@ func (c *Control) billTemplate(ctx context.Context, by Principal, bill *bom.Bill
 	listed := bom.Template{Name: t.Name}
 	if t.Image.Path == "" {
 		var built bool
-		if t, built, err = (&template.Cache{Dir: c.installation.cacheDir}).Lookup(t.Name); err != nil {
+		if t, built, err = c.templates.builtIn.Lookup(t.Name); err != nil {
 			return err
 		} else if !built {
 			bill.Gap("template %s: it has no packages until \"caisson template build %[1]s\" or its first sandbox has built it", listed.Name)

@@ -140,7 +140,7 @@ func (r *buildRun) from(ctx context.Context, name string) (from buildResult, _ e
 	c := r.control
 	name, isTemplate := strings.CutPrefix(name, TemplatePrefix)
 	if builtIn := cmp.Or(builtInNamed(name), e2bImages[strings.TrimSuffix(strings.TrimPrefix(name, policy.DockerHub+"/"), ":latest")]); builtIn != "" {
-		t, err := (&template.Cache{Dir: c.templates.images.Cache, Progress: c.templates.progress}).Ensure(ctx, builtIn)
+		t, err := c.templates.builtIn.Ensure(ctx, builtIn)
 		from.Layers, from.Config.Env = []image.Layer{{Digest: t.Image.Digest, EROFS: true}}, t.Env
 		return from, err
 	}

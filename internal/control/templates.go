@@ -35,6 +35,7 @@ type templates struct {
 	images   *image.Store
 	logDir   string
 	progress io.Writer
+	builtIn  *template.Cache
 	// records is the data directory's database, even where sandboxes' records are in memory.
 	records func() (*store.Store, error)
 
@@ -58,6 +59,10 @@ func (c *Control) openTemplates(_ context.Context, config Config) error {
 	t, dir := &c.templates, filepath.Join(config.DataDir, "templates")
 	t.images = &image.Store{Cache: config.CacheDir, Kept: filepath.Join(dir, "layers"), Limits: c.policy().Images.Limits()}
 	t.logDir, t.progress, t.records = filepath.Join(dir, "logs"), cmp.Or(config.Progress, io.Discard), config.Secrets
+	t.builtIn = &template.Cache{Dir: config.CacheDir, Progress: t.progress}
+	if config.Node != nil {
+		t.builtIn.Chosen = config.Node.BuiltIn
+	}
 	t.closing, t.close = context.WithCancel(context.Background())
 	t.building, t.running, t.uploads = make(chan struct{}, parallelBuilds), map[string]context.CancelCauseFunc{}, map[string]upload{}
 	return c.policy().CheckImages()

@@ -47,7 +47,8 @@ type Layer struct {
 	EROFS  bool   `json:"erofs,omitempty"`
 }
 
-func (l Layer) fileName() string {
+// FileName returns the one that it has in the cache.
+func (l Layer) FileName() string {
 	if l.EROFS {
 		return l.Digest + ".erofs"
 	}

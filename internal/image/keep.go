@@ -46,7 +46,7 @@ func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (neede
 	}
 	wanted := map[string]bool{}
 	for _, layer := range needed {
-		wanted[layer.fileName()] = true
+		wanted[layer.FileName()] = true
 	}
 	names, _ := dir.Readdirnames(0) // what is missed now goes with the next change
 	for _, name := range names {
@@ -71,7 +71,7 @@ func (s *Session) checkRoom(layers []Layer) error {
 		if err != nil {
 			return err
 		}
-		sizes[layer.fileName()] = content.Size()
+		sizes[layer.FileName()] = content.Size()
 	}
 	var total policy.Size
 	for _, size := range sizes {
@@ -84,7 +84,7 @@ func (s *Session) checkRoom(layers []Layer) error {
 }
 
 func (s *Session) keep(layer Layer) error {
-	path := filepath.Join(s.Kept, layer.fileName())
+	path := filepath.Join(s.Kept, layer.FileName())
 	if _, err := os.Stat(path); !errors.Is(err, os.ErrNotExist) {
 		return err
 	}

@@ -90,9 +90,9 @@ func (s *Store) path(elem ...string) string { return filepath.Join(s.Cache, file
 
 func (s *Store) cachedPath(layer Layer) string {
 	if layer.EROFS {
-		return s.path(imagesDir, layer.fileName())
+		return s.path(imagesDir, layer.FileName())
 	}
-	return s.path(layersDir, layer.fileName())
+	return s.path(layersDir, layer.FileName())
 }
 
 // lock lets one goroutine of one process do the work on a key. Keys share 256 files of each kind,
@@ -137,7 +137,7 @@ func (s *Session) open(layer Layer) (*os.File, error) {
 	if err == nil && !layer.EROFS {
 		touch(file.Name())
 	} else if errors.Is(err, fs.ErrNotExist) && s.Kept != "" {
-		file, err = openShared(filepath.Join(s.Kept, layer.fileName()))
+		file, err = openShared(filepath.Join(s.Kept, layer.FileName()))
 	}
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil, fault.New(fault.NotFound, "its layer %.12s is no longer on this host: import or build it again", layer.Digest)

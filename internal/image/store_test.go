@@ -274,7 +274,7 @@ func FuzzDocuments(f *testing.F) {
 			}
 		}
 		for _, layer := range m.Layers {
-			if !json.Valid(encoded) || filepath.Base(layer.fileName()) != layer.fileName() {
+			if !json.Valid(encoded) || filepath.Base(layer.FileName()) != layer.FileName() {
 				t.Fatalf("it has the layer %q", layer.Digest)
 			}
 		}

@@ -57,7 +57,7 @@ func (n *Node) describe(ctx context.Context, t template.Template, profile policy
 		return about, err
 	}
 	if t.Image.Path == "" && n.Abilities(profile.Tier).Linux {
-		images := &template.Cache{Dir: n.config.CacheDir, Progress: n.config.Progress}
+		images := &template.Cache{Dir: n.config.CacheDir, Progress: n.config.Progress, Chosen: n.config.BuiltIn}
 		if t, err = images.Ensure(ctx, t.Name); err != nil {
 			return about, err
 		}

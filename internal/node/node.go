@@ -34,6 +34,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/shim"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
+	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 // Config describes a node.
@@ -50,6 +51,8 @@ type Config struct {
 	// Archive, if set, holds paused sandboxes and named snapshots, for any node to
 	// restore. SnapshotDir is then scratch, and no sandbox outlives this process.
 	Archive *archive.Client
+	// BuiltIn, if set, says which image each built-in template has. After a change, call Prewarm.
+	BuiltIn func(name string) template.Image
 	// ArchiveCache bounds the bytes that SnapshotDir keeps for a later fetch; zero takes a default.
 	ArchiveCache int64
 	// Runtimes says which may run.

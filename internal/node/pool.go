@@ -86,6 +86,8 @@ func (n *Node) poolKey(t template.Template, profile policy.Profile) string {
 	key := keyOf(t, n.shapeOf(profile), profile.Trace)
 	if t.Image.Path != "" {
 		key += keyOf(profile.Limits) // its machines wait under them
+	} else if n.config.BuiltIn != nil {
+		key += n.config.BuiltIn(t.Name).Digest
 	}
 	return key
 }

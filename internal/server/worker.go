@@ -17,12 +17,14 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
 	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/cluster/builtin"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/cluster/worker"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/telemetry"
+	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
 // WorkerOptions describe a worker.
@@ -39,6 +41,7 @@ type WorkerOptions struct {
 type workerCore struct {
 	core
 	worker   *worker.Worker
+	images   *builtin.Images
 	requests telemetry.Requests
 	observer *control.Observer
 	// metrics is nil until control has opened.
@@ -93,9 +96,24 @@ func ServeWorker(ctx context.Context, options WorkerOptions) error {
 	if err != nil {
 		return nil //nolint:nilerr // it was asked to stop, and has nothing
 	}
+	c.images = &builtin.Images{
+		Cache: &template.Cache{Dir: options.Dirs.Cache, Progress: options.Progress}, Fronts: c.worker.Fronts, Archive: archive.NewClient(c.worker.Fronts), Log: options.Log,
+	}
+	// Before it takes sandboxes, since only a worker that has had none may provide them.
+	ready, changed := c.images.Follow(ctx)
+	defer c.images.Wait()
+	defer stop(nil)
+	select {
+	case <-ready:
+	case <-ctx.Done():
+		return c.worker.Leave()
+	case <-c.worker.Retired():
+		return worker.ErrRetired
+	}
 	if err := c.open(ctx, options, enrolment, []uint16{portOf(within), portOf(health)}); err != nil {
 		return errors.Join(err, c.worker.Leave())
 	}
+	go c.renewPools(ctx, changed)
 	return c.work(ctx, options.DrainTimeout)
 }
 
@@ -113,7 +131,8 @@ func (c *workerCore) open(ctx context.Context, options WorkerOptions, enrolment 
 	machine := options.node(options.Dirs)
 	machine.Pods = link.Pods{Fronts: fronts}
 	// By its folder, so that a new run clears what the last one left on this host.
-	machine.ID, machine.Archive = fmt.Sprintf("%.6x", sha256.Sum256([]byte(enrolment.Name+options.Dirs.Data))), archive.NewClient(fronts)
+	machine.ID, machine.Archive = fmt.Sprintf("%.6x", sha256.Sum256([]byte(enrolment.Name+options.Dirs.Data))), c.images.Archive
+	machine.BuiltIn = c.images.Image
 	err := c.openControl(ctx, control.Config{
 		Store: store.Absent(), Node: machine, OnEvent: c.requests.Metrics.Count, OwnPorts: func() []uint16 { return ownPorts },
 		Worker:     &control.Worker{Name: enrolment.Name, Epoch: enrolment.Epoch, TokenKey: enrolment.TokenKey, Fronts: fronts},
@@ -154,6 +173,20 @@ func (c *workerCore) work(ctx context.Context, drainTimeout time.Duration) error
 		err = errors.Join(closing, c.worker.Leave())
 	}
 	return err
+}
+
+// renewPools replaces those of the built-in templates when one has a new image.
+func (c *workerCore) renewPools(ctx context.Context, changed <-chan struct{}) {
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-changed:
+			if err := c.control.Prewarm(); err != nil {
+				c.options.Log.Error("could not renew the pools", "error", err)
+			}
+		}
+	}
 }
 
 func (c *workerCore) baseDoor() httpio.Door {

@@ -19,6 +19,8 @@ const lockRetry = 100 * time.Millisecond
 type Cache struct {
 	Dir      string
 	Progress io.Writer // gets a line for each step of a build; may be nil
+	// Chosen, if set, says which image each template has, and then none is built.
+	Chosen func(name string) Image
 
 	// run carries out a build. Nil means runRecipe.
 	run func(context.Context, job) error
@@ -29,6 +31,9 @@ func (c *Cache) Lookup(name string) (Template, bool, error) {
 	r, err := findRecipe(name)
 	if err != nil {
 		return Template{}, false, err
+	}
+	if c.Chosen != nil {
+		return r.template(c.Chosen(name)), true, nil
 	}
 	key, err := r.key(recipeFiles)
 	if err != nil {

@@ -71,6 +71,7 @@ func (f *Front) Start(c *control.Control) {
 	f.answerRecords()
 	f.answerTeams()
 	f.answerArchive()
+	f.answerBuiltIns()
 	f.answerAudit()
 	f.answerServices()
 	f.every(discoverEvery, "finding workers", f.discover)

@@ -129,6 +129,9 @@ func (w *Worker) AwaitEnrolment(ctx context.Context) (link.Enrolment, error) {
 	}
 }
 
+// Retired is closed when the cluster has given up this run.
+func (w *Worker) Retired() <-chan struct{} { return w.retired }
+
 // Work takes sandboxes until ctx ends, or returns ErrRetired.
 func (w *Worker) Work(ctx context.Context, core Core) error {
 	w.core.Store(&core)
@@ -140,8 +143,10 @@ func (w *Worker) Unready() string {
 	switch core := w.core.Load(); {
 	case w.draining.Load():
 		return "draining"
-	case core == nil:
+	case !isClosed(w.enrolled):
 		return "no front has enrolled it"
+	case core == nil:
+		return "it is getting the built-in templates"
 	case !core.Control.Stats().Ready:
 		return "the pools are warming"
 	}
