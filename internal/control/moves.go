@@ -77,9 +77,9 @@ func (c *Control) adopt(id string) error {
 	if _, unsettled := c.worker.unsettled.Load(id); unsettled {
 		return errUnsettled
 	}
-	record, err := c.records.Sandbox(context.Background(), id)
+	record, err := c.worker.Fronts.TakeOn(context.Background(), id)
 	switch {
-	case errors.Is(err, store.ErrNotFound) || err == nil && record.State == store.Ended:
+	case errors.Is(err, store.ErrNotFound):
 		return ErrElsewhere
 	case err != nil:
 		return err

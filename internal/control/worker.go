@@ -33,6 +33,8 @@ type Fronts interface {
 	Records
 	TeamRecords
 	Services
+	// TakeOn returns a sandbox that a front has given it, and lets it write the row.
+	TakeOn(ctx context.Context, id string) (store.Sandbox, error)
 	// Release stores a sandbox's state, and gives up its row.
 	Release(ctx context.Context, record store.Sandbox) error
 	// PaceStart counts one against a team's rate.

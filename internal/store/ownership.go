@@ -6,6 +6,8 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // This file says which worker has each sandbox, and is for PostgreSQL alone. A row that none has keeps its last epoch, negated.
@@ -19,14 +21,54 @@ func (s *Store) AddToWorker(ctx context.Context, b Sandbox) error {
 
 // Claim gives a worker a sandbox that none has. It returns ErrNotFound if another has it, or the worker has been retired.
 func (s *Store) Claim(ctx context.Context, id string, w Worker) error {
-	return s.changeOne(ctx, `UPDATE sandboxes SET node = $3, epoch = $2, revision = CASE WHEN epoch = -$2::bigint THEN revision + 1 ELSE 0 END
+	return s.changeOne(ctx, `UPDATE sandboxes SET node = $3, epoch = $2, revisions = NULL
 		WHERE id = $1 AND epoch <= 0 AND state <> 'ended' AND EXISTS (SELECT FROM workers WHERE epoch = $2 FOR KEY SHARE)`, id, w.Epoch, w.Name)
+}
+
+// TakeOn returns a sandbox to the worker that has it, whose writes count from that revision on. Until then a claim lets
+// none through: the worker may have had the sandbox before, and still be sending what was true then.
+func (s *Store) TakeOn(ctx context.Context, id string, epoch, revision int64) (Sandbox, error) {
+	return one(query(ctx, s, scanSandbox, `UPDATE sandboxes SET revisions = array_fill($3::bigint, '{4}')
+		WHERE id = $1 AND epoch = $2 AND state <> 'ended' AND (revisions IS NULL OR $3 >= ALL (revisions)) RETURNING `+sandboxColumns, id, epoch, revision))
+}
+
+// Write names one that a worker makes to a sandbox's row. It gets ErrNotFound if the
+// sandbox is not that worker's, or the worker has made a later one of the same kind.
+type Write struct {
+	Sandbox         string
+	Epoch, Revision int64
+}
+
+// put changes a column. The slot is its place in revisions.
+func (s *Store) put(ctx context.Context, w Write, slot, column string, value any, condition string) error {
+	return s.changeOne(ctx, `UPDATE sandboxes SET `+column+` = $4, revisions[`+slot+`] = $3
+		WHERE id = $1 AND epoch = $2 AND revisions[`+slot+`] <= $3 AND `+condition, w.Sandbox, w.Epoch, w.Revision, value)
+}
+
+// PutDeadline is SetDeadline for a worker. It is of one kind with PutState.
+func (s *Store) PutDeadline(ctx context.Context, w Write, deadline time.Time) error {
+	return s.put(ctx, w, "1", "end_at", deadline.UnixMilli(), `state = 'running'`)
+}
+
+// PutNetwork is SetNetwork for a worker.
+func (s *Store) PutNetwork(ctx context.Context, w Write, network string) error {
+	return s.put(ctx, w, "2", "network", network, `state <> 'ended'`)
+}
+
+// PutMarks is SetMarks for a worker.
+func (s *Store) PutMarks(ctx context.Context, w Write, marks policy.Marks) error {
+	return s.put(ctx, w, "3", "marks", jsonText(marks), `TRUE`)
+}
+
+// PutHolders is SetHolders for a worker.
+func (s *Store) PutHolders(ctx context.Context, w Write, holders []string) error {
+	return s.put(ctx, w, "4", "holders", jsonText(holders), `TRUE`)
 }
 
 // PutState is SetState for a worker, unless it has written a later revision. With release, the worker gives up the sandbox.
 func (s *Store) PutState(ctx context.Context, b Sandbox, revision int64, release bool) error {
-	return s.changeOne(ctx, `UPDATE sandboxes SET `+stateChanges+`, moving = $13, revision = $14, epoch = CASE WHEN $15 THEN -epoch ELSE epoch END
-		WHERE id = $8 AND epoch = $9 AND state <> $10 AND revision <= $14`, append(stateArgs(b), b.Moving, revision, release)...)
+	return s.changeOne(ctx, `UPDATE sandboxes SET `+stateChanges+`, moving = $13, revisions[1] = $14, epoch = CASE WHEN $15 THEN -epoch ELSE epoch END
+		WHERE id = $8 AND epoch = $9 AND state <> $10 AND revisions[1] <= $14`, append(stateArgs(b), b.Moving, revision, release)...)
 }
 
 // Networks returns a worker's running and paused sandboxes of a team, each with only its ID, its network and its profile's name.
@@ -60,8 +102,9 @@ func (s *Store) Stranded(ctx context.Context, most int) ([]string, error) {
 
 // Overdue returns some that no timer may be watching: paused past their retention, or running long past their deadline.
 func (s *Store) Overdue(ctx context.Context, most int) ([]string, error) {
+	// Not as jsonb, which refuses some texts that a worker could write, and would then fail for every row.
 	return query(ctx, s, scanText, `SELECT id FROM sandboxes WHERE state = 'running' AND end_at < $1::bigint - 60000
-		OR state = 'paused' AND lifecycle LIKE '%"retention"%' AND paused_at + (lifecycle::jsonb ->> 'retention')::bigint / 1000000 < $1
+		OR state = 'paused' AND lifecycle LIKE '%"retention"%' AND paused_at + substring(lifecycle FROM '"retention":([0-9]+)')::bigint / 1000000 < $1
 		ORDER BY random() LIMIT $2`, time.Now().UnixMilli(), most)
 }
 

@@ -22,6 +22,13 @@ func (f *Front) answerRecords() {
 		}
 		return f.control.OpenForWorker(record)
 	})
+	answer(f, link.TakeOn, func(ctx context.Context, w *Worker, in link.Of[link.None]) (store.Sandbox, error) {
+		record, err := f.Store.TakeOn(ctx, in.Sandbox, w.Epoch, in.Revision)
+		if err != nil {
+			return store.Sandbox{}, err
+		}
+		return f.control.OpenForWorker(record)
+	})
 	answer(f, link.SandboxesOfRequest, f.sandboxesOfRequest)
 	obey(f, link.AddSandbox, func(ctx context.Context, w *Worker, record store.Sandbox) error {
 		record.Node, record.Epoch, record.State = w.Name, w.Epoch, store.Running
@@ -46,16 +53,16 @@ func (f *Front) answerRecords() {
 		if err != nil {
 			return err
 		}
-		return f.Store.SetNetwork(ctx, in.Sandbox, w.Epoch, record.Network)
+		return f.Store.PutNetwork(ctx, writeOf(w, in), record.Network)
 	})
 	obey(f, link.SetDeadline, func(ctx context.Context, w *Worker, in link.Of[time.Time]) error {
-		return f.Store.SetDeadline(ctx, in.Sandbox, w.Epoch, in.Value)
+		return f.Store.PutDeadline(ctx, writeOf(w, in), in.Value)
 	})
 	obey(f, link.SetMarks, func(ctx context.Context, w *Worker, in link.Of[policy.Marks]) error {
-		return f.Store.SetMarks(ctx, in.Sandbox, w.Epoch, in.Value)
+		return f.Store.PutMarks(ctx, writeOf(w, in), in.Value)
 	})
 	obey(f, link.SetHolders, func(ctx context.Context, w *Worker, in link.Of[[]string]) error {
-		return f.Store.SetHolders(ctx, in.Sandbox, w.Epoch, in.Value)
+		return f.Store.PutHolders(ctx, writeOf(w, in), in.Value)
 	})
 	obey(f, link.EndSandbox, func(ctx context.Context, w *Worker, in link.Of[link.End]) error {
 		f.owners.drop(in.Sandbox)
@@ -73,6 +80,10 @@ func (f *Front) answerRecords() {
 	obey(f, link.DeleteSnapshot, func(ctx context.Context, w *Worker, id string) error {
 		return f.Store.WithdrawSnapshot(ctx, id, w.Holder())
 	})
+}
+
+func writeOf[T any](w *Worker, in link.Of[T]) store.Write {
+	return store.Write{Sandbox: in.Sandbox, Epoch: w.Epoch, Revision: in.Revision}
 }
 
 // asRetired is for a write that finds no row only if its worker has none.

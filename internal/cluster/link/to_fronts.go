@@ -15,6 +15,7 @@ const (
 	Leave Call[None, None] = "leave"
 
 	Sandbox            Call[string, store.Sandbox]    = "sandbox"
+	TakeOn             Call[Of[None], store.Sandbox]  = "take-on"
 	SandboxesOfRequest Call[Request, []store.Sandbox] = "sandboxes-of-request"
 	AddSandbox         Call[store.Sandbox, None]      = "add-sandbox"
 	PutState           Call[State, None]              = "put-state"
@@ -58,6 +59,8 @@ var Slow = map[string]time.Duration{string(Notify): time.Minute, string(Offer): 
 type Of[T any] struct {
 	Sandbox string `json:"sandbox"`
 	Value   T      `json:"value"`
+	// Revision rises with each that the worker sends.
+	Revision int64 `json:"revision,omitempty"`
 }
 
 // Named is something of a team's.

@@ -34,7 +34,7 @@ type Fronts struct {
 	header    http.Header
 	// retired is called when a front says that the cluster has given up this run.
 	retired func()
-	// revision counts the states that have been sent.
+	// revision counts the writes that have been sent.
 	revision atomic.Int64
 
 	mu    sync.Mutex // guards the fields below, and each front's

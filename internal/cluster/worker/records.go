@@ -18,6 +18,15 @@ func (f *Fronts) Sandbox(ctx context.Context, id string) (store.Sandbox, error) 
 	return link.Sandbox.Do(ctx, f, id)
 }
 
+func changeOf[T any](f *Fronts, id string, value T) link.Of[T] {
+	return link.Of[T]{Sandbox: id, Value: value, Revision: f.revision.Add(1)}
+}
+
+// TakeOn implements control.Fronts.
+func (f *Fronts) TakeOn(ctx context.Context, id string) (store.Sandbox, error) {
+	return link.TakeOn.Do(ctx, f, changeOf(f, id, link.None{}))
+}
+
 // SandboxesOfRequest implements control.Fronts.
 func (f *Fronts) SandboxesOfRequest(ctx context.Context, team, principal, key string) ([]store.Sandbox, error) {
 	return link.SandboxesOfRequest.Do(ctx, f, link.Request{Team: team, Principal: principal, Key: key})
@@ -40,22 +49,22 @@ func (f *Fronts) Release(ctx context.Context, record store.Sandbox) error {
 
 // SetDeadline implements control.Fronts.
 func (f *Fronts) SetDeadline(ctx context.Context, id string, _ int64, deadline time.Time) error {
-	return link.SetDeadline.Send(ctx, f, link.Of[time.Time]{Sandbox: id, Value: deadline})
+	return link.SetDeadline.Send(ctx, f, changeOf(f, id, deadline))
 }
 
 // SetNetwork implements control.Fronts.
 func (f *Fronts) SetNetwork(ctx context.Context, id string, _ int64, network string) error {
-	return link.SetNetwork.Send(ctx, f, link.Of[string]{Sandbox: id, Value: network})
+	return link.SetNetwork.Send(ctx, f, changeOf(f, id, network))
 }
 
 // SetMarks implements control.Fronts.
 func (f *Fronts) SetMarks(ctx context.Context, id string, _ int64, marks policy.Marks) error {
-	return link.SetMarks.Send(ctx, f, link.Of[policy.Marks]{Sandbox: id, Value: marks})
+	return link.SetMarks.Send(ctx, f, changeOf(f, id, marks))
 }
 
 // SetHolders implements control.Fronts.
 func (f *Fronts) SetHolders(ctx context.Context, id string, _ int64, holders []string) error {
-	return link.SetHolders.Send(ctx, f, link.Of[[]string]{Sandbox: id, Value: holders})
+	return link.SetHolders.Send(ctx, f, changeOf(f, id, holders))
 }
 
 // EndSandbox implements control.Fronts.

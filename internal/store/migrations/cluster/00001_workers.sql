@@ -27,8 +27,9 @@ CREATE TABLE requests (
     PRIMARY KEY (team, principal, key)
 );
 
--- It rises with each state that a worker writes, so that a write which comes late changes nothing.
-ALTER TABLE sandboxes ADD COLUMN revision BIGINT NOT NULL DEFAULT 0;
+-- The numbers of its worker's last writes of its state, network, marks and holders, so that one which comes late changes nothing.
+-- It is NULL from a claim until the worker has read the row.
+ALTER TABLE sandboxes ADD COLUMN revisions BIGINT[] DEFAULT '{0,0,0,0}';
 
 -- A sandbox that no worker has is of no epoch above zero.
 CREATE INDEX sandboxes_by_epoch ON sandboxes (epoch, team) WHERE state <> 'ended';
