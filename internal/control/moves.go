@@ -41,6 +41,14 @@ func (c *Control) confirmation(e *entry, change func(*store.Sandbox, time.Time))
 	}
 }
 
+// endedOrMoved is the answer for a sandbox that a worker has lost during a call. Only one that has ended may be said to be gone.
+func (c *Control) endedOrMoved(ctx context.Context, id string) error {
+	if record, err := c.records.Sandbox(ctx, id); err != nil || record.State != store.Ended {
+		return errMoved
+	}
+	return errNoSandbox(id)
+}
+
 // Has reports whether a sandbox is live on this worker, and ready for calls.
 func (c *Control) Has(id string) bool {
 	found, live := c.live.Load(id)
@@ -178,6 +186,9 @@ func (c *Control) HandOver(ctx context.Context, id string, which Handover) error
 	if now, _ := c.live.Load(id); now != found || record.State == store.Ended {
 		return nil
 	}
+	if c.owesWrites(id) {
+		return ErrStays
+	}
 	if record.State == store.Running {
 		switch movable := c.isMovable(e, record); {
 		case which == Regardless && !movable:
@@ -190,7 +201,30 @@ func (c *Control) HandOver(ctx context.Context, id string, which Handover) error
 			return err
 		}
 	}
+	if c.isStopping(id) { // an alert came meanwhile, and its action waits for the turn
+		if e.read().Moving {
+			_ = c.notePaused(e, time.Now(), e.read().Notice) // a failure is tried again
+			c.note(eventOf(record, "sandbox.pause", audit.Details{"cause": node.ByAlert(string(c.heldBy(record)))}))
+		}
+		return ErrStays
+	}
 	return c.giveUp(e)
+}
+
+// isStopping reports whether an alert has yet to pause or kill a sandbox.
+func (c *Control) isStopping(id string) bool {
+	w := c.watchOf(id)
+	if w == nil {
+		return false
+	}
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	select {
+	case <-w.stopped:
+		return false
+	default:
+		return w.stopped != nil
+	}
 }
 
 func (c *Control) isMovable(e *entry, record store.Sandbox) bool {
@@ -246,7 +280,7 @@ func (c *Control) giveUp(e *entry) error {
 	c.evidence.deliveries.Delete(id)
 	c.retireTokens(e.tokenHolders()...)
 	// Adopt could else read the row as this worker's once the entry has gone.
-	c.worker.unsettled.Store(id, new(write(func(context.Context) error { return errUnsettled })))
+	c.worker.unsettled.Store(id, new(write(func(context.Context) error { return errInTurn })))
 	c.live.Delete(id)
 	return c.releaseRow(record)
 }

@@ -171,6 +171,9 @@ func (c *Control) SetNetwork(ctx context.Context, by Principal, id string, reque
 	defer e.turn.Unlock()
 	e.mu.Lock()
 	defer e.mu.Unlock()
+	if e.left.Load() {
+		return errMoved
+	}
 	if err := e.asked.Network.Inbound.CheckUnchanged(request.Inbound); err != nil {
 		return err
 	}

@@ -83,7 +83,7 @@ func (c *Control) expired(id string) error {
 	e.turn.Lock()
 	defer e.turn.Unlock()
 	record := e.read()
-	if record.State != store.Running || time.Now().Before(record.EndAt) {
+	if record.State != store.Running || time.Now().Before(record.EndAt) || e.left.Load() {
 		return nil
 	}
 	c.note(eventOf(record, "sandbox.pause", audit.Details{"memory": !record.Lifecycle.FilesOnly, "cause": node.OutOfTime}))
@@ -151,9 +151,14 @@ func (c *Control) armExpiry(e *entry) {
 // endPaused needs the turn. The snapshot goes only once no power cut can bring the record back.
 func (c *Control) endPaused(e *entry, cause node.Cause) error {
 	ctx, id, now := context.Background(), e.record.ID, time.Now()
-	if err := c.records.EndSandbox(ctx, id, c.epoch, now, string(cause)); err != nil {
+	end := func(ctx context.Context) error { return c.records.EndSandbox(ctx, id, c.epoch, now, string(cause)) }
+	err := end(ctx)
+	if err != nil {
 		c.log.Error("could not record the end of a sandbox", "sandbox", id, "error", err)
-		return err
+		if !c.isWorker() || !fault.Is(err, fault.Unavailable) {
+			return err
+		}
+		c.settleLater(id, err, end) // its row may have ended, so it must not go on
 	}
 	e.mu.Lock()
 	c.note(eventOf(e.record, "sandbox.end", audit.Details{"cause": cause}))
@@ -161,7 +166,7 @@ func (c *Control) endPaused(e *entry, cause node.Cause) error {
 	e.mu.Unlock()
 	_ = c.records.Sync(ctx) // a full disk must not keep what would free it
 	c.node.Discard(id)
-	return nil
+	return err
 }
 
 // SetRetention says how long a sandbox may stay paused. Zero is for ever.

@@ -165,6 +165,9 @@ func (c *Control) kill(ctx context.Context, id string) error {
 	}
 	found, live := c.live.Load(id)
 	if !live { // it has ended, and a full disk may have kept that from its record
+		if c.isWorker() {
+			return c.endedOrMoved(ctx, id)
+		}
 		return goneAsNotFound(c.records.EndSandbox(ctx, id, c.epoch, time.Now(), string(node.Killed)), id)
 	}
 	return c.inTurn(ctx, found.(*entry), func(e *entry, record store.Sandbox) error {

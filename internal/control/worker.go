@@ -3,6 +3,7 @@ package control
 import (
 	"context"
 	"encoding/base64"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -46,7 +47,7 @@ type asWorker struct {
 	Worker
 	adoptions singleflight.Group
 	leaving   atomic.Bool
-	// unsettled holds a *write for each row that may not be as it should, by its sandbox's ID.
+	// unsettled holds a *write for each row that may not be as it should. A sandbox's ID alone is the key of its end or its release.
 	unsettled sync.Map
 
 	stop    context.CancelFunc
@@ -54,6 +55,9 @@ type asWorker struct {
 }
 
 type write func(context.Context) error
+
+// errInTurn has a write wait for the next round, and not hold up the others.
+var errInTurn = errors.New("another is changing the sandbox")
 
 func (c *Control) isWorker() bool { return c.worker != nil }
 
@@ -97,10 +101,12 @@ func (c *Control) settleLater(key string, failure error, again write) {
 
 func (c *Control) settle(ctx context.Context) {
 	for key, again := range c.worker.unsettled.Range {
-		if err := (*again.(*write))(ctx); fault.Is(err, fault.Unavailable) || ctx.Err() != nil {
+		switch err := (*again.(*write))(ctx); {
+		case fault.Is(err, fault.Unavailable) || ctx.Err() != nil:
 			return
+		case !errors.Is(err, errInTurn):
+			c.worker.unsettled.CompareAndDelete(key, again)
 		}
-		c.worker.unsettled.CompareAndDelete(key, again)
 	}
 }
 
@@ -118,31 +124,60 @@ type settlingRecords struct {
 	control *Control
 }
 
+// The parts of a row. Each, with a sandbox's ID after it, is a key of unsettled.
+const (
+	itsState   = "state "
+	itsNetwork = "network "
+	itsHolders = "holders "
+)
+
 func (r settlingRecords) SetState(ctx context.Context, record store.Sandbox) error {
-	return r.orLater(record.ID, r.Fronts.SetState(ctx, record))
+	return r.orLater(itsState, record.ID, r.Fronts.SetState(ctx, record))
 }
 
 func (r settlingRecords) SetDeadline(ctx context.Context, id string, epoch int64, deadline time.Time) error {
-	return r.orLater(id, r.Fronts.SetDeadline(ctx, id, epoch, deadline))
+	return r.orLater(itsState, id, r.Fronts.SetDeadline(ctx, id, epoch, deadline))
 }
 
-func (r settlingRecords) orLater(id string, err error) error {
+func (r settlingRecords) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {
+	return r.orLater(itsNetwork, id, r.Fronts.SetNetwork(ctx, id, epoch, network))
+}
+
+func (r settlingRecords) SetHolders(ctx context.Context, id string, epoch int64, holders []string) error {
+	return r.orLater(itsHolders, id, r.Fronts.SetHolders(ctx, id, epoch, holders))
+}
+
+func (r settlingRecords) orLater(part, id string, err error) error {
 	found, live := r.control.live.Load(id)
 	if !live {
 		return err
 	}
 	e := found.(*entry)
-	r.control.settleLater(id, err, func(ctx context.Context) error {
-		e.turn.Lock() // or it could undo the confirmation of a resume that is under way
+	r.control.settleLater(part+id, err, func(ctx context.Context) error {
+		if !e.turn.TryLock() { // without it, this could undo the confirmation of a resume that is under way
+			return errInTurn
+		}
 		defer e.turn.Unlock()
 		e.mu.Lock()
 		defer e.mu.Unlock()
-		if e.left.Load() || e.record.State == store.Ended {
+		switch {
+		case e.left.Load() || e.record.State == store.Ended:
 			return nil
+		case part == itsNetwork:
+			return r.Fronts.SetNetwork(ctx, id, r.control.epoch, e.record.Network)
+		case part == itsHolders:
+			return r.Fronts.SetHolders(ctx, id, r.control.epoch, e.record.Holders)
 		}
 		return r.Fronts.SetState(ctx, e.record)
 	})
 	return err
+}
+
+// owesWrites reports whether a sandbox's row may be wrong in a part that its release would not put right.
+func (c *Control) owesWrites(id string) bool {
+	_, network := c.worker.unsettled.Load(itsNetwork + id)
+	_, holders := c.worker.unsettled.Load(itsHolders + id)
+	return network || holders
 }
 
 // Load is what fronts place sandboxes by.

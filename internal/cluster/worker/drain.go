@@ -67,7 +67,11 @@ func (w *Worker) Drain(timeout time.Duration) error {
 		quiet := w.gates.isEmpty() && core.Control.Builds() == 0 || time.Now().After(deadline)
 		held, _ := core.Control.Holdings(keepPaused)
 		if quiet && len(held) == 0 && len(slots) == 0 && core.Control.IsSettled() {
-			return nil
+			ctx, cancel := context.WithTimeout(context.Background(), flushPatience)
+			err := core.Flush(ctx) // closing would give up on the records that an outage has held back
+			if cancel(); err == nil {
+				return nil
+			}
 		}
 		for _, id := range held {
 			if _, started := moving.LoadOrStore(id, nil); !started {

@@ -25,7 +25,10 @@ const (
 	maxTries                   = 3
 )
 
-var errNoFront = fault.New(fault.Unavailable, "the sandbox's worker cannot reach any front, and so not the database: call again shortly")
+var (
+	errNoFront     = fault.New(fault.Unavailable, "the sandbox's worker cannot reach any front, and so not the database: call again shortly")
+	errFrontFailed = fault.New(fault.Unavailable, "no front could do what the sandbox's worker asked, and their logs say why: call again shortly")
+)
 
 // Fronts sends a worker's calls to the fronts that poll it.
 type Fronts struct {
@@ -83,9 +86,15 @@ func (f *Fronts) Send(ctx context.Context, name string, body []byte) ([]byte, er
 		fronts = append(fronts, fronts[0]) // its connection may only have been stale
 	}
 	var failure error
+	refusal := errNoFront
 	for _, to := range fronts[:min(len(fronts), maxTries)] {
 		reply, err := f.try(ctx, to, name, body)
-		if answer, answered := errors.AsType[*link.Answer](err); err == nil || answered {
+		answer, answered := errors.AsType[*link.Answer](err)
+		if answered && answer.Text != "" { // such as from a front that is closing; the caller must know that it may have taken effect
+			refusal = errFrontFailed
+			continue
+		}
+		if err == nil || answered {
 			if answered && answer.Is(link.ErrRetired) {
 				f.retired()
 				return nil, errRetired
@@ -103,7 +112,7 @@ func (f *Fronts) Send(ctx context.Context, name string, body []byte) ([]byte, er
 			break
 		}
 	}
-	return nil, errors.Join(errNoFront, failure)
+	return nil, errors.Join(refusal, failure)
 }
 
 func (f *Fronts) try(ctx context.Context, to *front, name string, body []byte) ([]byte, error) {
