@@ -58,9 +58,10 @@ func (rt *Router) routeOf(r *http.Request) (route, error) {
 }
 
 // SandboxOf says whether a request is for a port, and of which sandbox. That is empty if it is misspelt.
-func (rt *Router) SandboxOf(r *http.Request) (id string, byHost, isPort bool) {
+// A request to an origin of the guest's own has credentials that are not Caisson's.
+func (rt *Router) SandboxOf(r *http.Request) (id string, ownOrigin, isPort bool) {
 	to, err := rt.routeOf(r)
-	return to.sandbox, to.byHost, err != nil || to != route{}
+	return to.sandbox, to.byHost && !to.isCaisson(), err != nil || to != route{}
 }
 
 // Before returns the API's listener, which serves the sandboxes' ports too if it is shared.

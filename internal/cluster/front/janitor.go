@@ -44,7 +44,7 @@ func (f *Front) adopting(list func(context.Context, int) ([]string, error), star
 		var work errgroup.Group
 		work.SetLimit(parallelAdoptions)
 		for _, id := range ids {
-			work.Go(func() error { return f.adopt(ctx, visit{sandbox: id, starts: starts, anyWorker: !starts}) })
+			work.Go(func() error { return f.adopt(ctx, visit{sandbox: id, starts: starts, ends: !starts}) })
 		}
 		return errors.Join(err, work.Wait())
 	}

@@ -33,6 +33,12 @@ func (rt *router) toOwner(out http.ResponseWriter, r *http.Request, by control.P
 	}
 }
 
+func (rt *router) kill(out http.ResponseWriter, r *http.Request, by control.Principal) {
+	if l := rt.forCaller(out, r, by, func(v *visit, _ []byte) { v.ends = by.Role != control.Approver }); l != nil {
+		rt.pass(out, r, l)
+	}
+}
+
 func starting(v *visit, body []byte) {
 	var asked struct{ Memory *bool }
 	_ = json.Unmarshal(body, &asked)

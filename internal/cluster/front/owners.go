@@ -67,6 +67,8 @@ type visit struct {
 	starts, anyMemory bool
 	// anyWorker is set if it cannot, so that one which could not resume it will do.
 	anyWorker bool
+	// ends is set if it is to end the sandbox, so that any will do even for one that traffic or a move would resume.
+	ends bool
 }
 
 // ownerOf returns the worker of a sandbox, which it first chooses for one that has none.
@@ -108,7 +110,7 @@ func (f *Front) claim(ctx context.Context, record store.Sandbox, v visit) (*Work
 		return nil, err
 	}
 	w, err := f.place(wanted)
-	if errors.Is(err, errNoMatch) && v.anyWorker && record.Lifecycle.WakeFor == 0 && !record.Moving {
+	if errors.Is(err, errNoMatch) && (v.ends || v.anyWorker && record.Lifecycle.WakeFor == 0 && !record.Moving) {
 		w, err = f.place(want{})
 	}
 	if err == nil {

@@ -1,6 +1,7 @@
 package front
 
 import (
+	"cmp"
 	"context"
 	"crypto/hmac"
 	"crypto/sha256"
@@ -58,6 +59,9 @@ func (f *Front) poll(ctx context.Context, to address) error {
 	polling := link.Polling{Front: f.Address, Leaving: f.leaving.Load()}
 	status, err := link.Poll.Do(ctx, to, polling)
 	w, name := f.at(to.at)
+	if err == nil && w != nil && w.Run == status.Run {
+		w.noteAlive() // even if this front cannot work with it
+	}
 	if err == nil && (status.Protocol != link.Protocol || status.Run == "" || len(status.Run) > maxRun) {
 		err = fmt.Errorf("it speaks version %d of the cluster's protocol, and this front speaks %d", status.Protocol, link.Protocol)
 	}
@@ -69,18 +73,21 @@ func (f *Front) poll(ctx context.Context, to address) error {
 	}
 	polling.Run = status.Run
 	if status.Enrolled && (w == nil || w.Run != status.Run) {
-		if w, err = f.findRun(ctx, to.at, status.Run); err != nil {
+		if w, err = f.findRun(ctx, status.Run); err != nil {
 			return err
 		}
 		if polling.Retired = w == nil; polling.Retired {
 			return link.Poll.Send(ctx, to, polling)
+		}
+		if w.Address != to.at { // one worker under two addresses, of which the other is polled too
+			return nil
 		}
 	}
 	if !status.Enrolled {
 		if name == "" { // only Kubernetes says who is a worker
 			return nil
 		}
-		if w, err = f.enrol(ctx, store.Worker{Name: name, Address: to.at, Run: status.Run}); err != nil {
+		if w, err = f.enrol(ctx, to, store.Worker{Name: name, Address: to.at, Run: status.Run}); err != nil {
 			return err
 		}
 		polling.Enrolment = &link.Enrolment{Name: w.Name, Epoch: w.Epoch, Token: f.tokenOf(w.Worker)}
@@ -112,10 +119,10 @@ func (f *Front) vouch(ctx context.Context, w *Worker, status link.Status) error 
 }
 
 // findRun returns nil for one that has been retired.
-func (f *Front) findRun(ctx context.Context, address, run string) (*Worker, error) {
+func (f *Front) findRun(ctx context.Context, run string) (*Worker, error) {
 	rows, err := f.Store.Workers(ctx, []int64{})
 	for _, row := range rows {
-		if row.Address == address && row.Run == run {
+		if row.Run == run {
 			return f.learn(row), nil
 		}
 	}
@@ -123,7 +130,7 @@ func (f *Front) findRun(ctx context.Context, address, run string) (*Worker, erro
 }
 
 // enrol first retires an earlier run at the same address, which is then known to have died.
-func (f *Front) enrol(ctx context.Context, run store.Worker) (*Worker, error) {
+func (f *Front) enrol(ctx context.Context, to address, run store.Worker) (*Worker, error) {
 	for range 2 {
 		row, isNew, err := f.Store.EnrolWorker(ctx, run)
 		if errors.Is(err, store.ErrNotFound) {
@@ -138,6 +145,11 @@ func (f *Front) enrol(ctx context.Context, run store.Worker) (*Worker, error) {
 		}
 		if row.Run == run.Run {
 			return f.learn(row), nil
+		}
+		// This front's news may be the older of the two.
+		now, err := link.Poll.Do(ctx, to, link.Polling{Front: f.Address, Leaving: f.leaving.Load()})
+		if err != nil || now.Run != run.Run {
+			return nil, cmp.Or(err, errors.New("the worker has started again since it was polled"))
 		}
 		if err := f.retire(ctx, f.learn(row), 0, "worker.lost"); err != nil {
 			return nil, err

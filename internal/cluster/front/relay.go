@@ -108,6 +108,9 @@ func (l *relay) RoundTrip(r *http.Request) (*http.Response, error) {
 			if response, err = l.try(w, r, unread); err == nil {
 				return response, nil
 			}
+			if l.ctx.Err() != nil { // a caller who leaves says nothing of the worker
+				return nil, err
+			}
 			l.front.owners.drop(l.hop.Sandbox)
 			if l.hop.Sandbox == "" || errors.Is(err, errSilent) {
 				w.shun()

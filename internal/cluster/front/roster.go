@@ -158,7 +158,7 @@ func (f *Front) keepRoster(ctx context.Context) error {
 	f.pollAllLocked()
 	r.mu.Unlock()
 	for _, row := range rows {
-		if steady && row.Unseen >= deadAfter {
+		if steady && row.Unseen >= deadAfter && listed[row.Epoch].silence() >= deadAfter {
 			err = errors.Join(err, f.retire(ctx, listed[row.Epoch], deadAfter, "worker.lost"))
 		}
 	}

@@ -54,11 +54,11 @@ func (rt *router) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	if rt.leaving.Load() && r.Header.Get("Upgrade") == "" {
 		out.Header().Set("Connection", "close") // so that the client's next call goes to another front
 	}
-	id, byHost, isPort := rt.Router.SandboxOf(r)
+	id, ownOrigin, isPort := rt.Router.SandboxOf(r)
 	_, pattern := rt.mux.Handler(r)
 	switch {
 	case isPort && rt.Ports:
-		rt.toSandbox(out, r, id, byHost)
+		rt.toSandbox(out, r, id, ownOrigin)
 	case !isPort && !rt.API:
 		rt.inside(out, r)
 	case !isPort && pattern != "":

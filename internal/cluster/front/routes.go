@@ -18,10 +18,11 @@ func (rt *router) addRoutes() {
 	handle(rt.inside, "/health", "/files", "/execute", "/contexts", "/contexts/", "/process.Process/", "/filesystem.Filesystem/")
 	handle(rt.keyed(rt.create), "POST /sandboxes", "POST /v2/sandboxes")
 	handle(rt.keyed(rt.resume), "POST /sandboxes/{id}/connect", "POST /v2/sandboxes/{id}/connect", "POST /sandboxes/{id}/resume")
+	handle(rt.keyed(rt.kill), "DELETE /sandboxes/{id}")
 	handle(rt.keyed(rt.fork), "POST /sandboxes/{id}/fork")
 	handle(rt.keyed(rt.setNetwork), "PUT /sandboxes/{id}/network")
 	handle(rt.keyed(rt.toOwner),
-		"GET /sandboxes/{id}", "DELETE /sandboxes/{id}", "GET /sandboxes/{id}/metrics",
+		"GET /sandboxes/{id}", "GET /sandboxes/{id}/metrics",
 		"POST /sandboxes/{id}/timeout", "POST /sandboxes/{id}/refreshes", "POST /sandboxes/{id}/pause",
 		"PUT /sandboxes/{id}/paused-retention", "POST /sandboxes/{id}/snapshots",
 		"GET "+own+"/sandboxes/{id}", "GET "+own+"/sandboxes/{id}/usage",

@@ -30,6 +30,8 @@ type Worker struct {
 	heard time.Time
 	// unreported is set from any sign of life until the database has been told.
 	unreported bool
+	// alive is when it last gave one.
+	alive time.Time
 	// placed counts the sandboxes that it has been sent since its status, by template.
 	placed map[string]int
 }
@@ -44,7 +46,14 @@ func (w *Worker) noteStatus(status link.Status) {
 func (w *Worker) noteAlive() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	w.unreported = true
+	w.unreported, w.alive = true, time.Now()
+}
+
+// silence is by this front's clock, which a change to the database's leaves alone.
+func (w *Worker) silence() time.Duration {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return time.Since(w.alive)
 }
 
 // shun keeps new work from it until its next status.
