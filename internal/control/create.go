@@ -114,8 +114,9 @@ func (c *Control) newEntry(by Principal, request CreateRequest, from origin) *en
 	if c.isWorker() {
 		tokenKey = inTheClear([]byte(randomHex(32)))
 	}
-	return &entry{record: store.Sandbox{
-		ID: "s" + randomHex(10)[1:], Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
+	proof := randomHex(16)
+	return &entry{proof: proof, record: store.Sandbox{
+		ID: SandboxID(by.Team, proof), Team: by.Team, Principal: by.Name, Node: c.nodeID, Epoch: c.epoch,
 		Template: request.Template, Metadata: request.Metadata, Lifecycle: request.Lifecycle, Request: from.request, State: store.Running,
 		TokenKey: tokenKey, Marks: from.marks, Provenance: store.Provenance{KeyID: by.KeyID, Credential: by.Credential},
 	}}
@@ -237,6 +238,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	}
 	if maps.Copy(details, from.details); record.Mounts != nil {
 		details["volumes"] = record.Mounts
+	}
+	if c.isWorker() {
+		details[proofDetail] = e.proof
 	}
 	if err := c.record(eventOf(*record, "sandbox.create", details)); err != nil {
 		return false, err

@@ -41,6 +41,8 @@ type entry struct {
 	// expiry removes it once it has been paused for too long.
 	expiry *time.Timer
 
+	// proof is what its ID was derived from, if it started here.
+	proof string
 	// image is the digest of the one that it started from.
 	image string
 	// deadline is the record's once it has started, for those who cannot take the lock.

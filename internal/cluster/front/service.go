@@ -8,9 +8,7 @@ import (
 	"strconv"
 	"strings"
 
-	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
-	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
@@ -59,29 +57,5 @@ func forTeam[In, Out any](f *Front, call link.Call[In, Out], teamOf func(In) str
 			return out, err
 		}
 		return do(ctx, in)
-	})
-}
-
-// frontsAlone are the subjects of the actions that no worker takes.
-var frontsAlone = map[string]bool{"key": true, "team": true, "session": true, "secret": true, "worker": true}
-
-func (f *Front) answerAudit() {
-	obey(f, link.AwaitSinks, func(ctx context.Context, _ *Worker, _ link.None) error { return f.control.AwaitSinks(ctx) })
-	obey(f, link.AppendAudit, func(ctx context.Context, w *Worker, batch audit.Batch) error {
-		return f.Audit.Append(ctx, w.Epoch, batch, audit.Sender{Name: w.Name, Check: func(event *audit.Event) error {
-			subject, _, _ := strings.Cut(event.Action, ".")
-			switch {
-			case frontsAlone[subject] && event.Action != "secret.use":
-				return fault.New(fault.Forbidden, "no worker takes this action")
-			case subject == "policy" && event.Sandbox == "": // the operator's team's, which it need not serve
-			case event.Team != "":
-				if err := w.May(ctx, event.Team); err != nil {
-					return err
-				}
-			case event.Sandbox != "":
-				return fault.New(fault.Forbidden, "a sandbox's record names its team")
-			}
-			return f.control.ScrubEvent(event)
-		}})
 	})
 }
