@@ -62,16 +62,21 @@ func (c *Control) NeedOf(ctx context.Context, by Principal, request CreateReques
 	return need, nil
 }
 
-// SecretsReferenced returns the names of those that a caller's headers have.
+// Referenced comes before the name of a secret that only a caller asks for, and which must therefore not be an operator's.
+const Referenced = "$"
+
+// SecretsReferenced returns the names of those that a caller's headers have, each after Referenced.
 func SecretsReferenced(request policy.NetworkRequest) (names []string) {
 	for _, headers := range request.Headers {
 		for _, value := range headers {
 			for _, reference := range secret.References.FindAllStringSubmatch(value, -1) {
-				names = append(names, strings.ToLower(reference[2]))
+				names = append(names, Referenced+strings.ToLower(reference[2]))
 			}
 		}
 	}
-	return names
+	slices.Sort(names)
+	names = slices.Compact(names)
+	return names[:min(len(names), maxSecrets)] // no team has more, so the worker refuses the request
 }
 
 // secretsNamed takes the profile's rules from the policy, since a worker can write anything into a row.

@@ -124,6 +124,11 @@ func (c *Control) resolveNetwork(e *entry, request policy.NetworkRequest) (*poli
 	return network, err
 }
 
+// ErrOperatorsSecret is for a caller's header that names one.
+func ErrOperatorsSecret(name string) error {
+	return fault.New(fault.Invalid, "network.rules: %q is an operator's secret, which only the policy's rules can use", name)
+}
+
 // checkReferences refuses a caller's header that names a secret which it may not use.
 func (c *Control) checkReferences(ctx context.Context, team string, request policy.NetworkRequest) error {
 	for _, headers := range request.Headers {
@@ -138,7 +143,7 @@ func (c *Control) checkReferences(ctx context.Context, team string, request poli
 				case err != nil:
 					return err
 				case found.Binding != nil:
-					return fault.New(fault.Invalid, "network.rules: %q is an operator's secret, which only the policy's rules can use", found.Name)
+					return ErrOperatorsSecret(found.Name)
 				}
 			}
 		}

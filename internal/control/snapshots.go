@@ -25,6 +25,9 @@ var (
 	snapshotID   = regexp.MustCompile(`^` + snapshotPrefix + `[0-9a-f]{20}$`)
 )
 
+// IsSnapshotID reports whether a text has the form of one.
+func IsSnapshotID(text string) bool { return snapshotID.MatchString(text) }
+
 // CreateSnapshot stores a sandbox, running or paused, as something that others can be
 // created from. The sandbox stays as it is. A name that is in use passes to the new snapshot.
 func (c *Control) CreateSnapshot(ctx context.Context, by Principal, id, name string, filesOnly bool) (made store.Snapshot, err error) {

@@ -28,9 +28,11 @@ type metering struct {
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
 
-	mu sync.Mutex // guards unsaved
+	mu sync.Mutex // guards the fields below
 	// unsaved waits for the next try, after a failure. Its keys have no Use.
 	unsaved map[store.UseBy]store.Use
+	// doubtful is what a worker has sent and had no answer to. It goes again as it was, so that a front knows a repeat.
+	doubtful []store.UseBy
 }
 
 func (c *Control) startMetering() {
@@ -74,14 +76,26 @@ func (c *Control) SaveUse() {
 	for account, use := range c.node.TakeUse() {
 		addUse(m.unsaved, store.UseBy{Team: account.Team, Principal: account.Principal, At: hour, Use: useOf(use)})
 	}
-	if len(m.unsaved) == 0 {
-		return
-	}
-	if err := c.records.AddUse(context.Background(), listUse(m.unsaved)); err != nil {
+	for m.doubtful != nil || len(m.unsaved) > 0 {
+		all := m.doubtful
+		if all == nil {
+			all = listUse(m.unsaved)
+			clear(m.unsaved)
+		}
+		err := c.records.AddUse(context.Background(), all)
+		if m.doubtful = nil; err == nil {
+			continue
+		}
 		c.log.Error("could not store the teams' usage", "error", err)
+		if c.isWorker() {
+			m.doubtful = all
+			return
+		}
+		for _, use := range all {
+			addUse(m.unsaved, use)
+		}
 		return
 	}
-	clear(m.unsaved)
 }
 
 func addUse(sums map[store.UseBy]store.Use, more store.UseBy) {

@@ -3,7 +3,10 @@ package store
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"database/sql"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 )
@@ -36,24 +39,38 @@ type UseBy struct {
 
 // AddUse adds all of it to the totals, or none.
 func (s *Store) AddUse(ctx context.Context, all []UseBy) error {
+	return s.transact(ctx, func(tx *sql.Tx) error { return addUse(ctx, tx, all) })
+}
+
+// AddUseOnce is AddUse for a worker, which sends the same again until it has an answer. It is for PostgreSQL alone.
+func (s *Store) AddUseOnce(ctx context.Context, epoch int64, all []UseBy) error {
+	digest := fmt.Sprintf("%x", sha256.Sum256([]byte(jsonText(all))))
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		err := oneRow(tx.ExecContext(ctx, `UPDATE workers SET used = $2, seen_at = now() WHERE epoch = $1 AND used <> $2`, epoch, digest))
+		if errors.Is(err, ErrNotFound) {
+			return nil
+		}
+		return cmp.Or(err, addUse(ctx, tx, all))
+	})
+}
+
+func addUse(ctx context.Context, tx *sql.Tx, all []UseBy) (err error) {
 	hour := func(u UseBy) int64 { return u.At.Truncate(time.Hour).UnixMilli() }
 	// Two calls that took the same rows in different orders would deadlock.
 	all = slices.SortedFunc(slices.Values(all), func(a, b UseBy) int {
 		return cmp.Or(cmp.Compare(a.Team, b.Team), cmp.Compare(hour(a), hour(b)), cmp.Compare(a.Principal, b.Principal))
 	})
-	return s.transact(ctx, func(tx *sql.Tx) (err error) {
-		for i := 0; i < len(all) && err == nil; i++ {
-			u := all[i]
-			_, err = tx.ExecContext(ctx, `INSERT INTO usage_hours
+	for i := 0; i < len(all) && err == nil; i++ {
+		u := all[i]
+		_, err = tx.ExecContext(ctx, `INSERT INTO usage_hours
 				(team, hour, principal, sandbox_seconds, cpu_seconds, memory_gib_seconds, reserved_gib_seconds, egress_bytes)
 				VALUES ($1, $2, $3, $4, $5, $6, $7, $8) ON CONFLICT (team, hour, principal) DO UPDATE SET
 				sandbox_seconds = usage_hours.sandbox_seconds + $4, cpu_seconds = usage_hours.cpu_seconds + $5,
 				memory_gib_seconds = usage_hours.memory_gib_seconds + $6, reserved_gib_seconds = usage_hours.reserved_gib_seconds + $7,
 				egress_bytes = usage_hours.egress_bytes + $8`,
-				u.Team, hour(u), u.Principal, u.SandboxSeconds, u.CPUSeconds, u.MemoryGiBSeconds, u.ReservedGiBSeconds, u.EgressBytes)
-		}
-		return err
-	})
+			u.Team, hour(u), u.Principal, u.SandboxSeconds, u.CPUSeconds, u.MemoryGiBSeconds, u.ReservedGiBSeconds, u.EgressBytes)
+	}
+	return err
 }
 
 // UseQuery selects the hours that start from From and before To, and says what to keep apart.

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 )
 
@@ -16,6 +17,9 @@ const (
 	aSecret   = "secret "
 	aSnapshot = "snapshot "
 )
+
+// aReference is aSecret for one that a caller names, which is not given if it is an operator's.
+const aReference = aSecret + control.Referenced
 
 const (
 	forRun = 100 * 365 * 24 * time.Hour
@@ -74,7 +78,7 @@ func (w *Worker) grant(ctx context.Context, team string, span time.Duration, thi
 	return nil
 }
 
-// things returns what the worker has been granted of a team's, and the secrets that its sandboxes' rows name.
+// things returns what the worker has been granted of a team's, and the secrets that its sandboxes' rows name, in order.
 func (w *Worker) things(ctx context.Context, team string, afresh bool) ([]string, error) {
 	if held, ok := w.access.held.Load(team); ok && !afresh && time.Since(held.(heldThings).at) < rememberAccess {
 		return held.(heldThings).things, nil
@@ -99,19 +103,31 @@ func (w *Worker) things(ctx context.Context, team string, afresh bool) ([]string
 	return things, nil
 }
 
-// May fails unless the worker serves a team, and may have those things of it.
-func (w *Worker) May(ctx context.Context, team string, things ...string) error {
+// has is May as a question.
+func (w *Worker) has(ctx context.Context, team string, things ...string) (bool, error) {
 	if _, serves := w.access.given.Load(grantKey{team, itsTeam}); serves && len(things) == 0 {
-		return nil
+		return true, nil
 	}
 	for _, afresh := range []bool{false, true} {
 		held, err := w.things(ctx, team, afresh)
 		if err != nil {
-			return err
+			return false, err
 		}
-		if held != nil && !slices.ContainsFunc(things, func(thing string) bool { return !slices.Contains(held, thing) }) {
-			return nil
+		lacks := func(thing string) bool {
+			_, found := slices.BinarySearch(held, thing)
+			return !found
 		}
+		if held != nil && !slices.ContainsFunc(things, lacks) {
+			return true, nil
+		}
+	}
+	return false, nil
+}
+
+// May fails unless the worker serves a team, and may have those things of it.
+func (w *Worker) May(ctx context.Context, team string, things ...string) error {
+	if has, err := w.has(ctx, team, things...); has || err != nil {
+		return err
 	}
 	w.front.Log.Warn("a worker asked for what it has not been given", "worker", w.Name, "team", team, "things", things)
 	return fault.New(fault.Forbidden, "the worker has not been given what this needs; if a snapshot or the policy has just changed, call again")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
+	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -151,8 +152,11 @@ func (f *Front) addSnapshot(ctx context.Context, w *Worker, snapshot store.Snaps
 	if err != nil {
 		return err
 	}
-	if snapshot.Profile.Name != of.Profile.Name {
-		return fault.New(fault.Forbidden, "a snapshot has its sandbox's profile")
+	if snapshot.Profile.Name != of.Profile.Name || !control.IsSnapshotID(snapshot.ID) {
+		return fault.New(fault.Forbidden, "a snapshot has its sandbox's profile, and an ID that cannot be taken for a name")
+	}
+	if now := time.Now(); snapshot.CreatedAt.After(now) { // or it would keep its name from later ones, and could always be withdrawn
+		snapshot.CreatedAt = now
 	}
 	snapshot.Team, snapshot.Node = of.Team, w.Holder()
 	earlier, err := f.Store.SnapshotsCalled(ctx, of.Team, snapshot.ID)

@@ -32,6 +32,14 @@ func (f *Front) answerTeams() {
 		if err := w.May(ctx, record.Team); err != nil {
 			return err
 		}
+		// A reservation takes the place of its sandbox's row in the count.
+		row, err := f.Store.Sandbox(ctx, record.ID)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return err
+		}
+		if limits := record.Profile.Limits; limits.CPUs < 0 || limits.Memory < 0 || err == nil && (row.Epoch != w.Epoch || row.Team != record.Team) {
+			return fault.New(fault.Forbidden, "a worker reserves room only for its own sandboxes")
+		}
 		if err := f.Store.UnreserveFor(ctx, record.ID, w.Holder()); err != nil { // or a repeat would count it twice
 			return err
 		}
@@ -47,25 +55,55 @@ func (f *Front) answerTeams() {
 				return err
 			}
 		}
-		return f.Store.AddUse(ctx, all)
+		return f.Store.AddUseOnce(ctx, w.Epoch, slices.DeleteFunc(all, func(use store.UseBy) bool {
+			return min(use.SandboxSeconds, use.CPUSeconds, use.MemoryGiBSeconds, use.ReservedGiBSeconds, float64(use.EgressBytes)) < 0
+		}))
 	})
 	answer(f, link.Standings, f.standings)
 	answer(f, link.Secret, f.secret)
 	answer(f, link.Secrets, f.secrets)
 }
 
-func (f *Front) standings(ctx context.Context, _ *Worker, credentials []string) (map[string]control.Standing, error) {
+func (f *Front) standings(ctx context.Context, w *Worker, credentials []string) (map[string]control.Standing, error) {
 	if len(credentials) > control.MaxStandings {
 		return nil, fault.New(fault.TooLarge, "a worker may ask about %d credentials at once", control.MaxStandings)
 	}
-	return f.control.Standings(ctx, credentials)
+	standings, err := f.control.Standings(ctx, credentials)
+	for name, standing := range standings {
+		if standing.Team == "" {
+			continue
+		}
+		if serves, err := w.has(ctx, standing.Team); err != nil {
+			return nil, err
+		} else if !serves {
+			delete(standings, name)
+		}
+	}
+	return standings, err
 }
 
 func (f *Front) secret(ctx context.Context, w *Worker, in link.Named) (store.Secret, error) {
-	if err := w.May(ctx, in.Team, aSecret+in.Name); err != nil {
+	held, err := w.things(ctx, in.Team, false)
+	if err != nil {
 		return store.Secret{}, err
 	}
-	return f.control.SecretForWorker(ctx, in.Team, in.Name)
+	if slices.Contains(held, aReference+in.Name) { // which spares the check below a second reading
+		if found, err := f.control.SecretForWorker(ctx, in.Team, in.Name); err != nil || found.Binding == "" {
+			return found, err
+		}
+	}
+	byRule, err := w.has(ctx, in.Team, aSecret+in.Name)
+	if err == nil && !byRule {
+		err = w.May(ctx, in.Team, aReference+in.Name)
+	}
+	if err != nil {
+		return store.Secret{}, err
+	}
+	found, err := f.control.SecretForWorker(ctx, in.Team, in.Name)
+	if err == nil && !byRule && found.Binding != "" {
+		return store.Secret{}, control.ErrOperatorsSecret(found.Name)
+	}
+	return found, err
 }
 
 func (f *Front) secrets(ctx context.Context, w *Worker, team string) (all []store.Secret, _ error) {
@@ -75,7 +113,9 @@ func (f *Front) secrets(ctx context.Context, w *Worker, team string) (all []stor
 		if !isSecret {
 			continue
 		}
+		name, byCaller := strings.CutPrefix(name, control.Referenced)
 		switch found, err := f.control.SecretForWorker(ctx, team, name); {
+		case byCaller && found.Binding != "":
 		case err == nil && !slices.ContainsFunc(all, func(s store.Secret) bool { return s.ID == found.ID }):
 			all = append(all, found)
 		case err != nil && !errors.Is(err, store.ErrNotFound):

@@ -5,7 +5,9 @@ CREATE TABLE workers (
     name    TEXT NOT NULL,
     address TEXT NOT NULL UNIQUE,
     run     TEXT NOT NULL,
-    seen_at TIMESTAMPTZ NOT NULL DEFAULT now()
+    seen_at TIMESTAMPTZ NOT NULL DEFAULT now(),
+    -- The digest of the last use that it added, by which a repeat is known.
+    used    TEXT NOT NULL DEFAULT ''
 );
 
 -- What a front has let a worker have of a team, beside what its sandboxes' rows name.
