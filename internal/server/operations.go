@@ -61,9 +61,12 @@ func (c *core) tellSystemd(state string) {
 // followPolicyFile reloads the policy when its file changes, as Kubernetes has that of a ConfigMap do, until ctx ends.
 func (c *core) followPolicyFile(ctx context.Context) {
 	file := c.options.Policy.File
-	var last []byte
-	for ticks := time.Tick(2 * time.Second); file != ""; {
-		if now, err := os.ReadFile(file); err == nil && !bytes.Equal(now, last) {
+	var last, seen []byte
+	for ticks := time.Tick(time.Second); file != ""; {
+		now, err := os.ReadFile(file)
+		// Half of a file that is being written in place can be a valid policy, with fewer limits.
+		isSteady := seen != nil && bytes.Equal(now, seen)
+		if seen = now; err == nil && isSteady && (last == nil || !bytes.Equal(now, last)) {
 			// The first look is against what was loaded, which may be older.
 			if loaded, _ := policy.Load(file); last != nil || loaded == nil || loaded.Digest != c.options.Policy.Digest {
 				_, err = c.control.ReloadPolicy(fileWatcher) // it is logged and recorded
