@@ -10,7 +10,6 @@ import (
 	"net/http/httputil"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
@@ -137,6 +136,10 @@ func (l *relay) RoundTrip(r *http.Request) (*http.Response, error) {
 // try returns errAgain or errSilent only if the worker has done nothing with the request.
 func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Response, error) {
 	ctx, done := w.until(l.ctx)
+	body := r.Body
+	if l.hop.AwaitsContinue = l.body == nil && body != nil; l.hop.AwaitsContinue {
+		ctx, body = hold(ctx, unread)
+	}
 	r = r.Clone(ctx)
 	r.URL.Host, l.hop.Run = w.Address, w.Run
 	r.Header.Set(link.HopHeader, l.hop.Encode())
@@ -147,8 +150,7 @@ func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Resp
 	case l.body != nil || r.Body == nil:
 		r.Body, r.ContentLength, r.TransferEncoding = nil, 0, nil
 	default:
-		r.Body = unread
-		r.Header.Set("Expect", "100-continue")
+		r.Body = body
 	}
 	response, err := l.front.transport.RoundTrip(r)
 	switch {
@@ -169,19 +171,6 @@ func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Resp
 	done()
 	return nil, err
 }
-
-// watchedBody knows whether it can still be sent elsewhere.
-type watchedBody struct {
-	from    io.Reader
-	touched atomic.Bool
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	b.touched.Store(true)
-	return b.from.Read(p)
-}
-
-func (*watchedBody) Close() error { return nil }
 
 type buffers struct{}
 

@@ -58,7 +58,7 @@ func (rt *router) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	_, pattern := rt.mux.Handler(r)
 	switch {
 	case isPort && rt.Ports:
-		rt.toSandbox(out, r, id, ownOrigin)
+		rt.toSandbox(out, r, id, ownOrigin, 0) // a guest may answer before it reads
 	case !isPort && !rt.API:
 		rt.inside(out, r)
 	case !isPort && pattern != "":
@@ -70,10 +70,11 @@ func (rt *router) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 
 // inside passes on a request that names its sandbox in a header. The worker checks its token.
 func (rt *router) inside(out http.ResponseWriter, r *http.Request) {
-	rt.toSandbox(out, r, r.Header.Get(httpio.SandboxHeader), false)
+	rt.toSandbox(out, r, r.Header.Get(httpio.SandboxHeader), false, maxKept)
 }
 
-func (rt *router) toSandbox(out http.ResponseWriter, r *http.Request, id string, ownOrigin bool) {
+// toSandbox first reads a body of up to kept bytes.
+func (rt *router) toSandbox(out http.ResponseWriter, r *http.Request, id string, ownOrigin bool, kept policy.Size) {
 	if signed, isSigned := e2b.SignedURLOf(r); isSigned && id == "" {
 		var err error
 		if id, err = rt.control.SignerOf(r.Context(), signed); err != nil {
@@ -87,7 +88,7 @@ func (rt *router) toSandbox(out http.ResponseWriter, r *http.Request, id string,
 	}
 	l := rt.relayTo(visit{sandbox: id, anyWorker: true})
 	l.streams, l.ownOrigin = true, ownOrigin
-	if r.ContentLength >= 0 && r.ContentLength <= int64(maxKept) && !rt.keep(out, r, l, maxKept) {
+	if r.ContentLength >= 0 && r.ContentLength <= int64(kept) && !rt.keep(out, r, l, kept) {
 		return
 	}
 	rt.pass(out, r, l)

@@ -11,6 +11,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/servetls"
@@ -108,6 +109,22 @@ func (i *Identity) Listen(ctx context.Context, address string) (net.Listener, er
 // ErrUnreached marks a failure to connect, so nothing of the request has been sent.
 var ErrUnreached = errors.New("no connection")
 
+// Conn is one of a Transport's.
+type Conn struct {
+	*tls.Conn
+	closing sync.Once
+	closed  chan struct{}
+}
+
+// Close implements net.Conn.
+func (c *Conn) Close() error {
+	c.closing.Do(func() { close(c.closed) })
+	return c.Conn.Close()
+}
+
+// Closed returns a channel that is closed with it.
+func (c *Conn) Closed() <-chan struct{} { return c.closed }
+
 // Transport connects to the other role. It speaks HTTP/1.1, whose streams cannot hold each other up, and which can be upgraded.
 func (i *Identity) Transport() *http.Transport {
 	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialPatience, KeepAliveConfig: keepAlive}, Config: i.config(x509.ExtKeyUsageServerAuth)}
@@ -117,10 +134,8 @@ func (i *Identity) Transport() *http.Transport {
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
 			}
-			return conn, nil
+			return &Conn{Conn: conn.(*tls.Conn), closed: make(chan struct{})}, nil
 		},
 		DisableCompression: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: time.Minute,
-		// A body is never sent unasked, so that it can still go to another worker.
-		ExpectContinueTimeout: 24 * time.Hour,
 	}
 }

@@ -76,6 +76,9 @@ type Hop struct {
 	Asking bool            `json:"asking,omitempty"`
 	Caller *control.Caller `json:"caller,omitempty"`
 
+	// AwaitsContinue is set if the body is sent only after an answer of 100.
+	AwaitsContinue bool `json:"awaitsContinue,omitempty"`
+
 	Client string `json:"client"`
 	TLS    bool   `json:"tls,omitempty"`
 	Door   Door   `json:"door"`

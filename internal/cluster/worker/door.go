@@ -41,6 +41,9 @@ func (w *Worker) ServeHTTP(out http.ResponseWriter, r *http.Request) {
 	if err == nil {
 		err = w.serve(out, r, hop)
 	}
+	if err != nil && hop.AwaitsContinue {
+		out.Header().Set("Connection", "close") // or the server would first wait for the body
+	}
 	if errors.Is(err, control.ErrElsewhere) {
 		out.Header().Set(link.ElsewhereHeader, hop.Run)
 		out.WriteHeader(http.StatusMisdirectedRequest)
@@ -66,12 +69,11 @@ func (w *Worker) serve(out http.ResponseWriter, r *http.Request, hop link.Hop) e
 		}
 		defer leave()
 	}
-	if r.Header.Get("Expect") != "" {
+	if hop.AwaitsContinue {
 		out.WriteHeader(http.StatusContinue) // now, since a route may answer before it reads
 	}
 	r = r.WithContext(context.WithValue(r.Context(), callerKey{}, hop.Caller))
 	r.Header.Del(link.HopHeader)
-	r.Header.Del("Expect")
 	if r.RemoteAddr = hop.Client; !hop.TLS {
 		r.TLS = nil
 	}
