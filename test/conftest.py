@@ -20,6 +20,14 @@ def pytest_addoption(parser):
     )
 
 
+def pytest_collection_modifyitems(config, items):
+    """On a cluster, leaves out the tests that would only run on a single machine again."""
+    if config.getoption("--on-cluster"):
+        left_out = [item for item in items if "start_server" in item.fixturenames]
+        config.hook.pytest_deselected(items=left_out)
+        items[:] = [item for item in items if item not in left_out]
+
+
 @pytest.fixture(scope="session", autouse=True)
 def _no_other_server():
     """Keeps the SDK from taking a server or a key from the shell that runs the tests."""
