@@ -196,6 +196,8 @@ func (c *Control) HandOver(ctx context.Context, id string, which Handover) error
 			return nil
 		case which == IfPaused || !movable:
 			return ErrStays
+		case which == IfMovable && len(c.waitingIn(record.Team, id)) > 0: // a move would withdraw what a person is being asked
+			return ErrStays
 		}
 		if err := c.saveForMove(e); err != nil {
 			return err
