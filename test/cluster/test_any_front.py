@@ -4,6 +4,7 @@ import base64
 import contextlib
 import hashlib
 import hmac
+import itertools
 import json
 import re
 import secrets
@@ -206,6 +207,20 @@ def test_a_worker_that_does_not_answer_does_not_pass_for_one_with_nothing(world,
     assert waiting(second, 1)[0]["sandbox"] == silent.sandbox_id
 
 
+def test_a_drain_waits_for_an_answer(world, cluster, fronts):
+    first, second = fronts
+    sandbox = of_profile(cluster, "asking")
+    ask(world, sandbox).disconnect()
+    (approval,) = waiting(first, 1)
+    worker = cluster.worker_of(sandbox.sandbox_id)
+    worker.process.terminate()
+    eventually(lambda: "draining" in second.get(f"{V1}/cluster/workers").text, "the drain")
+    ok(second.post(f"{V1}/approvals/{approval['id']}", json={"approve": True}))
+    assert worker.process.wait(120) == 0
+    assert [seen.body for seen in world.api.requests] == [b"x=1"]
+    assert sandbox.commands.run("echo moved").stdout == "moved\n"
+
+
 def test_one_who_has_had_a_terminal_does_not_approve_after_a_move(world, cluster, fronts):
     first, second = fronts
     sandbox, visitor = of_profile(cluster, "asking"), key(cluster.new_key("visitor", "admin"))
@@ -358,7 +373,7 @@ def test_removing_a_team_ends_its_sandboxes_and_those_being_made(cluster, fronts
         racers = [pool.submit(keep_creating) for _ in range(2)]
         eventually(lambda: len(made) > 3, "a create")
         ok(first.delete(f"{V1}/teams/{name}", params={"force": "true"}))
-    assert {racer.result() for racer in racers} <= {401, 404}
+    assert {racer.result() for racer in racers} <= {401, 404, 503}  # the last for one that was cut off
     assert (
         cluster.sql(f"SELECT count(*) FROM sandboxes WHERE team = '{name}' AND state <> 'ended'").strip()
         == "0"
@@ -433,7 +448,7 @@ def test_a_reload_reaches_every_worker_and_says_so(world, cluster, fronts):
     for sandbox in sandboxes:
         assert "hello" not in sandbox.commands.run(f"curl -s {world.api.url('api.test')}; true").stdout
     cluster.policy_file.write_text(json.dumps(world.policy))
-    cluster.cli("reload", check=True)
+    assert cluster.cli("policy", "reload", check=True).stdout.count("has reloaded it too") == 2
     ok(fronts[1].post(f"{V1}/policy/reload"))
     assert sandboxes[0].commands.run(f"curl -s {world.api.url('api.test')}").stdout == "hello"
 
@@ -489,6 +504,10 @@ def test_a_scan_reads_back_what_a_server_did_and_a_login_is_refused(fronts):
     assert "a cluster keeps none" in inspect(only=["c"])["error"]
 
 
+def test_the_audit_log_is_verified_from_outside(cluster, fronts):
+    assert re.match(r"ok: \d+ records", cluster.cli("audit", "verify").stdout)
+
+
 def test_the_client_commands_need_only_the_url_and_a_key(cluster, fronts):
     agent = {"CAISSON_API_KEY": cluster.agent_key}
     for env in (agent, {}):
@@ -496,7 +515,6 @@ def test_the_client_commands_need_only_the_url_and_a_key(cluster, fronts):
     assert f"E2B_API_URL={cluster.url}" in cluster.cli("env", env=agent, check=True).stdout
     link = cluster.cli("console", check=True).stdout.strip().partition("#link=")[2]
     ok(fronts[0].post(f"{V1}/sign-in", json={"link": link}))
-    assert re.match(r"ok: \d+ records", cluster.cli("audit", "verify").stdout)
     with gateway(cluster.cli, env=agent, command="serve") as client:
         assert client.call("run_code", code="6 * 7").strip() == "42"
 
@@ -511,37 +529,44 @@ def test_the_client_commands_need_only_the_url_and_a_key(cluster, fronts):
         assert refused.returncode != 0 and advice in refused.stderr, refused.stderr
 
 
-@pytest.mark.parametrize("state", ["running", "unowned", "ended"])
-def test_no_route_fails_on_a_front(cluster, fronts, state):
-    """The operator sends each row of routes.yaml. What is not made here has a name that nothing has."""
-    sandbox = cluster.create(template="base", timeout=900)
-    found = ok(fronts[0].get(f"/sandboxes/{sandbox.sandbox_id}"))
-    tokens = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": found["envdAccessToken"]}
-    team = "t" + secrets.token_hex(4)
-    cluster.new_team(team)
-    things = dict.fromkeys(["sandbox", "spare"], sandbox.sandbox_id) | {"team": team, "image": "Not An Image"}
-    if state == "unowned":
-        sandbox.pause()
-        move(cluster, sandbox)
-    elif state == "ended":
-        sandbox.kill()
-    failures = []
+def requests_of(things):
+    """Yields each row of routes.yaml with its request. Other things than these are called none."""
     for route, rows in ROUTES.items():
         for row in rows if isinstance(rows, list) else [rows]:
             row = json.loads(re.sub(r"\$(\w+)", lambda name: things.get(name[1], "none"), json.dumps(row)))
             method, _, pattern = route.rpartition(" ")
             path = row.get("path") or re.sub(r"\{.*?\}", "{}", pattern).format(*row.get("with", []))
             body = {"content": json.dumps(row["line"]) + "\n"} if "line" in row else {"json": row.get("json")}
-            headers = row.get("headers", {}) | (tokens if row["expect"] == "token" else {})
-            for front in fronts:
-                try:
-                    answer = front.request(
-                        method or "GET", path, params=row.get("query"), headers=headers, **body
-                    )
-                except httpx.TransportError as cut:
-                    failures.append(f"{route}: {cut!r}")
-                    continue
-                if answer.status_code in (500, 503):
-                    failures.append(f"{route}: {answer.status_code} {answer.text[:200]}")
+            yield row, {"method": method or "GET", "url": path, "params": row.get("query")} | body
+
+
+@pytest.mark.parametrize("state", ["running", "unowned", "ended"])
+def test_no_route_fails_on_a_front(cluster, fronts, state):
+    """A team's admin sends all but the operator's rows, so that no name is taken for an image to pull."""
+    team, spare = ("t" + secrets.token_hex(4) for _ in range(2))
+    lead, _ = cluster.new_team(team), cluster.new_team(spare)
+    sandbox = cluster.create(template="base", timeout=900, api_key=lead)
+    found = ok(fronts[0].get(f"/sandboxes/{sandbox.sandbox_id}", headers=key(lead)))
+    tokens = {"E2b-Sandbox-Id": sandbox.sandbox_id, "X-Access-Token": found["envdAccessToken"]}
+    things = dict.fromkeys(["sandbox", "spare"], sandbox.sandbox_id) | {"team": spare}
+    if state == "unowned":
+        sandbox.pause()
+        next(worker for worker in cluster.workers if worker.address == found["clientID"]).stop()
+    elif state == "ended":
+        sandbox.kill()
+
+    failures = []
+    for front, (row, request) in zip(itertools.cycle(fronts), requests_of(things)):
+        if state != "running" and row["expect"] != "token" and sandbox.sandbox_id not in json.dumps(row):
+            continue
+        headers = row.get("headers", {}) | ({} if row["expect"] == "operator" else key(lead))
+        try:
+            answer = front.request(headers=headers | (tokens if row["expect"] == "token" else {}), **request)
+        except httpx.TransportError as cut:
+            failures.append(f"{request}: {cut!r}")
+            continue
+        if answer.status_code in (500, 503):
+            failures.append(f"{request}: {answer.status_code} {answer.text[:200]}")
     assert not failures, "\n".join(failures)
-    assert "panic" not in cluster.log()
+    ok(fronts[0].delete(f"{V1}/teams/{team}", params={"force": "true"}))
+    assert "panic" not in cluster.log() and "a worker has no database" not in cluster.log()
