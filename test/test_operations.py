@@ -2,6 +2,7 @@
 
 import pytest
 import yaml
+from harness.cluster import Cluster
 from harness.metrics import scrape
 from harness.openapi import Described
 from openapi_spec_validator import validate
@@ -54,6 +55,8 @@ def test_real_responses_match_the_openapi_file(server, description, base):
     for route in ("audit/events", "audit/checkpoint", "audit/sinks", "sandboxes/{id}/audit"):
         call("get", f"/caisson/v1/{route}", 200, base.sandbox_id)
     call("post", "/caisson/v1/audit/verify", 200)
+    for route in ("workers", "webhook-key"):
+        call("get", f"/caisson/v1/cluster/{route}", 200 if isinstance(server, Cluster) else 501)
     base.set_timeout(0)
     server.await_end(base.sandbox_id)
     ended = call("get", "/caisson/v1/sandboxes/{id}", 200, base.sandbox_id)
