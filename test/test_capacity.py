@@ -2,7 +2,7 @@
 
 from concurrent.futures import ThreadPoolExecutor
 
-from harness import eventually
+from harness import Server, eventually
 
 
 def create(server, key=None):
@@ -23,6 +23,23 @@ def test_a_burst_beyond_the_pool_is_served(server, new_sandbox):
 
     with ThreadPoolExecutor(8) as callers:
         assert list(callers.map(use, range(8))) == [f"{n}\n" for n in range(8)]
+
+
+def test_a_pool_grows_after_a_burst_unless_its_size_was_given(server, tmp_path):
+    def pooled_after_burst(server):
+        with ThreadPoolExecutor(10) as callers:
+            for created in list(callers.map(create, [server] * 10)):
+                server.http("DELETE", f"/sandboxes/{created.raise_for_status().json()['sandboxID']}")
+        eventually(lambda: server.load()["warm"], "the refills")
+        return server.load()["pooled"]
+
+    with Server(tmp_path) as following:
+        eventually(lambda: following.load()["warm"], "the pools")
+        before = following.load()["pooled"]
+        assert pooled_after_burst(following) > before
+    eventually(lambda: server.load()["warm"], "the pools")
+    before = server.load()["pooled"]
+    assert pooled_after_burst(server) <= before
 
 
 def test_a_full_machine_serves_its_callers_in_turn(start_server):

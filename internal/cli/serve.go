@@ -110,10 +110,28 @@ func addDoorFlags(flags *pflag.FlagSet, doors *server.Doors) {
 }
 
 func addCapacityFlags(flags *pflag.FlagSet, capacity *server.Capacity) {
-	flags.IntVar(&capacity.PoolSize, "pool", 4, "how many sandboxes of each shape wait, ready to be handed out")
+	flags.IntVar(&capacity.PoolSize, "pool", 4, "how many sandboxes of each shape wait, ready to be handed out (default: 4, and then by demand and free memory)")
 	flags.IntVar(&capacity.MaxSandboxes, "max-sandboxes", 0, "how many may run at once (default: one for each 64MiB of memory)")
 	capacity.QueueTimeout = 20 * time.Second
-	flags.Var((*durationFlag)(&capacity.QueueTimeout), "queue-timeout", "how long a caller waits for a sandbox before getting 429")
+	flags.Var((*durationFlag)(&capacity.QueueTimeout), "queue-timeout", "how long a caller waits for a sandbox before getting 429 (default: 20s, or 55s behind a burst)")
+	capacity.PoolsFollowDemand, capacity.BurstGrace = true, 35*time.Second // E2B's SDKs give up after 60
+	replacesDefault(flags.Lookup("pool"), func() { capacity.PoolsFollowDemand = false })
+	replacesDefault(flags.Lookup("queue-timeout"), func() { capacity.BurstGrace = 0 })
+}
+
+// replacesDefault is for a flag whose default is more than a value, and is told in its usage.
+func replacesDefault(flag *pflag.Flag, given func()) {
+	flag.Value, flag.DefValue = notingValue{flag.Value, given}, ""
+}
+
+type notingValue struct {
+	pflag.Value
+	given func()
+}
+
+func (v notingValue) Set(text string) error {
+	v.given()
+	return v.Value.Set(text)
 }
 
 // envPatience lets "caisson serve &" be followed at once by "caisson env".

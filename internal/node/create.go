@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
@@ -16,7 +17,10 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
-var errQueueTimeout = errors.New("the wait for a sandbox is over")
+// queueTimeout is how long a caller has waited in vain.
+type queueTimeout time.Duration
+
+func (queueTimeout) Error() string { return "the wait for a sandbox is over" }
 
 // Started says how a sandbox was handed out.
 type Started struct {
@@ -65,18 +69,25 @@ func (s *sandbox) withRoom(ctx context.Context, start func(context.Context) erro
 	ctx, cancel := context.WithCancelCause(ctx)
 	defer cancel(nil)
 	defer context.AfterFunc(n.closing, func() { cancel(errClosed) })()
+	var hasRoom atomic.Bool
 	if wait := n.config.QueueTimeout; wait > 0 {
-		defer time.AfterFunc(wait, func() { cancel(errQueueTimeout) }).Stop()
+		defer time.AfterFunc(wait+n.config.BurstGrace, func() { cancel(queueTimeout(wait + n.config.BurstGrace)) }).Stop()
+		defer time.AfterFunc(wait, func() {
+			if !hasRoom.Load() || n.starts.waiting() == 0 || n.memory.isLow() {
+				cancel(queueTimeout(wait))
+			}
+		}).Stop()
 	}
 	s.mu.Lock()
 	had, tenant := s.hasSlot, s.spec.Tenant
 	s.hasSlot = true
 	s.mu.Unlock()
 	if had {
+		hasRoom.Store(true)
 		return start(ctx)
 	}
 	err := n.room.acquire(ctx, tenant)
-	if err != nil {
+	if hasRoom.Store(err == nil); err != nil {
 		err = n.explainWait(err, fmt.Sprintf("all %d places for sandboxes are taken; kill or pause one, or raise --max-sandboxes", n.config.MaxSandboxes))
 	} else if err = start(ctx); err != nil {
 		n.room.release()
@@ -90,8 +101,8 @@ func (s *sandbox) withRoom(ctx context.Context, start func(context.Context) erro
 }
 
 func (n *Node) explainWait(err error, reason string) error {
-	if errors.Is(err, errQueueTimeout) {
-		return fault.New(fault.Busy, "no sandbox was free within %s: %s", n.config.QueueTimeout, reason)
+	if waited, over := errors.AsType[queueTimeout](err); over {
+		return fault.New(fault.Busy, "no sandbox was free within %s: %s", time.Duration(waited), reason)
 	}
 	return err
 }

@@ -53,6 +53,16 @@ func (m hostMemory) defaultMaxSandboxes() int {
 	return max(int(total/memoryPerSandbox), 4)
 }
 
+// available is what could be used without driving out more than caches.
+func (m hostMemory) available() int64 {
+	available, _ := meminfo("MemAvailable")
+	if limit, limited := m.limit(); limited {
+		inUse, _ := m.ceiling.MemoryInUse()
+		available = min(available, limit-inUse+m.ceiling.UnsortedKernelMemory())
+	}
+	return available
+}
+
 func (m hostMemory) isLow() bool {
 	available, known := meminfo("MemAvailable")
 	return known && available < memoryReserve || m.isNearLimit(func(limit int64) int64 { return min(memoryReserve, limit/8) })

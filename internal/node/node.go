@@ -65,12 +65,16 @@ type Config struct {
 	Cgroups *cgroup.Parent
 	Waive   Waiver
 
-	// PoolSize is how many machines of each shape wait to be handed out.
-	PoolSize int
+	// PoolSize is how many machines of each shape wait to be handed out. With PoolsFollowDemand
+	// more do after a burst, and fewer when memory is short.
+	PoolSize          int
+	PoolsFollowDemand bool
 	// MaxSandboxes is how many may run; zero takes it from the host's memory.
 	MaxSandboxes int
 	// QueueTimeout bounds a caller's wait for a sandbox; zero does not.
 	QueueTimeout time.Duration
+	// BurstGrace is added to it for a caller who waits only for others to start.
+	BurstGrace time.Duration
 
 	// World is the way out. Trust returns the certificates that guests are to accept.
 	World egress.World
@@ -297,7 +301,7 @@ func (n *Node) Stats() Stats {
 	for _, p := range n.pools {
 		stats.Pooled += len(p.ready)
 		if p.pinned {
-			full := p.source != nil && len(p.ready) >= n.config.PoolSize
+			full := p.source != nil && len(p.ready) >= p.size
 			// Under load from the start, serving callers counts as well.
 			p.warmed = p.warmed || full || p.source != nil && !p.lastUsed.IsZero()
 			stats.Warm, stats.Ready = stats.Warm && full, stats.Ready && p.warmed

@@ -25,6 +25,12 @@ type pool struct {
 	pinned   bool
 	warmed   bool
 	lastUsed time.Time
+	madeAt   time.Time
+
+	// size is how many machines should wait, and cost the memory of the last.
+	size   int
+	cost   int64
+	demand demand
 
 	source    *source
 	preparing *preparation
@@ -95,7 +101,7 @@ func (n *Node) poolKey(t template.Template, profile policy.Profile) string {
 func (n *Node) poolLocked(t template.Template, profile policy.Profile) *pool {
 	key := n.poolKey(t, profile)
 	if n.pools[key] == nil {
-		n.pools[key] = &pool{template: t, profile: profile}
+		n.pools[key] = &pool{template: t, profile: profile, size: n.config.PoolSize, madeAt: time.Now()}
 	}
 	return n.pools[key]
 }
@@ -139,6 +145,7 @@ func (n *Node) take(ctx context.Context, spec Spec) (*machine, error) {
 	n.mu.Lock()
 	p := n.poolLocked(spec.Template, spec.Profile)
 	p.lastUsed = time.Now()
+	p.demand.take(p.lastUsed)
 	defer n.refillSoon()
 	if len(p.ready) > 0 {
 		m := p.ready[0]
@@ -187,7 +194,7 @@ func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
 				return nil, attempt.err
 			}
 		case <-ctx.Done():
-			if err := context.Cause(ctx); !errors.Is(err, errQueueTimeout) {
+			if err := context.Cause(ctx); !errors.As(err, new(queueTimeout)) {
 				return nil, err
 			}
 			return nil, fault.New(fault.Busy, "the template %s is being built, which takes a few minutes the first time", p.template.Name)

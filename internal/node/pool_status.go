@@ -31,7 +31,7 @@ func (n *Node) Pools() []PoolStatus {
 	for _, p := range n.pools {
 		all = append(all, PoolStatus{
 			Template: p.template.Name, BuiltIn: p.template.Image.Path == "", Profile: p.profile.Name, Tier: p.profile.Tier,
-			Ready: len(p.ready), Size: n.config.PoolSize, Pinned: p.pinned, LastUsed: p.lastUsed.UTC(),
+			Ready: len(p.ready), Size: p.size, Pinned: p.pinned, LastUsed: p.lastUsed.UTC(),
 			Preparing: p.preparing != nil, Failed: p.source == nil && p.preparing == nil && !p.retryAt.IsZero(),
 		})
 	}

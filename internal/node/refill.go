@@ -1,6 +1,7 @@
 package node
 
 import (
+	"math"
 	"slices"
 	"sync"
 	"time"
@@ -79,7 +80,7 @@ func (n *Node) refillPools() {
 		case <-n.closing.Done():
 			return
 		case <-retry.C:
-			n.retireIdlePools()
+			n.retireUnwanted()
 		case <-n.wakeRefill:
 		}
 		select {
@@ -100,13 +101,14 @@ func (n *Node) nextRefill() (*pool, *source, *refill) {
 	n.mu.Lock()
 	defer n.mu.Unlock()
 	var chosen *pool
-	fewest := n.config.PoolSize
+	fewest := math.MaxInt
+	n.resizePoolsLocked()
 	for _, p := range n.pools {
 		switch count := len(p.ready) + len(p.refills); {
 		case time.Now().Before(p.retryAt) || p.isIdle():
 		case p.source == nil && p.pinned:
 			n.prepareLocked(p)
-		case p.source != nil && count < fewest:
+		case p.source != nil && count < min(fewest, p.size):
 			chosen, fewest = p, count
 		}
 	}
@@ -122,7 +124,10 @@ func (p *pool) isIdle() bool { return !p.pinned && time.Since(p.lastUsed) > pool
 
 func (n *Node) refill(p *pool, s *source, r *refill) {
 	defer close(r.done)
-	r.machine, r.err = n.fill(p, s, r)
+	var cost int64
+	if r.machine, r.err = n.fill(p, s, r); r.err == nil {
+		cost, _ = r.machine.place.Cgroup.MemoryInUse() // zero is unknown
+	}
 
 	n.mu.Lock()
 	defer n.mu.Unlock()
@@ -132,7 +137,8 @@ func (n *Node) refill(p *pool, s *source, r *refill) {
 	}
 	p.refills = slices.Delete(p.refills, i, i+1)
 	if r.err == nil {
-		p.ready = append(p.ready, r.machine)
+		p.ready, p.cost = append(p.ready, r.machine), cost
+		p.demand.refilled(len(p.ready) >= p.size)
 	} else if !n.closed {
 		p.retryAt = time.Now().Add(refillRetry)
 		n.config.Log.Error("could not refill a pool", "template", p.template.Name, "error", r.err)
@@ -170,10 +176,12 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 	return m, nil
 }
 
-func (n *Node) retireIdlePools() {
+// retireUnwanted ends the pools that are idle, and the machines past a pool's size.
+func (n *Node) retireUnwanted() {
 	var retired []*machine
 	n.mu.Lock()
 	for key, p := range n.pools {
+		retired = append(retired, p.trimLocked()...)
 		if p.isIdle() && p.preparing == nil && len(p.refills) == 0 {
 			retired = append(retired, p.ready...)
 			delete(n.pools, key)

@@ -37,10 +37,16 @@ type Capacity struct {
 	PoolSize     int
 	MaxSandboxes int
 	QueueTimeout time.Duration
+	// These two are on unless the operator has chosen PoolSize and QueueTimeout.
+	PoolsFollowDemand bool
+	BurstGrace        time.Duration
 }
 
 func (c Capacity) node(dirs home.Dirs) *node.Config {
-	return &node.Config{SnapshotDir: dirs.Snapshots(), PoolSize: c.PoolSize, MaxSandboxes: c.MaxSandboxes, QueueTimeout: c.QueueTimeout}
+	return &node.Config{
+		SnapshotDir: dirs.Snapshots(), PoolSize: c.PoolSize, PoolsFollowDemand: c.PoolsFollowDemand,
+		MaxSandboxes: c.MaxSandboxes, QueueTimeout: c.QueueTimeout, BurstGrace: c.BurstGrace,
+	}
 }
 
 // ServeOptions describe a server.
