@@ -42,7 +42,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-docs bench-tiers fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -107,8 +107,12 @@ lint: $(GOLANGCI_LINT) $(STAMPS)/venv $(STAMPS)/node-modules ## Run the linters 
 docs: bin/caisson $(STAMPS)/venv ## Write the references of the commands and the API
 	$(VENV)/bin/python scripts/references.py
 
-bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines
-	$(WITH_NODE) bin/caisson bench
+bench: build $(STAMPS)/node-modules ## Measure speed and memory beside their baselines; PARTS=start,load for only some
+	$(WITH_NODE) bin/caisson bench $(if $(PARTS),--parts=$(PARTS)) $(if $(ROUNDS),--rounds=$(ROUNDS))
+
+bench-docs: build $(STAMPS)/node-modules ## Measure all of that, and write the figures and the chart into the docs
+	$(WITH_NODE) bin/caisson bench --json >.tools/bench.json
+	python3 scripts/performance.py .tools/bench.json
 
 bench-tiers: container microvm wasm .tools/bench-inputs.tar ## Compare the tiers; MICROVM='{emulate: true}' where there is no KVM
 	bin/caisson bench --rounds=$(or $(ROUNDS),20) --tiers=$(or $(TIERS),gvisor$(comma)container$(comma)wasm$(comma)microvm) \

@@ -22,7 +22,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/authority"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/template"
@@ -115,8 +114,20 @@ func serveOrigin(dir string) (origin *http.Server, port, plainPort int, err erro
 }
 
 // measureEgress has a client fetch from one loopback server, on the host and in a sandbox by turns.
-func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, rounds int) error {
-	work := filepath.Dir(dirs.Data)
+func egressMeasures() []Measure {
+	return []Measure{
+		{Name: directPlain, Unit: "MB/s", Note: "Python on the host, HTTP to loopback"},
+		{Name: directDownload, Unit: "MB/s", Note: "curl on the host, HTTPS to loopback"},
+		{Name: directRequest, Unit: "ms"},
+		Measure{Name: plainDownload, Unit: "MB/s"}.atLeast(200, 0.25, directPlain),
+		Measure{Name: passedDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
+		Measure{Name: brokeredDownload, Unit: "MB/s"}.atLeast(200, 0.25, directDownload),
+		Measure{Name: brokeredRequest, Unit: "ms"}.addsAtMost(2, directRequest),
+	}
+}
+
+func (r *run) measureEgress(ctx context.Context) error {
+	work, dirs := r.work, r.dirsFor("egress")
 	origin, port, plainPort, err := serveOrigin(work)
 	if err != nil {
 		return err
@@ -126,7 +137,7 @@ func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, r
 	if err := os.WriteFile(policyFile, fmt.Appendf(nil, egressPolicy, passedHost, brokeredHost, port, plainPort), 0o600); err != nil {
 		return err
 	}
-	server, err := startSubject(ctx, dirs, env, "--pool=0", "--policy="+policyFile)
+	server, err := startSubject(ctx, dirs, r.env, "--pool=0", "--policy="+policyFile)
 	if err != nil {
 		return err
 	}
@@ -167,7 +178,7 @@ func (r *run) measureEgress(ctx context.Context, dirs home.Dirs, env []string, r
 	}
 	direct := []string{"--noproxy", "*", "--cacert", filepath.Join(work, "ca.pem"), "--resolve", fmt.Sprintf("%s:%d:127.0.0.1", passedHost, port)}
 	requests := fmt.Sprintf("/[0-%d]", requestsPerRound)
-	for range max(rounds/egressShare, 1) {
+	for range r.share(egressShare) {
 		for _, fetch := range []struct {
 			name string
 			run  func([]string) ([]byte, error)

@@ -77,8 +77,16 @@ func (c *toolClient) request(method, params, want string) error {
 }
 
 // measureGateway calls one MCP server on the host and through caisson mcp gateway by turns, with the audit log and the guard as they come.
-func (r *run) measureGateway(ctx context.Context, work string, env []string, rounds int) error {
-	direct, servers := []string{"python3", "-c", echoServer}, filepath.Join(work, "servers.json")
+func gatewayMeasures() []Measure {
+	return []Measure{
+		{Name: directToolCall, Unit: "ms", Note: "an MCP server on the host, over stdio"},
+		Measure{Name: embeddedToolCall, Unit: "ms"}.addsAtMost(3, directToolCall),
+		Measure{Name: servedToolCall, Unit: "ms"}.addsAtMost(3, directToolCall),
+	}
+}
+
+func (r *run) measureGateway(ctx context.Context) error {
+	direct, servers := []string{"python3", "-c", echoServer}, filepath.Join(r.work, "servers.json")
 	listed, _ := json.Marshal(map[string]any{"mcpServers": map[string]any{"echo": map[string]any{"command": direct[0], "args": direct[1:]}}}) // it has only strings
 	if err := os.WriteFile(servers, listed, 0o600); err != nil {
 		return err
@@ -92,11 +100,11 @@ func (r *run) measureGateway(ctx context.Context, work string, env []string, rou
 		*toolClient
 	}{
 		{name: directToolCall, argv: direct},
-		{name: embeddedToolCall, argv: gateway(filepath.Join(work, "gateway"))},
+		{name: embeddedToolCall, argv: gateway(filepath.Join(r.work, "gateway"))},
 		{name: servedToolCall, argv: gateway(r.unpooled.dirs.Data)},
 	}
 	for i, way := range ways {
-		client, err := startToolClient(ctx, env, way.argv...)
+		client, err := startToolClient(ctx, r.env, way.argv...)
 		if err == nil {
 			defer client.stop()
 			err = client.request("initialize", `{"protocolVersion": "2025-11-25", "capabilities": {}}`, `"result"`)
@@ -105,7 +113,7 @@ func (r *run) measureGateway(ctx context.Context, work string, env []string, rou
 			return fmt.Errorf("%s: %w", way.name, err)
 		}
 	}
-	for round := range rounds + 1 {
+	for round := range r.rounds + 1 {
 		for _, way := range ways {
 			time.Sleep(quiet)
 			for call := range toolCallsPerRound {

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"crypto/rand"
 	"fmt"
 	"hash/fnv"
@@ -26,8 +27,12 @@ func guardedAtLeast(name string) Measure {
 	return Measure{Name: name, Unit: "MB/s", Baseline: hashedLogs, Note: fmt.Sprintf("one core, %d stored secrets", storedSecrets)}.atLeastRate(100)
 }
 
+func guardMeasures() []Measure {
+	return []Measure{{Name: hashedLogs, Unit: "MB/s", Note: "one multiplication for each byte"}, guardedAtLeast(guardedLogs), guardedAtLeast(maskedLogs)}
+}
+
 // measureGuard streams logs through the guard, in this process.
-func (r *run) measureGuard(rounds int) error {
+func (r *run) measureGuard(context.Context) error {
 	logs := guardtest.OrdinaryLogs(logSize)
 	var known []guard.Known
 	for i := range storedSecrets {
@@ -42,7 +47,7 @@ func (r *run) measureGuard(rounds int) error {
 	}
 	hash := fnv.New64a()
 	defer runtime.KeepAlive(hash) // or the compiler may drop its work
-	for range rounds {
+	for range r.rounds {
 		began := time.Now()
 		hash.Write(logs)
 		recordRate(hashedLogs, began)

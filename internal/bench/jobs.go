@@ -11,7 +11,7 @@ import (
 
 // jobs are real work. What each prints must be the same on every Linux tier.
 var jobs = []struct{ name, script string }{
-	{"CPU-bound Python", `python3 -c 'print(sum(i * i % 7 for i in range(10_000_000)))'`},
+	{sandboxJob, "python3 -c '" + cpuJob + "'"},
 	{"simplejson's tests", `cd simplejson && python3 -m unittest discover -s simplejson/tests -t . 2>&1 | tail -n 3 | sed 's/ in [0-9.]*s//'`},
 	{"npm ci", `cd npm && npm ci --offline --cache cache --ignore-scripts --no-audit --no-fund >&2 && find node_modules -type f -name '*.js' | sort | xargs cat | sha256sum`},
 	{"C build of LZ4", `cd lz4 && cc -O1 -c *.c && cat *.o | sha256sum`},

@@ -14,7 +14,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/guard"
-	"github.com/caisson-sandbox/caisson/internal/home"
 )
 
 const (
@@ -42,7 +41,8 @@ func oversightMeasures() []Measure {
 
 // measureOversight compares two fresh servers. The audit log has no switch, so
 // the time of its writes is measured apart and taken off the baseline.
-func (r *run) measureOversight(ctx context.Context, dirs home.Dirs, env []string, rounds int) error {
+func (r *run) measureOversight(ctx context.Context) error {
+	dirs := r.dirsFor("oversight")
 	work := dirs.Data
 	policyFile := filepath.Join(work, "policy.yaml")
 	if err := errors.Join(os.MkdirAll(work, 0o700), os.WriteFile(policyFile, []byte(unwatchedPolicy), 0o600)); err != nil {
@@ -51,7 +51,7 @@ func (r *run) measureOversight(ctx context.Context, dirs home.Dirs, env []string
 	subjects := map[string]*subject{}
 	for name, flags := range map[string][]string{watched: nil, unwatched: {"--policy=" + policyFile}} {
 		dirs.Data = filepath.Join(work, strconv.Itoa(len(subjects)))
-		s, err := startSubject(ctx, dirs, env, append(flags, "--pool=1")...)
+		s, err := startSubject(ctx, dirs, r.env, append(flags, "--pool=1")...)
 		if err != nil {
 			return err
 		}
@@ -65,7 +65,7 @@ func (r *run) measureOversight(ctx context.Context, dirs home.Dirs, env []string
 	defer log.Close()
 
 	order := []string{watched, unwatched}
-	for range 2 * rounds { // the difference is small beside the spread
+	for range 2 * r.rounds { // the difference is small beside the spread
 		order[0], order[1] = order[1], order[0]
 		for _, name := range order {
 			on := subjects[name]

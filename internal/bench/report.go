@@ -1,9 +1,11 @@
 package bench
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
+	"strings"
 )
 
 // Measure is one line of a report.
@@ -19,38 +21,70 @@ type Measure struct {
 	Ratio    float64 `json:"ratio,omitempty"`
 	Target   string  `json:"target,omitempty"`
 	Met      *bool   `json:"met,omitempty"`
-	Note     string  `json:"note,omitempty"`
+	// Used is the share of what the target allows; above 1 it is missed.
+	Used float64 `json:"used,omitempty"`
+	Note string  `json:"note,omitempty"`
 
-	meets func(p50, baseline float64) bool
+	// tailOf names the measure whose 99th percentile this one judges.
+	tailOf string
+	// needs says why it has no samples, if it can have none.
+	needs string
+	// bound returns the most that is allowed, or with isRate the least.
+	bound  func(baseline float64) float64
+	isRate bool
 }
+
+func (m Measure) source() string { return cmp.Or(m.tailOf, m.Name) }
 
 func (m Measure) atMostTimes(ratio float64, baseline string) Measure {
 	m.Baseline, m.Target = baseline, fmt.Sprintf("%v x %s", ratio, baseline)
-	m.meets = func(p50, baseline float64) bool { return p50 <= ratio*baseline }
+	m.bound = func(baseline float64) float64 { return ratio * baseline }
 	return m
 }
 
+func (m Measure) atLeastTimes(ratio float64, baseline string) Measure {
+	m.isRate = true
+	return m.atMostTimes(ratio, baseline)
+}
+
 func (m Measure) atMost(value float64) Measure {
-	m.Target, m.meets = fmt.Sprintf("%v %s", value, m.Unit), func(p50, _ float64) bool { return p50 <= value }
+	m.Target, m.bound = strings.TrimSpace(fmt.Sprintf("%v %s", value, m.Unit)), func(float64) float64 { return value }
 	return m
 }
 
 func (m Measure) atLeastRate(value float64) Measure {
-	m.Target, m.meets = fmt.Sprintf("%v %s", value, m.Unit), func(p50, _ float64) bool { return p50 >= value }
-	return m
+	m.isRate = true
+	return m.atMost(value)
 }
 
 func (m Measure) addsAtMost(value float64, baseline string) Measure {
 	m.Baseline, m.Target = baseline, fmt.Sprintf("%s + %v %s", baseline, value, m.Unit)
-	m.meets = func(p50, baseline float64) bool { return p50 <= baseline+value }
+	m.bound = func(baseline float64) float64 { return baseline + value }
 	return m
 }
 
 // atLeast is for a rate, which must reach the value or the ratio, whichever is less.
 func (m Measure) atLeast(value, ratio float64, baseline string) Measure {
-	m.Baseline, m.Target = baseline, fmt.Sprintf("%v %s or %v x %s", value, m.Unit, ratio, baseline)
-	m.meets = func(p50, baseline float64) bool { return p50 >= min(value, ratio*baseline) }
+	m.Baseline, m.Target, m.isRate = baseline, fmt.Sprintf("%v %s or %v x %s", value, m.Unit, ratio, baseline), true
+	m.bound = func(baseline float64) float64 { return min(value, ratio*baseline) }
 	return m
+}
+
+func (m *Measure) judge(baseline float64) {
+	value := m.P50
+	if m.tailOf != "" {
+		value = m.P99
+	}
+	if baseline > 0 {
+		m.Ratio = value / baseline
+	}
+	cost, allowed := value, m.bound(baseline)
+	if m.isRate {
+		cost, allowed = allowed, cost
+	}
+	if m.Met = new(cost <= allowed); allowed > 0 {
+		m.Used = cost / allowed
+	}
 }
 
 // Report is the result of a run.
@@ -67,9 +101,9 @@ func (r *Report) add(m Measure, samples []float64) {
 		m.P50, m.P99 = percentile(sorted, 0.5), percentile(sorted, 0.99)
 		i := slices.IndexFunc(*r, func(other Measure) bool { return other.Name == m.Baseline && other.Samples > 0 })
 		if i >= 0 {
-			m.Ratio, m.Met = m.P50/(*r)[i].P50, new(m.meets(m.P50, (*r)[i].P50))
-		} else if m.Baseline == "" && m.meets != nil {
-			m.Met = new(m.meets(m.P50, 0))
+			m.judge((*r)[i].P50)
+		} else if m.Baseline == "" && m.bound != nil {
+			m.judge(0)
 		}
 	}
 	*r = append(*r, m)

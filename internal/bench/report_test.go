@@ -34,6 +34,10 @@ func TestVerdicts(t *testing.T) {
 		{Measure{Unit: "ms"}.addsAtMost(2, "cold"), []float64{82.4}, "82.40 ms|82.40 ms|1|1.030|cold + 2 ms|MISSED|"},
 		{Measure{Unit: "MB/s"}.atLeast(200, 0.25, "cold"), []float64{20}, "20.00 MB/s|20.00 MB/s|1|0.250|200 MB/s or 0.25 x cold|met|"},
 		{Measure{Unit: "MB/s"}.atLeast(30, 0.5, "cold"), []float64{28}, "28.00 MB/s|28.00 MB/s|1|0.350|30 MB/s or 0.5 x cold|MISSED|"},
+		{Measure{Unit: "ms", tailOf: "x"}.atMostTimes(0.3, "cold"), []float64{1, 2, 40}, "2.00 ms|40.00 ms|3|0.500|0.3 x cold|MISSED|"},
+		{Measure{Unit: "/s"}.atLeastTimes(0.8, "cold"), []float64{60}, "60.00 /s|60.00 /s|1|0.750|0.8 x cold|MISSED|"},
+		{Measure{Unit: "/s"}.atLeastTimes(0.8, "cold"), []float64{72}, "72.00 /s|72.00 /s|1|0.900|0.8 x cold|met|"},
+		{Measure{}.atMost(0), []float64{1}, "1.00 |1.00 |1||0|MISSED|"},
 		// What was not measured has no verdict.
 		{Measure{Unit: "ms"}.atMostTimes(0.5, "absent"), []float64{0.1}, "0.10 ms|0.10 ms|1||0.5 x absent||"},
 		{Measure{Unit: "ms", Note: "why"}.atMostTimes(0.5, "cold"), nil, "-|-|0||0.5 x cold||why"},

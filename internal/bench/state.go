@@ -61,21 +61,8 @@ func evaluate(ctx context.Context, sandbox *client.Sandbox, code, answer string)
 	return expect(answer)(execution.Text, err)
 }
 
-// timed records how long a step takes, from a quiet start.
-func (r *run) timed(ctx context.Context, name string, step func() error) error {
-	if err := r.settle(ctx); err != nil {
-		return err
-	}
-	began := time.Now()
-	if err := step(); err != nil {
-		return fmt.Errorf("%s: %w", name, err)
-	}
-	r.record(name, time.Since(began))
-	return nil
-}
-
 // measureState has the bare runtime write to the file system that holds the servers' data.
-func (r *run) measureState(ctx context.Context, bare *bareRestorer, work string, rounds int) error {
+func (r *run) measureState(ctx context.Context) error {
 	sdk, err := r.pooled.sdk()
 	if err != nil {
 		return err
@@ -89,12 +76,12 @@ func (r *run) measureState(ctx context.Context, bare *bareRestorer, work string,
 	if err := first.Pause(ctx, client.PauseOptions{}); err != nil {
 		return err
 	}
-	for range (rounds + stateShare - 1) / stateShare {
-		if err := errors.Join(r.bareRound(ctx, bare, filepath.Join(work, "bare")), r.stateRound(ctx, sdk)); err != nil {
+	for range r.share(stateShare) {
+		if err := errors.Join(r.bareRound(ctx, r.bare, filepath.Join(r.work, "bare")), r.stateRound(ctx, sdk)); err != nil {
 			return err
 		}
 	}
-	for range (rounds + transferShare - 1) / transferShare {
+	for range r.share(transferShare) {
 		if err := r.transferRound(ctx); err != nil {
 			return err
 		}

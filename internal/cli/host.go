@@ -5,6 +5,7 @@ package cli
 import (
 	"fmt"
 	"log/slog"
+	"strings"
 
 	"github.com/spf13/cobra"
 
@@ -51,6 +52,7 @@ func (a *app) doctorCommand() *cobra.Command {
 func (a *app) benchCommand() *cobra.Command {
 	var host hostFlags
 	var rounds int
+	var parts []string
 	var tiers bench.TierOptions
 	var asJSON bool
 	cmd := &cobra.Command{
@@ -72,7 +74,7 @@ The baseline of caisson run is srt, from the npm package @anthropic-ai/sandbox-r
 			defer stop()
 			var report bench.Report
 			if tiers.Rounds = rounds; tiers.Tiers == nil {
-				report, err = bench.Run(ctx, options, rounds)
+				report, err = bench.Run(ctx, options, rounds, parts)
 			} else {
 				report, err = bench.RunTiers(ctx, options, tiers)
 			}
@@ -89,7 +91,9 @@ The baseline of caisson run is srt, from the npm package @anthropic-ai/sandbox-r
 	cmd.Flags().StringSliceVar(&tiers.Tiers, "tiers", nil, "compare these `tiers` instead, gvisor first")
 	cmd.Flags().StringVar(&tiers.MicroVM, "microvm", "{}", "the policy's tiers.microvm for --tiers, as `YAML`")
 	cmd.Flags().StringVar(&tiers.Inputs, "inputs", "", "the `file` of real work for --tiers, from scripts/bench-inputs.sh")
+	cmd.Flags().StringSliceVar(&parts, "parts", nil, "measure only these `parts`: "+strings.Join(bench.Parts(), ", "))
 	cmd.MarkFlagsRequiredTogether("tiers", "inputs")
+	cmd.MarkFlagsMutuallyExclusive("tiers", "parts")
 	cmd.Flags().IntVar(&rounds, "rounds", 40, "how many times each is measured")
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON")
 	return cmd
