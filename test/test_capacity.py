@@ -26,20 +26,17 @@ def test_a_burst_beyond_the_pool_is_served(server, new_sandbox):
 
 
 def test_a_pool_grows_after_a_burst_unless_its_size_was_given(server, tmp_path):
-    def pooled_after_burst(server):
-        with ThreadPoolExecutor(10) as callers:
-            for created in list(callers.map(create, [server] * 10)):
+    def size_after_burst(server):
+        with ThreadPoolExecutor(8) as callers:
+            for created in list(callers.map(create, [server] * 8)):
                 server.http("DELETE", f"/sandboxes/{created.raise_for_status().json()['sandboxID']}")
-        eventually(lambda: server.load()["warm"], "the refills")
-        return server.load()["pooled"]
+        pools = server.http("GET", "/caisson/v1/pools").json()
+        return {pool["template"]: pool["size"] for pool in pools}
 
+    assert size_after_burst(server) == {"base": 1, "code-interpreter-v1": 1}
     with Server(tmp_path) as following:
-        eventually(lambda: following.load()["warm"], "the pools")
-        before = following.load()["pooled"]
-        assert pooled_after_burst(following) > before
-    eventually(lambda: server.load()["warm"], "the pools")
-    before = server.load()["pooled"]
-    assert pooled_after_burst(server) <= before
+        sizes = size_after_burst(following)
+        assert sizes["base"] > 4 >= sizes["code-interpreter-v1"]
 
 
 def test_a_full_machine_serves_its_callers_in_turn(start_server):
