@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Writes the output of `caisson bench --json` into docs/performance.md, its chart and the README: performance.py FILE"""
+"""Writes what `caisson bench --json` printed into the docs: performance.py FILE"""
 
 import json
 import math
@@ -78,7 +78,7 @@ def chart(report: list[Measure]) -> str:
         ' font-family="sans-serif" font-size="13" fill="#1f2328" role="img">',
         "<title>How much of its target each measure uses</title>",
         '<rect width="100%" height="100%" fill="#fff"/>',
-        '<text x="10" y="22" font-weight="bold">How much of its target each measure uses. Shorter is better.</text>',
+        '<text x="10" y="22" font-weight="bold">How much of its target each uses (less is better)</text>',
         f'<text x="{line}" y="{TOP - 8}" text-anchor="middle">target</text>',
         f'<path d="M{line} {TOP - 4}V{bottom}" stroke="#1f2328" stroke-dasharray="3"/>',
     ]

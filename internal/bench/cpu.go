@@ -21,7 +21,7 @@ const (
 
 	guestPython = "/usr/bin/python3"
 	// listPython prints what it takes to start that, its loader last.
-	listPython = guestPython + ` -S -c 'import sys; print(*(m.__file__ for n, m in sys.modules.items() if n.startswith("encodings")))'
+	listPython = guestPython + ` -S -c 'import sys; print(*(getattr(m, "__file__", "") for m in sys.modules.values()))'
 echo ` + guestPython + `; ldd ` + guestPython + ` | grep -o '=> /[^ ]*' | cut -c4-; ldd ` + guestPython + ` | grep -o '^\s*/[^ ]*'`
 )
 
