@@ -1,9 +1,11 @@
 """An installation of the chart, with a namespace, a database and a part of the bucket of its own."""
 
 import base64
+import contextlib
 import json
 import os
 import secrets
+import signal
 import time
 
 import httpx
@@ -104,8 +106,11 @@ class Release:
         self.settle()
 
     def uninstall(self):
-        """Ends the workers at once, since there is none for a drain to move sandboxes to."""
+        """Kills the workers, whose drains would wait for a front until their grace periods end."""
         self.helm("uninstall", "caisson", "--ignore-not-found")
+        for worker in self.workers():
+            with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+                worker.signal(signal.SIGKILL)
         self.namespace.kubectl("delete", "pods", "--all", "--grace-period=1")
 
     def settle(self):

@@ -31,7 +31,9 @@ def release():
 def ledger(release):
     ledger = Ledger(release)
     interpreter = ledger.witness(INTERPRETER)
-    ledger.snapshot(interpreter)
+    # The first of each template waits until its image is in the storage.
+    for witness in interpreter, ledger.witness():
+        ledger.snapshot(witness, request_timeout=600)
     ledger.pause(interpreter)
     ledger.check_audit_log()
     return ledger
