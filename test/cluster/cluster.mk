@@ -6,13 +6,17 @@ NETWORK_POLICIES_VERSION := v0.8.0
 export CLUSTER_KUBERNETES ?= $(CURDIR)/.tools/cluster/kubernetes
 NETWORK_POLICIES := .tools/cluster/addons/kube-network-policies
 CLUSTER_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:build .*\bcluster\b' ./client ./internal ./packaging)))
+# The other files start their fronts and workers as plain processes.
+ON_KUBERNETES = $(shell grep -lE '^from (node|release) import' test/cluster/test_*.py)
+WITH_WEED = PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH:$(CLUSTER_KUBERNETES)/bin"
 
 .PHONY: cluster-tools test-cluster
 
 test-cluster: cluster-tools container pod ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
 	bin/caisson template build
-	PATH="$$PATH:$(CLUSTER_KUBERNETES)/bin" CGO_ENABLED=0 $(GO_TEST) -tags cluster $(CLUSTER_PACKAGES)
-	test/cluster/run.sh once $(VENV)/bin/pytest -p no:cacheprovider --timeout=900 test/cluster
+	$(WITH_WEED) CGO_ENABLED=0 $(GO_TEST) -tags cluster $(CLUSTER_PACKAGES)
+	$(WITH_WEED) $(VENV)/bin/pytest --timeout=900 test/cluster $(addprefix --ignore=,$(ON_KUBERNETES))
+	test/cluster/run.sh once $(VENV)/bin/pytest -p no:cacheprovider --timeout=1800 $(ON_KUBERNETES)
 
 cluster-tools: $(IMAGE) $(NETWORK_POLICIES) $(STAMPS)/venv ## Install and build what test/cluster/run.sh needs
 	@scripts/install-packages.sh cluster
