@@ -75,8 +75,8 @@ class Ledger:
         self.paused.remove(witness)
         witness.check()
 
-    def snapshot(self, witness, **options):
-        self.snapshots[witness.sandbox.create_snapshot(**options).snapshot_id] = witness, witness.note
+    def snapshot(self, witness):
+        self.snapshots[witness.sandbox.create_snapshot().snapshot_id] = witness, witness.note
         self.actions["snapshot.create", witness.sandbox.sandbox_id] += 1
 
     def check(self):

@@ -10,7 +10,7 @@ import time
 
 import httpx
 from e2b_code_interpreter import Sandbox
-from harness import REPOSITORY, eventually
+from harness import CAISSON, REPOSITORY, eventually
 from harness.templates import CACHE
 from node import Namespace, run
 
@@ -26,6 +26,7 @@ def merged(base, changes):
 
 
 def host_templates():
+    """Returns the values that spare each new worker the download of the templates."""
     files = [*CACHE.glob("templates/*.json")]
     files += [CACHE / "images" / (json.loads(file.read_text())["digest"] + ".erofs") for file in files]
     return {
@@ -80,6 +81,8 @@ class Release:
         run("kubectl", "create", "namespace", self.namespace.name)
         run("createdb", self.namespace.name)
         try:
+            backing = f"CAISSON_DATABASE_URL={self.database_url}", f"CAISSON_STORAGE_URL={self.storage_url}"
+            run("env", *backing, "CAISSON_DATA=/var/lib/caisson", CAISSON, "template", "push")
             self.install()
         except BaseException:
             print(self.namespace.log_tails())

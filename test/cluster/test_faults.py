@@ -31,9 +31,7 @@ def release():
 def ledger(release):
     ledger = Ledger(release)
     interpreter = ledger.witness(INTERPRETER)
-    # The first of each template waits until its image is in the storage.
-    for witness in interpreter, ledger.witness():
-        ledger.snapshot(witness, request_timeout=600)
+    ledger.snapshot(interpreter)
     ledger.pause(interpreter)
     ledger.check_audit_log()
     return ledger

@@ -19,7 +19,13 @@ VALUES = {
     "ports": {"domain": "boxes.test", "service": {"enabled": True, "port": 80}},
     "volumes": {"create": True, "size": "1Gi"},
     "front": {"autoscaling": {"enabled": True}},
-    "worker": {"pool": 0, "autoscaling": {"sandboxesPerWorker": 100}},
+    # These workers get their templates from the storage.
+    "worker": {
+        "pool": 0,
+        "autoscaling": {"sandboxesPerWorker": 100},
+        "extraVolumes": [],
+        "extraVolumeMounts": [],
+    },
 }
 LEAST = {
     "image": {"repository": "caisson", "tag": "v1"},
