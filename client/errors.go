@@ -174,6 +174,8 @@ const (
 	CauseShutdown Cause = "shutdown"
 	CauseCrashed  Cause = "crashed"
 	CauseLost     Cause = "lost"
+	// CauseWorkerLost is a sandbox whose worker in a cluster died, or was cut off.
+	CauseWorkerLost Cause = "worker_lost"
 )
 
 // Causes that are someone's decision, and match neither.
@@ -200,7 +202,7 @@ func (e *EndedError) Is(target error) bool {
 	switch e.Cause {
 	case CauseTimeout, CauseMemory, CauseProcesses, CauseDisk, CauseGuestFault:
 		return target == ErrEnded || Limit(e.Cause).isTask(target)
-	case CauseShutdown, CauseCrashed, CauseLost:
+	case CauseShutdown, CauseCrashed, CauseLost, CauseWorkerLost:
 		return target == ErrEnded || target == ErrCaisson
 	}
 	return target == ErrEnded

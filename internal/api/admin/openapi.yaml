@@ -1125,7 +1125,7 @@ components:
         cause:
           type: string
           description: Why it ended. The last three are failures of Caisson, not of the code.
-          enum: [killed, time, memory, processes, disk, guest_fault, policy, alert, expired, shutdown, crashed, lost]
+          enum: [killed, time, memory, processes, disk, guest_fault, policy, alert, expired, shutdown, crashed, lost, worker_lost]
         limit: {type: string, enum: [time, memory, processes]}
         reason: {type: string, description: The cause in words.}
     Usage:
