@@ -9,6 +9,8 @@ CLUSTER_PACKAGES = $(sort $(dir $(shell grep -rlE --include='*_test.go' '^//go:b
 # The other files start their fronts and workers as plain processes.
 ON_KUBERNETES = $(shell grep -lE '^from (node|release) import' test/cluster/test_*.py)
 WITH_WEED = PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH:$(CLUSTER_KUBERNETES)/bin"
+# The single machine's tests that also run through two fronts.
+THROUGH_FRONTS := sandboxes commands files ports terminals watches contexts transfers pause fork bad_input clients
 
 .PHONY: cluster-tools test-cluster
 
@@ -16,6 +18,7 @@ test-cluster: cluster-tools container pod ## Test the chart and the cluster's fa
 	bin/caisson template build
 	$(WITH_WEED) CGO_ENABLED=0 $(GO_TEST) -tags cluster $(CLUSTER_PACKAGES)
 	$(WITH_WEED) $(VENV)/bin/pytest --timeout=900 test/cluster $(addprefix --ignore=,$(ON_KUBERNETES))
+	$(WITH_WEED) $(VENV)/bin/pytest --on-cluster -m "not slow" $(THROUGH_FRONTS:%=test/test_%.py)
 	test/cluster/run.sh once $(VENV)/bin/pytest -p no:cacheprovider --timeout=1800 $(ON_KUBERNETES)
 
 cluster-tools: $(IMAGE) $(NETWORK_POLICIES) $(STAMPS)/venv ## Install and build what test/cluster/run.sh needs
