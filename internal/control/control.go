@@ -118,6 +118,7 @@ type Control struct {
 	// credentials holds a *credential for each key and session that is in use.
 	credentials sync.Map
 	teams       teams
+	changes     knownChanges
 	metering    metering
 	approvals   approvals
 	alerts      alerts

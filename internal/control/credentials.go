@@ -146,11 +146,16 @@ func (c *Control) Reauthenticate(ctx context.Context, name string) (Principal, e
 	}
 	id, _, _ := strings.Cut(name, ".")
 	key, err := c.store.Key(ctx, id)
-	if errors.Is(err, store.ErrNotFound) || err == nil && name != id && name != credentialOf(key) {
-		return Principal{}, errRevoked
-	}
-	if err != nil {
+	if err != nil && !errors.Is(err, store.ErrNotFound) {
 		return Principal{}, err
+	}
+	return c.acceptAgain(ctx, name, key)
+}
+
+// acceptAgain takes the key that has a credential's ID, which is zero if none does.
+func (c *Control) acceptAgain(ctx context.Context, name string, key store.Key) (Principal, error) {
+	if key.ID == "" || name != key.ID && name != credentialOf(key) {
+		return Principal{}, errRevoked
 	}
 	return c.acceptKey(ctx, key)
 }

@@ -76,7 +76,11 @@ func (c *Control) guardFor(team string, actions policy.GuardActions) (_ *guard.G
 	t := found.(*teamGuards)
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if recent := c.recentSecrets.Load(); recent != t.recent || time.Since(t.checkedAt) >= secretFreshness {
+	trusted := secretFreshness
+	if !t.version.Partial {
+		trusted = c.trustedFor(secretFreshness)
+	}
+	if recent := c.recentSecrets.Load(); recent != t.recent || time.Since(t.checkedAt) >= trusted {
 		if err = c.readKnown(team, t); err == nil {
 			t.recent, t.checkedAt = recent, time.Now()
 		} else {

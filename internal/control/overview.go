@@ -2,6 +2,7 @@ package control
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 	"time"
@@ -41,33 +42,36 @@ type Sampled struct {
 
 // Overview asks no guest, so it can be called often.
 func (o *Observer) Overview(ctx context.Context, by Principal, query OverviewQuery) (overview Overview, err error) {
-	records, err := o.control.List(ctx, by)
+	c, search := o.control, strings.ToLower(strings.TrimSpace(query.Search))
+	if err := c.require(by, Agent, "listing sandboxes"); err != nil {
+		return overview, err
+	}
+	if overview.Running, overview.Paused, err = c.store.CountSandboxes(ctx, by.Team); err != nil {
+		return overview, err
+	}
+	// One whose end has not reached the audit sinks is still listed as running.
+	unconfirmed, err := c.endedUnconfirmed(ctx, by.Team)
 	if err != nil {
 		return overview, err
 	}
-	for _, record := range records {
+	for _, record := range unconfirmed {
 		if record.State == store.Paused {
 			overview.Paused++
 		} else {
 			overview.Running++
 		}
 	}
-	if slices.Reverse(records); query.Ended {
-		if records, err = o.control.store.EndedSandboxes(ctx, by.Team, endedSearched); err != nil {
-			return overview, err
-		}
-		// One whose end has not reached the audit sinks is still listed as running.
-		unconfirmed, err := o.control.withUnconfirmed(ctx, by.Team, nil)
-		if err != nil {
-			return overview, err
-		}
-		records = slices.DeleteFunc(records, func(record store.Sandbox) bool {
-			return slices.ContainsFunc(unconfirmed, func(other store.Sandbox) bool { return other.ID == record.ID })
-		})
+	var records []store.Sandbox
+	if query.Ended {
+		records, err = c.store.EndedSandboxes(ctx, by.Team, endedSearched)
+		records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !mentions(record, search) || isAmong(unconfirmed, record) })
+		overview.Matching = len(records)
+	} else if records, overview.Matching, err = c.newestMentioning(ctx, by.Team, search, unconfirmed); search == "" {
+		overview.Matching = overview.Running + overview.Paused
 	}
-	search := strings.ToLower(strings.TrimSpace(query.Search))
-	records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !mentions(record, search) })
-	overview.Matching = len(records)
+	if err != nil {
+		return overview, err
+	}
 	records = records[:min(len(records), maxOverview)]
 	unended := slices.DeleteFunc(slices.Clone(records), func(record store.Sandbox) bool { return record.State == store.Ended })
 	glances, failure := o.glances(ctx, unended, false)
@@ -83,6 +87,53 @@ func (o *Observer) Overview(ctx context.Context, by Principal, query OverviewQue
 		overview.Sandboxes = append(overview.Sandboxes, shown)
 	}
 	return overview, nil
+}
+
+func isAmong(records []store.Sandbox, record store.Sandbox) bool {
+	return slices.ContainsFunc(records, func(other store.Sandbox) bool { return other.ID == record.ID })
+}
+
+// endedUnconfirmed returns those that are not yet reported gone, and that the store no longer counts.
+func (c *Control) endedUnconfirmed(ctx context.Context, team string) (ended []store.Sandbox, _ error) {
+	shown, err := c.withUnconfirmed(ctx, team, nil)
+	if err != nil || c.isFront() { // which knows of none but by its row
+		return shown, err
+	}
+	for _, record := range shown {
+		stored, err := c.store.Sandbox(ctx, record.ID)
+		if err != nil && !errors.Is(err, store.ErrNotFound) {
+			return nil, err
+		}
+		if err != nil || stored.State == store.Ended {
+			ended = append(ended, record)
+		}
+	}
+	return ended, nil
+}
+
+// newestMentioning returns enough of the live and the unconfirmed for an overview. It counts all that match only for a search.
+func (c *Control) newestMentioning(ctx context.Context, team, search string, unconfirmed []store.Sandbox) (newest []store.Sandbox, count int, _ error) {
+	for record, err := range c.store.ListSandboxes(ctx, store.Listing{Team: team, NewestFirst: true, Mentions: search}, maxOverview) {
+		if err != nil {
+			return nil, 0, err
+		}
+		if !mentions(record, search) {
+			continue
+		}
+		if count++; count <= maxOverview {
+			newest = append(newest, record)
+		}
+		if count == maxOverview && search == "" {
+			break
+		}
+	}
+	for _, record := range unconfirmed {
+		if mentions(record, search) {
+			newest, count = append(newest, record), count+1
+		}
+	}
+	slices.SortStableFunc(newest, func(a, b store.Sandbox) int { return b.StartedAt.Compare(a.StartedAt) })
+	return newest, count, nil
 }
 
 func mentions(record store.Sandbox, lowerCase string) bool {

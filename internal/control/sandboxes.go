@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -129,6 +130,29 @@ func (c *Control) List(ctx context.Context, by Principal) ([]store.Sandbox, erro
 		return nil, err
 	}
 	return c.withUnconfirmed(ctx, by.Team, live)
+}
+
+// ListFirst is List for the first few that a listing has and the caller wants. They come oldest
+// first, with any that are not yet reported gone, wanted or not.
+func (c *Control) ListFirst(ctx context.Context, by Principal, listing store.Listing, most int, wanted func(store.Sandbox) bool) (found []store.Sandbox, _ error) {
+	if err := c.require(by, Agent, "listing sandboxes"); err != nil {
+		return nil, err
+	}
+	listing.Team = by.Team
+	for record, err := range c.store.ListSandboxes(ctx, listing, most) {
+		if err != nil {
+			return nil, err
+		}
+		if wanted(record) {
+			if found = append(found, record); len(found) == most {
+				break
+			}
+		}
+	}
+	if listing.NewestFirst {
+		slices.Reverse(found)
+	}
+	return c.withUnconfirmed(ctx, by.Team, found)
 }
 
 // Usage measures a sandbox from outside. One that is paused or hibernates uses nothing.

@@ -57,8 +57,19 @@ func (c *Control) Standings(ctx context.Context, credentials []string) (_ map[st
 			sessions[credentialOfSession(s.ID)] = s
 		}
 	}
+	ids, keys := make([]string, len(credentials)), map[string]store.Key{}
+	for i, name := range credentials {
+		ids[i], _, _ = strings.Cut(name, ".")
+	}
+	stored, err := c.store.KeysByID(ctx, ids)
+	if err != nil {
+		return nil, err
+	}
+	for _, key := range stored {
+		keys[key.ID] = key
+	}
 	standings := map[string]Standing{}
-	for _, name := range credentials {
+	for i, name := range credentials {
 		var by Principal
 		if team, isOlder := strings.CutPrefix(name, olderPrefix); isOlder {
 			c.teams.forget()
@@ -68,7 +79,7 @@ func (c *Control) Standings(ctx context.Context, credentials []string) (_ map[st
 			by, err = c.resumeSession(ctx, s)
 			by.ExpiresAt = c.expiryOf(s)
 		} else if err = errSignedOut; !strings.HasPrefix(name, sessionPrefix) {
-			by, err = c.Reauthenticate(ctx, name)
+			by, err = c.acceptAgain(ctx, name, keys[ids[i]])
 		}
 		switch {
 		case err == nil:

@@ -46,8 +46,9 @@ func errTeamRemoved(name string) error {
 // team returns one that has not been removed. Do not change what it holds.
 func (c *Control) team(ctx context.Context, name string) (store.Team, error) {
 	// Taken before the read, so that a change meanwhile discards what is put in it.
+	trusted := c.trustedFor(teamFreshness)
 	recent := c.teams.recent.Load()
-	if cached, ok := recent.Load(name); ok && time.Since(cached.(recentTeam).at) < teamFreshness {
+	if cached, ok := recent.Load(name); ok && time.Since(cached.(recentTeam).at) < trusted {
 		return cached.(recentTeam).Team, nil
 	}
 	team, err := c.records.Team(ctx, name)

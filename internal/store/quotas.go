@@ -66,19 +66,27 @@ func measure(ctx context.Context, on querier, team string, resource Resource) (u
 
 // measureSandboxes returns the StartResources in one pass. A reservation takes the
 // place of its sandbox's row, so that the two can overlap without counting twice.
-func measureSandboxes(ctx context.Context, on querier, team string) (Amounts, error) {
-	var running, kept, milli, memory float64
-	err := on.QueryRowContext(ctx, `SELECT coalesce(sum(runs), 0), count(*), coalesce(sum(runs * milli_cpus), 0), coalesce(sum(runs * memory), 0) FROM (
+func (s *Store) measureSandboxes(ctx context.Context, on querier, team string) (Amounts, error) {
+	statement := `SELECT coalesce(sum(runs), 0), count(*), coalesce(sum(runs * milli_cpus), 0), coalesce(sum(runs * memory), 0) FROM (
 		SELECT 1 AS runs, milli_cpus, memory FROM reservations WHERE team = $1 UNION ALL
 		SELECT CASE WHEN state = $2 THEN 1 ELSE 0 END, milli_cpus, memory FROM sandboxes
-		WHERE state IN ($2, $3) AND team = $1 AND id NOT IN (SELECT sandbox FROM reservations WHERE team = $1)) AS counted`,
-		team, Running, Paused).Scan(&running, &kept, &milli, &memory)
+		WHERE state IN ($2, $3) AND team = $1 AND id NOT IN (SELECT sandbox FROM reservations WHERE team = $1)) AS counted`
+	if s.postgres { // OFFSET keeps the planner from reading all of the team's rows for the join
+		statement = `SELECT coalesce(sum(running), 0), coalesce(sum(kept), 0), coalesce(sum(milli_cpus), 0), coalesce(sum(memory), 0) FROM (
+			SELECT running, kept, milli_cpus, memory FROM sandbox_counts WHERE team = $1 UNION ALL
+			SELECT 1 - coalesce(runs, 0), (runs IS NULL)::int, r.milli_cpus - coalesce(runs * b.milli_cpus, 0), r.memory - coalesce(runs * b.memory, 0)
+			FROM reservations AS r LEFT JOIN LATERAL (
+				SELECT (state = $2)::int AS runs, team, state, milli_cpus, memory FROM sandboxes WHERE id = r.sandbox OFFSET 0
+			) AS b ON b.team = r.team AND b.state IN ($2, $3) WHERE r.team = $1) AS counted`
+	}
+	var running, kept, milli, memory float64
+	err := on.QueryRowContext(ctx, statement, team, Running, Paused).Scan(&running, &kept, &milli, &memory)
 	return Amounts{RunningSandboxes: running, KeptSandboxes: kept, CPUs: milli / 1000, MemoryBytes: memory}, err
 }
 
 // Used returns what a team has of each resource that is counted.
 func (s *Store) Used(ctx context.Context, team string) (Amounts, error) {
-	used, err := measureSandboxes(ctx, s.db, team)
+	used, err := s.measureSandboxes(ctx, s.db, team)
 	for resource := range measures {
 		if err == nil {
 			used[resource], err = measure(ctx, s.db, team, resource)
@@ -148,7 +156,7 @@ func (s *Store) Reserve(ctx context.Context, b Sandbox) error {
 		if err != nil {
 			return err
 		}
-		used, err := measureSandboxes(ctx, tx, b.Team)
+		used, err := s.measureSandboxes(ctx, tx, b.Team)
 		for _, resource := range StartResources {
 			err = cmp.Or(err, quotas.Check(b.Team, resource, used[resource], wanted[resource]))
 		}

@@ -70,7 +70,11 @@ func (s *Store) DeleteSecret(ctx context.Context, id string) error {
 }
 
 // SecretsVersion differs whenever a team's secrets do. It is zero for a team with none.
-type SecretsVersion struct{ count, versions, times int64 }
+type SecretsVersion struct {
+	count, versions, times int64
+	// Partial is set if it is that of only some, to which others may come without any change to the secrets.
+	Partial bool
+}
 
 // SecretsVersion is cheaper than reading them. It adds up their times, since the last change may have been made by a slower clock.
 func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersion, err error) {
@@ -82,7 +86,7 @@ func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersi
 // VersionOf is SecretsVersion for some that have been read.
 func VersionOf(secrets []Secret) (v SecretsVersion) {
 	for _, secret := range secrets {
-		v = SecretsVersion{v.count + 1, v.versions + secret.Version, v.times + secret.UpdatedAt.UnixMilli()}
+		v.count, v.versions, v.times = v.count+1, v.versions+secret.Version, v.times+secret.UpdatedAt.UnixMilli()
 	}
 	return v
 }

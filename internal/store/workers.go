@@ -60,7 +60,8 @@ func (s *Store) Workers(ctx context.Context, heard []int64) ([]Worker, error) {
 // RetireWorker ends a run that has been unseen for so long, and returns the sandboxes that end with it. Those in storage
 // are left for others. It returns ErrNotFound if the run has been seen since, or has been retired.
 func (s *Store) RetireWorker(ctx context.Context, w Worker, unseen time.Duration, cause string) (lost []Sandbox, _ error) {
-	err := s.transact(ctx, func(tx *sql.Tx) (err error) {
+	// Two at once would take the rows of sandbox_counts in different orders.
+	err := s.inTurn(ctx, "retirements", func(tx *sql.Tx) (err error) {
 		err = oneRow(tx.ExecContext(ctx, `DELETE FROM workers WHERE epoch = $1 AND seen_at <= clock_timestamp() - make_interval(secs => $2)`, w.Epoch, unseen.Seconds()))
 		if err != nil {
 			return err
@@ -134,4 +135,15 @@ func (s *Store) Unpin(ctx context.Context, p Pin) error {
 func (s *Store) ForgetLapsed(ctx context.Context) error {
 	_, err := s.db.ExecContext(ctx, `WITH lapsed AS (DELETE FROM grants WHERE until < now()) DELETE FROM requests WHERE pinned_at < now() - interval '1 day'`)
 	return err
+}
+
+// Changes returns a number above zero, which rises with each change to any team or secret.
+func (s *Store) Changes(ctx context.Context) (count int64, err error) {
+	err = s.db.QueryRowContext(ctx, `SELECT count FROM changes`).Scan(&count)
+	return count, err
+}
+
+// KeysByID returns those that exist of some keys, whatever their teams.
+func (s *Store) KeysByID(ctx context.Context, ids []string) ([]Key, error) {
+	return query(ctx, s, scanKey, selectKeys+`WHERE id = ANY ($1)`, ids)
 }

@@ -108,6 +108,19 @@ func (q listQuery) matches(record store.Sandbox) bool {
 		(q.template == "" || q.template == record.Template) && !record.StartedAt.Before(q.startedAfter)
 }
 
+// listing has the store pass over most of what does not match.
+func (q listQuery) listing() store.Listing {
+	l := store.Listing{NewestFirst: !q.ascending, Template: q.template, StartedFrom: q.startedAfter, Metadata: q.metadata}
+	if len(q.states) == 1 {
+		l.State = store.State(q.states[0])
+	}
+	digits, id, _ := strings.Cut(q.after, "-")
+	if millis, err := strconv.ParseUint(digits, 10, 63); err == nil {
+		l.After = store.Position{StartedAt: time.UnixMilli(int64(millis)), ID: id}
+	}
+	return l
+}
+
 // page picks from records that are oldest first, and reuses their slice.
 func (q listQuery) page(records []store.Sandbox) (page []store.Sandbox, nextToken string) {
 	records = slices.DeleteFunc(records, func(record store.Sandbox) bool { return !q.matches(record) })
@@ -127,9 +140,9 @@ func (d door) list(paged bool) httpio.KeyedFunc {
 			return nil, err
 		}
 		if !paged {
-			q.limit, q.states = math.MaxInt, []string{string(store.Running)}
+			q.limit, q.states = math.MaxInt32, []string{string(store.Running)}
 		}
-		records, err := d.Control.List(r.Context(), by)
+		records, err := d.Control.ListFirst(r.Context(), by, q.listing(), q.limit+1, q.matches) // one more shows that there is a next page
 		records, nextToken := q.page(records)
 		if nextToken != "" {
 			w.Header().Set(NextTokenHeader, nextToken)

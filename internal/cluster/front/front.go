@@ -46,6 +46,8 @@ type Front struct {
 
 	roster roster
 	owners owners
+	// reserving holds a channel for each team, with a place for each reservation that may be at the database.
+	reserving sync.Map
 	// shelves says who may have each kind of name in the archive, by its prefix.
 	shelves map[string]shelf
 
@@ -76,6 +78,7 @@ func (f *Front) Start(c *control.Control) {
 	f.answerServices()
 	f.every(discoverEvery, "finding workers", f.discover)
 	f.every(pollEvery, "keeping the roster", f.keepRoster)
+	f.every(control.CountChangesEvery, "looking for changes to teams and secrets", c.CountChanges)
 	f.startJanitor()
 	f.keepPods()
 }

@@ -141,7 +141,7 @@ func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Resp
 		ctx, body = hold(ctx, unread)
 	}
 	r = r.Clone(ctx)
-	r.URL.Host, l.hop.Run = w.Address, w.Run
+	r.URL.Host, l.hop.Run, l.hop.Changes = w.Address, w.Run, l.front.control.Changes()
 	r.Header.Set(link.HopHeader, l.hop.Encode())
 	switch {
 	case len(l.body) > 0:

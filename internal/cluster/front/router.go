@@ -88,10 +88,25 @@ func (rt *router) toSandbox(out http.ResponseWriter, r *http.Request, id string,
 	}
 	l := rt.relayTo(visit{sandbox: id, anyWorker: true})
 	l.streams, l.ownOrigin = true, ownOrigin
+	if r.ContentLength < 0 && r.Pattern == startRoute {
+		measureIfSmall(out, r)
+	}
 	if r.ContentLength >= 0 && r.ContentLength <= int64(kept) && !rt.keep(out, r, l, kept) {
 		return
 	}
 	rt.pass(out, r, l)
+}
+
+// measureIfSmall finds the length of a body that comes in chunks, unless it is too large to keep.
+// That spares the round trip in which a worker asks for it.
+func measureIfSmall(out http.ResponseWriter, r *http.Request) {
+	body := httpio.SteadyBody(out, r)
+	first, err := io.ReadAll(io.LimitReader(body, int64(maxKept)+1))
+	if err == nil && len(first) <= int(maxKept) {
+		r.Body, r.ContentLength = io.NopCloser(bytes.NewReader(first)), int64(len(first))
+	} else { // a failure comes again
+		r.Body = io.NopCloser(io.MultiReader(bytes.NewReader(first), r.Body))
+	}
 }
 
 func (rt *router) relayTo(v visit) *relay {

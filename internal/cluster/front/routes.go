@@ -6,6 +6,9 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
 )
 
+// startRoute takes one message, which Python's SDK sends in chunks.
+const startRoute = "POST /process.Process/Start"
+
 // addRoutes lists the routes that a front does not simply answer from the database.
 func (rt *router) addRoutes() {
 	const own = admin.Prefix
@@ -15,7 +18,7 @@ func (rt *router) addRoutes() {
 		}
 	}
 	handle(rt.ready, "GET /readyz")
-	handle(rt.inside, "/health", "/files", "/execute", "/contexts", "/contexts/", "/process.Process/", "/filesystem.Filesystem/")
+	handle(rt.inside, startRoute, "/health", "/files", "/execute", "/contexts", "/contexts/", "/process.Process/", "/filesystem.Filesystem/")
 	handle(rt.keyed(rt.create), "POST /sandboxes", "POST /v2/sandboxes")
 	handle(rt.keyed(rt.resume), "POST /sandboxes/{id}/connect", "POST /v2/sandboxes/{id}/connect", "POST /sandboxes/{id}/resume")
 	handle(rt.keyed(rt.kill), "DELETE /sandboxes/{id}")

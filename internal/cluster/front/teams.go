@@ -5,11 +5,18 @@ import (
 	"errors"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/store"
+)
+
+const (
+	reservingAtOnce = 2
+	// reservePatience leaves time for the database to be found away, before the worker gives up on the front.
+	reservePatience = time.Second
 )
 
 func itself(team string) string       { return team }
@@ -40,6 +47,7 @@ func (f *Front) answerTeams() {
 		if limits := record.Profile.Limits; limits.CPUs < 0 || limits.Memory < 0 || err == nil && (row.Epoch != w.Epoch || row.Team != record.Team) {
 			return fault.New(fault.Forbidden, "a worker reserves room only for its own sandboxes")
 		}
+		defer f.queueToReserve(record.Team)()
 		if err := f.Store.UnreserveFor(ctx, record.ID, w.Holder()); err != nil { // or a repeat would count it twice
 			return err
 		}
@@ -62,6 +70,18 @@ func (f *Front) answerTeams() {
 	answer(f, link.Standings, f.standings)
 	answer(f, link.Secret, f.secret)
 	answer(f, link.Secrets, f.secrets)
+}
+
+// queueToReserve keeps a team's starts, which take its lock in turn, from waiting for that on all of the front's connections.
+func (f *Front) queueToReserve(team string) (leave func()) {
+	found, _ := f.reserving.LoadOrStore(team, make(chan struct{}, reservingAtOnce))
+	places := found.(chan struct{})
+	select {
+	case places <- struct{}{}:
+		return func() { <-places }
+	case <-time.After(reservePatience):
+		return func() {}
+	}
 }
 
 func (f *Front) standings(ctx context.Context, w *Worker, credentials []string) (map[string]control.Standing, error) {
@@ -106,7 +126,12 @@ func (f *Front) secret(ctx context.Context, w *Worker, in link.Named) (store.Sec
 	return found, err
 }
 
-func (f *Front) secrets(ctx context.Context, w *Worker, team string) (all []store.Secret, _ error) {
+func (f *Front) secrets(ctx context.Context, w *Worker, team string) (link.Given, error) {
+	count, err := f.Store.CountSecrets(ctx, team)
+	if _, serves := w.access.given.Load(grantKey{team, itsTeam}); err != nil || serves && count == 0 {
+		return link.Given{}, err
+	}
+	var all []store.Secret
 	things, err := w.things(ctx, team, false)
 	for _, thing := range things {
 		name, isSecret := strings.CutPrefix(thing, aSecret)
@@ -119,8 +144,8 @@ func (f *Front) secrets(ctx context.Context, w *Worker, team string) (all []stor
 		case err == nil && !slices.ContainsFunc(all, func(s store.Secret) bool { return s.ID == found.ID }):
 			all = append(all, found)
 		case err != nil && !errors.Is(err, store.ErrNotFound):
-			return nil, err
+			return link.Given{}, err
 		}
 	}
-	return all, err
+	return link.Given{Secrets: all, Partial: things == nil || len(all) < count}, err
 }

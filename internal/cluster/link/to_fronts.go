@@ -29,16 +29,16 @@ const (
 	SnapshotsCalled Call[Named, []store.Snapshot] = "snapshots-called"
 	DeleteSnapshot  Call[string, None]            = "delete-snapshot"
 
-	Team        Call[string, store.Team]     = "team"
-	Used        Call[string, store.Amounts]  = "used"
-	Reserve     Call[store.Sandbox, None]    = "reserve"
-	Unreserve   Call[string, None]           = "unreserve"
-	PaceStart   Call[string, None]           = "pace-start"
-	AddUse      Call[[]store.UseBy, None]    = "add-use"
-	Secret      Call[Named, store.Secret]    = "secret"
-	Secrets     Call[string, []store.Secret] = "secrets"
-	Baseline    Call[Named, store.Baseline]  = "baseline"
-	PutBaseline Call[store.Baseline, None]   = "put-baseline"
+	Team        Call[string, store.Team]    = "team"
+	Used        Call[string, store.Amounts] = "used"
+	Reserve     Call[store.Sandbox, None]   = "reserve"
+	Unreserve   Call[string, None]          = "unreserve"
+	PaceStart   Call[string, None]          = "pace-start"
+	AddUse      Call[[]store.UseBy, None]   = "add-use"
+	Secret      Call[Named, store.Secret]   = "secret"
+	Secrets     Call[string, Given]         = "secrets"
+	Baseline    Call[Named, store.Baseline] = "baseline"
+	PutBaseline Call[store.Baseline, None]  = "put-baseline"
 
 	Standings Call[[]string, map[string]control.Standing] = "standings"
 
@@ -67,6 +67,12 @@ type Of[T any] struct {
 type Named struct {
 	Team string `json:"team"`
 	Name string `json:"name"`
+}
+
+// Given is the secrets that a worker may have of a team's. Partial is set unless the team has no others.
+type Given struct {
+	Secrets []store.Secret `json:"secrets"`
+	Partial bool           `json:"partial,omitempty"`
 }
 
 // Request is a call with an idempotency key.

@@ -75,6 +75,8 @@ type Hop struct {
 	// Asking is set for a request that starts nothing, and that a worker therefore answers while it drains.
 	Asking bool            `json:"asking,omitempty"`
 	Caller *control.Caller `json:"caller,omitempty"`
+	// Changes spares the worker asking again for the team and its secrets.
+	Changes control.Changes `json:"changes,omitzero"`
 
 	// AwaitsContinue is set if the body is sent only after an answer of 100.
 	AwaitsContinue bool `json:"awaitsContinue,omitempty"`

@@ -62,6 +62,7 @@ func (w *Worker) serve(out http.ResponseWriter, r *http.Request, hop link.Hop) e
 	if err != nil {
 		return err
 	}
+	core.Control.NoteChanges(hop.Changes)
 	if !hop.Asking {
 		leave, err := w.enter(r.Context(), core.Control, hop.Sandbox)
 		if err != nil {

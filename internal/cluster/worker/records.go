@@ -130,13 +130,16 @@ func (f *Fronts) Secret(ctx context.Context, team, idOrName string) (store.Secre
 
 // Secrets returns only those that the worker's sandboxes can use.
 func (f *Fronts) Secrets(ctx context.Context, team string) ([]store.Secret, error) {
-	return link.Secrets.Do(ctx, f, team)
+	given, err := link.Secrets.Do(ctx, f, team)
+	return given.Secrets, err
 }
 
 // SecretsVersion implements control.Fronts.
 func (f *Fronts) SecretsVersion(ctx context.Context, team string) (store.SecretsVersion, error) {
-	secrets, err := f.Secrets(ctx, team)
-	return store.VersionOf(secrets), err
+	given, err := link.Secrets.Do(ctx, f, team)
+	version := store.VersionOf(given.Secrets)
+	version.Partial = given.Partial
+	return version, err
 }
 
 // Baseline implements control.Fronts.
