@@ -12,7 +12,7 @@ WITH_WEED = PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH:$(CLUST
 # The single machine's tests that also run through two fronts.
 THROUGH_FRONTS := sandboxes commands files ports terminals watches contexts transfers pause fork bad_input clients
 
-.PHONY: cluster-tools test-cluster
+.PHONY: bench-cluster cluster-tools test-cluster
 
 test-cluster: cluster-tools container pod ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
 	bin/caisson template build
@@ -20,6 +20,12 @@ test-cluster: cluster-tools container pod ## Test the chart and the cluster's fa
 	$(WITH_WEED) $(VENV)/bin/pytest --timeout=900 test/cluster $(addprefix --ignore=,$(ON_KUBERNETES))
 	$(WITH_WEED) $(VENV)/bin/pytest --on-cluster -m "not slow" $(THROUGH_FRONTS:%=test/test_%.py)
 	test/cluster/run.sh once $(VENV)/bin/pytest -p no:cacheprovider --timeout=1800 $(ON_KUBERNETES)
+
+bench-cluster: build ## Measure the hop through a front, and one front against simulated workers
+	@scripts/install-packages.sh cluster
+	@scripts/install-kubernetes.sh '$(CLUSTER_KUBERNETES)'
+	bin/caisson template build
+	$(WITH_WEED) CGO_ENABLED=0 $(GO_TEST) -tags cluster -timeout 30m -bench . -benchtime 1x ./test/cluster/bench
 
 cluster-tools: $(IMAGE) $(NETWORK_POLICIES) $(STAMPS)/venv ## Install and build what test/cluster/run.sh needs
 	@scripts/install-packages.sh cluster

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
+	"net"
 	"net/url"
 	"os"
 	"os/exec"
@@ -31,6 +32,7 @@ type server struct {
 	programs, folder string
 	account          *syscall.Credential
 	databases        atomic.Int64
+	port             int
 }
 
 var shared = sync.OnceValues(func() (*server, error) {
@@ -46,7 +48,15 @@ var shared = sync.OnceValues(func() (*server, error) {
 	if err != nil {
 		return nil, err
 	}
-	s := &server{programs: filepath.Dir(installed[len(installed)-1]), folder: folder}
+	s := &server{programs: filepath.Dir(installed[len(installed)-1]), folder: folder, port: 5432}
+	if isBenchmark() {
+		free, err := net.Listen("tcp", "127.0.0.1:0")
+		if err != nil {
+			return nil, err
+		}
+		s.port = free.Addr().(*net.TCPAddr).Port
+		free.Close()
+	}
 	if os.Geteuid() == 0 {
 		s.account, err = &syscall.Credential{Uid: nobody, Gid: nobody}, os.Chown(folder, nobody, nobody)
 	}
@@ -89,17 +99,23 @@ func (s *server) startJanitor() error {
 // lifeline keeps the janitor's input from being collected, which would close it.
 var lifeline any //nolint:unused // it is only held
 
+func isBenchmark() bool {
+	bench := flag.Lookup("test.bench")
+	return bench != nil && bench.Value.String() != ""
+}
+
 func (s *server) start() error {
-	options := "-k " + s.folder + " -c listen_addresses= -c max_connections=200"
-	// A benchmark gets a server that works as a real one does.
-	if bench := flag.Lookup("test.bench"); bench == nil || bench.Value.String() == "" {
-		options += " -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off -c shared_buffers=32MB"
+	options := fmt.Sprintf("-k %s -p %d -c max_connections=200", s.folder, s.port)
+	if isBenchmark() { // which gets a server that works as a real one does
+		options += " -c listen_addresses=127.0.0.1"
+	} else {
+		options += " -c listen_addresses= -c fsync=off -c full_page_writes=off -c autovacuum=off -c jit=off -c shared_buffers=32MB"
 	}
 	return s.run("pg_ctl", "start", "--log=log", "-o", options)
 }
 
 func (s *server) url(database string) string {
-	return "postgres://caisson@/" + database + "?port=5432&host=" + url.QueryEscape(s.folder)
+	return fmt.Sprintf("postgres://caisson@/%s?port=%d&host=%s", database, s.port, url.QueryEscape(s.folder))
 }
 
 func (s *server) execute(statement string) error {
@@ -135,6 +151,23 @@ func Postgres(t testing.TB) string {
 	return s.url(name)
 }
 
+// PostgresOverTCP is Postgres for a benchmark, with the ID of the server's first process.
+func PostgresOverTCP(b *testing.B) (_ string, postmaster int) {
+	b.Helper()
+	database, _, _ := strings.Cut(Postgres(b), "?")
+	postmaster, err := strconv.Atoi(postmasterID(b))
+	must(b, err)
+	return fmt.Sprintf("%s?host=127.0.0.1&port=%d&sslmode=disable", database, running(b).port), postmaster
+}
+
+func postmasterID(t testing.TB) string {
+	t.Helper()
+	record, err := os.ReadFile(filepath.Join(running(t).folder, "data/postmaster.pid"))
+	must(t, err)
+	id, _, _ := strings.Cut(string(record), "\n")
+	return id
+}
+
 // Stop shuts down the server of all databases, until start is called or the test ends. It is not for parallel tests.
 func Stop(t testing.TB) (start func()) {
 	t.Helper()
@@ -162,9 +195,7 @@ func Freeze(t testing.TB) (thaw func()) {
 			frozen = append(frozen, pid)
 		}
 	}
-	record, err := os.ReadFile(filepath.Join(running(t).folder, "data/postmaster.pid"))
-	must(t, err)
-	postmaster, _, _ := strings.Cut(string(record), "\n")
+	postmaster := postmasterID(t)
 	freeze(postmaster)
 	// Each child leads a session of its own, so no signal to a group reaches them.
 	statuses, err := filepath.Glob("/proc/[0-9]*/status")
