@@ -21,9 +21,9 @@ def pytest_addoption(parser):
 
 
 def pytest_collection_modifyitems(config, items):
-    """On a cluster, leaves out the tests that would only run on a single machine again."""
+    """On a cluster, leaves out the tests that start a single machine, or look inside one."""
     if config.getoption("--on-cluster"):
-        left_out = [item for item in items if "start_server" in item.fixturenames]
+        left_out = [i for i in items if "start_server" in i.fixturenames or i.get_closest_marker("one_host")]
         config.hook.pytest_deselected(items=left_out)
         items[:] = [item for item in items if item not in left_out]
 

@@ -53,6 +53,7 @@ def test_forks_have_their_own_identity_tokens_and_randomness(server, sandbox, fo
     assert statuses == [200, 401, 401]
 
 
+@pytest.mark.one_host
 def test_a_fork_keeps_its_parent_s_limits_and_network_and_outlives_it(server, new_sandbox, fork):
     metadata = {"caisson.profile": "strict", "caisson.memory": "200MiB", "run": "7"}
     parent = new_sandbox(template="base", metadata=metadata, network={"allow_public_traffic": False})

@@ -15,6 +15,7 @@ def await_pause(sandbox):
     eventually(lambda: sandbox.get_info().state == SandboxState.PAUSED, "the pause")
 
 
+@pytest.mark.one_host
 def test_processes_open_files_and_variables_outlive_a_pause(server, new_sandbox):
     sandbox = new_sandbox(envs={"COLOUR": "teal"}, metadata={"test": "pause"})
     pid, machine = give_state(sandbox), server.machine_of(sandbox.sandbox_id)
@@ -108,6 +109,7 @@ def test_a_paused_interpreter_costs_its_difference_and_a_kill_frees_it(start_ser
     assert list((server.data / "snapshots").glob("[mp]*/*")) == []
 
 
+@pytest.mark.one_host
 def test_a_pause_cuts_open_calls_and_a_sandbox_near_its_memory_limit_survives_one(server, new_sandbox):
     sandbox = new_sandbox(template="base", metadata={"caisson.memory": "256MiB"})
     hog = (
@@ -149,6 +151,7 @@ def test_retention_removes_a_paused_sandbox(server, base):
     assert server.await_end(base.sandbox_id)["cause"] == "expired"
 
 
+@pytest.mark.one_host
 def test_a_resume_may_change_memory_within_the_ceiling(server, base):
     path = f"/v2/sandboxes/{base.sandbox_id}/connect"
     assert server.http("POST", path, json={"memoryMB": 300}).status_code == 409

@@ -1,7 +1,6 @@
 """Fronts and workers as plain processes, which tests can use as they would one server."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import secrets
@@ -14,7 +13,6 @@ import httpx
 
 from harness.backends import free_ports
 from harness.cli import CommandLine
-from harness.host import Machine, nodes_dir
 from harness.server import READY_PATIENCE, Server
 from harness.waiting import eventually
 
@@ -224,12 +222,6 @@ class Cluster(Server):
     def worker_of(self, sandbox_id):
         name = self.admin("GET", f"/sandboxes/{sandbox_id}").raise_for_status().json()["clientID"]
         return next(worker for worker in self.workers if worker.address == name)
-
-    def machines(self):
-        """Returns those of every worker, whose folders are named as a worker names its node."""
-        names = (f"{worker.address}{worker.cli.data}".encode() for worker in self.workers)
-        folders = (nodes_dir() / hashlib.sha256(name).hexdigest()[:12] for name in names)
-        return [machine for folder in folders for machine in Machine.all_in(folder)]
 
     def sql(self, statement):
         return self.database.sql(statement, self.name)

@@ -11,10 +11,11 @@ TOOLS = REPOSITORY / ".tools"
 def run_client(server, *command, cwd=None):
     path = os.pathsep.join([str(CAISSON.parent), str(TOOLS / "node" / "bin"), os.environ["PATH"]])
     # Without the variables, a client would call E2B's own service.
-    script = 'exports=$(caisson env) && eval "$exports" && exec "$@"'
+    script = 'exports=$(caisson env) && eval "$exports" && test -n "$E2B_API_URL" && exec "$@"'
+    remote = {"CAISSON_URL": server.url, "CAISSON_API_KEY": server.agent_key} if server.cli.env else {}
     done = subprocess.run(
         ["sh", "-c", script, "sh", *command],
-        env=environment(PATH=path, CAISSON_DATA=str(server.data)),
+        env=environment(PATH=path, CAISSON_DATA=str(server.data)) | remote,
         cwd=cwd,
         capture_output=True,
         text=True,
