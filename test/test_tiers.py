@@ -16,6 +16,12 @@ def test_b1_an_unavailable_tier_is_an_error_and_never_another_tier(start_server)
     assert server.machines() == [] and server.sandbox_ids() == []
 
 
+def test_b1_the_pod_tier_needs_a_cluster(caisson):
+    refused = caisson("run", "--tier", "pod", "--", "true")
+    assert refused.returncode == 125 and "the tier pod is not available" in refused.stderr
+    assert "it needs a cluster" in refused.stderr
+
+
 def test_b1_a_caller_gets_a_container_only_where_the_policy_names_it(server):
     with pytest.raises(SandboxException, match=r"profiles\.standard\.tiers"):
         server.create(template="base", metadata={"caisson.tier": "container"})

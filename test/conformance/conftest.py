@@ -1,7 +1,8 @@
 """One suite for every tier. Each test is a row of the table in docs/tiers.md, and must agree with it.
 
 CONFORMANCE_TIERS names the tiers to run, CONFORMANCE_MICROVM holds the policy's tiers.microvm, and
-CONFORMANCE_WRITE=1 rewrites the table from what the tests find.
+CONFORMANCE_WRITE=1 rewrites the table from what the tests find. The tier pod needs Kubernetes, so
+test/cluster/test_pod_tier.py runs the suite on that.
 """
 
 import contextlib
@@ -14,18 +15,18 @@ from e2b import SandboxException
 from harness import REPOSITORY, Server
 from harness.upstream import Upstream
 
-ALL_TIERS = ["gvisor", "microvm", "container", "wasm"]
-TIERS = os.getenv("CONFORMANCE_TIERS", ",".join(ALL_TIERS)).split(",")
+ALL_TIERS = ["gvisor", "microvm", "container", "wasm", "pod"]
+TIERS = os.getenv("CONFORMANCE_TIERS", ",".join(ALL_TIERS[:-1])).split(",")
 TABLE = REPOSITORY / "docs" / "tiers.md"
 
 POLICY = """
 version: 1
-tiers:
-  microvm: {microvm}
-network: {{proxy: none, hosts: {{allowed.test: 127.0.0.1, denied.test: 127.0.0.1}}}}
+tiers: {tiers}
+network: {{proxy: none, hosts: {{allowed.test: {host}, denied.test: {host}}}}}
 profiles:
   standard:
-    tiers: &all [gvisor, microvm, container, wasm]
+    tier: {default}
+    tiers: &all [gvisor, microvm, container, wasm, pod]
     limits: {{cpus: 1, memory: 256MiB, disk: 64MiB, processes: 48, output: 1MiB}}
     egress:
       allow: [{{host: allowed.test, ports: [{port}], private: true}}]
@@ -60,7 +61,9 @@ class Tier:
 def one_tier(request, tmp_path_factory):
     with Upstream() as web:
         microvm = os.getenv("CONFORMANCE_MICROVM", "{emulate: true}") if request.param == "microvm" else "{}"
-        policy = POLICY.format(microvm=microvm, port=web.port)
+        policy = POLICY.format(
+            tiers=f"{{microvm: {microvm}}}", default="gvisor", host="127.0.0.1", port=web.port
+        )
         flags = ["--pool", "0", "--queue-timeout", "10m"]
         with Server(tmp_path_factory.mktemp(request.param), policy, flags) as server:
             tier = Tier(request.param, server, web)

@@ -25,6 +25,8 @@ def test_b3_runtime(tier):
     assert int(status["CapEff"], 16) == 0 or own_namespace
     assert status["Uid"].split()[1] != "0"
     assert machine.pid in machine.pids()
+    if tier.name == "pod":
+        tier.note = "but for the launcher"
 
 
 def test_s1_no_host_files(tier):
@@ -67,6 +69,8 @@ def test_r5_disk(tier):
     with pytest.raises(NotEnoughSpaceException, match="disk limit of 64MiB"):
         tier.shared.files.write("big", bytes(70 << 20), request_timeout=600)
     tier.shared.files.write("fits", bytes(1 << 20))
+    if tier.name == "pod":
+        tier.note = "on each file; the sum by eviction"
 
 
 def test_r5_output(tier):

@@ -94,7 +94,7 @@ func (b *bundle) Create(_ context.Context, order isolation.PodOrder) error {
 			Resources: &specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: new(order.Memory + 256<<20)}},
 			Namespaces: []specs.LinuxNamespace{
 				{Type: specs.PIDNamespace}, {Type: specs.MountNamespace}, {Type: specs.IPCNamespace}, {Type: specs.UTSNamespace},
-				{Type: specs.NetworkNamespace, Path: b.network()},
+				{Type: specs.CgroupNamespace}, {Type: specs.NetworkNamespace, Path: b.network()},
 			},
 		},
 	})

@@ -21,7 +21,6 @@ makeIPTablesUtilChains: false
 # A full disk is not the cluster's doing, and the image cannot be pulled again.
 evictionHard: {memory.available: 100Mi}
 imageGCHighThresholdPercent: 100
-localStorageCapacityIsolation: false
 
 # A changed ConfigMap reaches a pod within this time.
 syncFrequency: 20s
