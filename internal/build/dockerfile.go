@@ -47,12 +47,8 @@ type builtStage struct {
 	args map[string]string
 }
 
-// Dockerfile builds an image as Docker would.
-func (b *Builder) Dockerfile(ctx context.Context, request DockerfileRequest) (image.Manifest, error) {
-	file, err := ParseDockerfile(request.Text)
-	if err != nil {
-		return image.Manifest{}, err
-	}
+// newDockerBuild carries out the ARGs before the first FROM.
+func newDockerBuild(b *Builder, file *Dockerfile, request DockerfileRequest) (*dockerBuild, error) {
 	d := &dockerBuild{
 		Builder: b, Dockerfile: file, request: request, lexer: shell.NewLex(file.escape),
 		globalArgs: map[string]string{}, declared: map[string]bool{}, built: map[int]builtStage{},
@@ -62,8 +58,21 @@ func (b *Builder) Dockerfile(ctx context.Context, request DockerfileRequest) (im
 	}
 	for _, i := range file.globals {
 		if err := d.declare(i, d.globalArgs, func() map[string]string { return d.globalArgs }); err != nil {
-			return image.Manifest{}, i.fail(err)
+			return nil, i.fail(err)
 		}
+	}
+	return d, nil
+}
+
+// Dockerfile builds an image as Docker would.
+func (b *Builder) Dockerfile(ctx context.Context, request DockerfileRequest) (image.Manifest, error) {
+	file, err := ParseDockerfile(request.Text)
+	if err != nil {
+		return image.Manifest{}, err
+	}
+	d, err := newDockerBuild(b, file, request)
+	if err != nil {
+		return image.Manifest{}, err
 	}
 	target := len(file.stages) - 1
 	if request.Target != "" {

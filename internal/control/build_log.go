@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"os"
 	"path/filepath"
 	"sync"
@@ -34,13 +35,14 @@ type BuildLine struct {
 // buildLog is the log of a running build. Its lock is how any process tells that the build lives.
 type buildLog struct {
 	mu   sync.Mutex
-	file *os.File
+	out  io.WriteCloser
 	size policy.Size
 }
 
 func (t *templates) logPath(id string) string { return filepath.Join(t.logDir, id+".jsonl") }
 
-var errBuildStarted = fault.New(fault.Conflict, "this build has already been started: request another")
+// ErrBuildStarted refuses a second start.
+var ErrBuildStarted = fault.New(fault.Conflict, "this build has already been started: request another")
 
 func (t *templates) openLog(id string) (*buildLog, error) {
 	if err := os.MkdirAll(t.logDir, 0o700); err != nil {
@@ -52,9 +54,9 @@ func (t *templates) openLog(id string) (*buildLog, error) {
 	}
 	if unix.Flock(int(file.Fd()), unix.LOCK_EX|unix.LOCK_NB) != nil {
 		file.Close()
-		return nil, errBuildStarted
+		return nil, ErrBuildStarted
 	}
-	return &buildLog{file: file}, nil
+	return &buildLog{out: file}, nil
 }
 
 func (l *buildLog) info(message string) {
@@ -69,13 +71,13 @@ func (l *buildLog) info(message string) {
 
 func (l *buildLog) write(level, message string) {
 	encoded, _ := json.Marshal(BuildLine{time.Now().UTC().Truncate(time.Millisecond), level, message[:min(len(message), maxBuildLine)]})
-	written, _ := l.file.Write(append(encoded, '\n')) // a build does not fail for want of its log
+	written, _ := l.out.Write(append(encoded, '\n')) // a build does not fail for want of its log
 	l.size += policy.Size(written)
 }
 
 // settled returns a build as it is now. One that no process is running has failed.
 func (c *Control) settled(ctx context.Context, records *store.Store, b store.Build) (store.Build, error) {
-	if b.Status != store.BuildRunning {
+	if b.Status != store.BuildRunning || c.isFront() { // fronts fail those of a worker that has gone
 		return b, nil
 	}
 	if file, err := os.Open(c.templates.logPath(b.ID)); err == nil {
@@ -99,6 +101,9 @@ func (c *Control) BuildStatus(ctx context.Context, by Principal, templateID, id 
 	}
 	if err != nil {
 		return b, asNoTemplate(err, templateID)
+	}
+	if c.isFront() {
+		return b, c.readStoredLog(ctx, b.ID, offset, each)
 	}
 	file, err := os.Open(c.templates.logPath(b.ID))
 	if errors.Is(err, os.ErrNotExist) {

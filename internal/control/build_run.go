@@ -33,6 +33,28 @@ type buildRun struct {
 	spec    BuildSpec
 	log     *buildLog
 	session *image.Session
+	// reporter is set on a worker.
+	reporter *buildReporter
+}
+
+// claim opens its log and lists it as running, unless another call has.
+func (r *buildRun) claim(stop context.CancelCauseFunc) (err error) {
+	c, t, id := r.control, &r.control.templates, r.record.ID
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	switch {
+	case t.running[id] != nil:
+		return ErrBuildStarted
+	case c.isWorker():
+		r.reporter = &buildReporter{fronts: c.worker.Fronts, build: id}
+		r.log = &buildLog{out: r.reporter}
+	default:
+		if r.log, err = t.openLog(id); err != nil {
+			return err
+		}
+	}
+	t.running[id] = stop
+	return nil
 }
 
 // inTurn waits for a place, and builds.
@@ -86,6 +108,10 @@ func (r *buildRun) conclude(records *store.Store, err error) {
 	details["reason"] = audit.Text(reason)
 	c.note(r.by.event("template.failed", details))
 	r.log.write("error", reason)
+	if c.isWorker() {
+		r.failOnWorker(stepOf(err), reason)
+		return
+	}
 	// If this fails too, the next look at the build finds that nothing runs it.
 	_ = records.FailBuild(context.Background(), r.record.ID, stepOf(err), reason)
 }
@@ -95,7 +121,12 @@ func (r *buildRun) build(ctx context.Context) (err error) {
 	builder := &build.Builder{
 		// An admin's steps can reach more than a caller's, and a caller can enter a sandbox that builds for it.
 		Scope: r.by.Team + "/" + string(r.by.Role), Session: r.session, Force: r.spec.Force, Run: r.runJob, Log: r.log.info,
-		Upload: func(hash string) (image.Layer, error) { return uploaded(r.session, r.by, hash) },
+		Upload: func(hash string) (image.Layer, error) {
+			if r.control.isWorker() {
+				return r.control.receiveUpload(ctx, r.session, r.by, hash)
+			}
+			return uploaded(r.session, r.by, hash)
+		},
 		From: func(ctx context.Context, name string) (image.Manifest, error) {
 			from, err := r.from(ctx, name)
 			return from.Manifest, err
@@ -119,12 +150,11 @@ func (r *buildRun) build(ctx context.Context) (err error) {
 	if err != nil {
 		return err
 	}
-	encoded, err := json.Marshal(result)
-	if err != nil {
-		return err
-	}
 	r.log.info(fmt.Sprintf("built in %s", time.Since(began).Round(100*time.Millisecond)))
-	r.record.Result, r.record.Size = string(encoded), flat.Size
+	r.record.Size = flat.Size
+	if r.control.isWorker() {
+		return asNoTemplate(r.finishOnWorker(ctx, result.Layers), r.name)
+	}
 	return asNoTemplate(r.control.changeTemplates(ctx, result.Layers, func(records *store.Store) error {
 		// An admin may have built it meanwhile.
 		named, err := records.Template(ctx, r.by.Team, r.record.Template)
@@ -149,7 +179,10 @@ func (r *buildRun) from(ctx context.Context, name string) (from buildResult, _ e
 		if err != nil {
 			return from, err
 		}
-		return decodeResult(b.Result)
+		if from, err = decodeResult(b.Result); err != nil {
+			return from, err
+		}
+		return from, c.receiveLayers(ctx, r.session, BuildPrefix+b.ID, from.Layers...)
 	}
 	ref, err := image.ParseReference(name)
 	if err != nil {
@@ -177,6 +210,11 @@ func (r *buildRun) complete(ctx context.Context, result *buildResult) (image.Fla
 		}
 	}
 	result.Ready = cmp.Or(build.PortableReady(r.spec.Ready), result.Ready)
+	encoded, err := json.Marshal(result)
+	if err != nil {
+		return image.Flat{}, err
+	}
+	r.record.Result = string(encoded)
 	flat, err := r.session.Flatten(ctx, result.Manifest)
 	if err != nil {
 		return flat, err

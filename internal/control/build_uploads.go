@@ -21,7 +21,12 @@ const (
 	parallelUploads = 4
 )
 
-var filesHash = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+var (
+	filesHash = regexp.MustCompile(`^[A-Za-z0-9_-]{1,128}$`)
+
+	errNotUploaded = fault.New(fault.Invalid, "its files were not uploaded, or have left the cache since: build again")
+	errNoUpload    = fault.New(fault.Forbidden, "this upload's URL has been used, has expired, or is not one of this server's")
+)
 
 // upload is what a token stands for.
 type upload struct {
@@ -35,10 +40,17 @@ func uploadKey(by Principal, hash string) string {
 	return image.Key("upload", Principal{Team: by.Team, Name: by.Name, Role: by.Role}, hash)
 }
 
+func uploadOwner(by Principal) string { return image.Key(by.Team, by.Name, by.Role) }
+
+// uploadName is uploadKey for a cluster's archive.
+func uploadName(by Principal, hash string) string {
+	return UploadPrefix + uploadOwner(by) + "/" + image.Key(hash)
+}
+
 func uploaded(session *image.Session, by Principal, hash string) (image.Layer, error) {
 	layer, ok := image.Recall[image.Layer](session, uploadKey(by, hash))
 	if !ok || !session.Has(layer) {
-		return layer, fault.New(fault.Invalid, "its files were not uploaded, or have left the cache since: build again")
+		return layer, errNotUploaded
 	}
 	return layer, nil
 }
@@ -46,11 +58,15 @@ func uploaded(session *image.Session, by Principal, hash string) (image.Layer, e
 // OfferUpload says whether the files of a COPY are here. Unless they are, or whether or not if the
 // client wants to, one upload with the token takes them.
 func (c *Control) OfferUpload(ctx context.Context, by Principal, templateID, hash string) (present bool, token string, err error) {
-	if _, _, _, err := c.changeableTemplate(ctx, by, templateID); err != nil {
+	_, named, _, err := c.changeableTemplate(ctx, by, templateID)
+	if err != nil {
 		return false, "", err
 	}
 	if !filesHash.MatchString(hash) {
 		return false, "", fault.New(fault.Invalid, "a hash of files is up to 128 letters and digits")
+	}
+	if c.isFront() {
+		return c.offerOnFront(ctx, OfferedUpload{Caller: *by.Caller(), Hash: hash, Template: named.ID})
 	}
 	t := &c.templates
 	err = t.withSession(ctx, func(string) {}, func(_ context.Context, session *image.Session) error {
@@ -61,9 +77,15 @@ func (c *Control) OfferUpload(ctx context.Context, by Principal, templateID, has
 	if err != nil {
 		return false, "", err
 	}
+	token = rand.Text()
+	t.expect(token, upload{by, hash, time.Now().Add(uploadLife)})
+	return present, token, nil
+}
+
+func (t *templates) expect(token string, offered upload) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	held, oldest := 0, ""
+	by, held, oldest := offered.by, 0, ""
 	maps.DeleteFunc(t.uploads, func(_ string, u upload) bool { return time.Now().After(u.expires) })
 	for other, u := range t.uploads {
 		if u.by.Team == by.Team && u.by.Name == by.Name {
@@ -75,9 +97,7 @@ func (c *Control) OfferUpload(ctx context.Context, by Principal, templateID, has
 	if held >= maxUploads { // most are never used, since their files were present
 		delete(t.uploads, oldest)
 	}
-	token = rand.Text()
-	t.uploads[token] = upload{by, hash, time.Now().Add(uploadLife)}
-	return present, token, nil
+	t.uploads[token] = offered
 }
 
 // Upload takes a tar file, which may be compressed, from whoever has a token.
@@ -88,7 +108,7 @@ func (c *Control) Upload(ctx context.Context, token string, content io.Reader) e
 	delete(t.uploads, token)
 	t.mu.Unlock()
 	if !known || time.Now().After(u.expires) || u.by.Until().Err() != nil {
-		return fault.New(fault.Forbidden, "this upload's URL has been used, has expired, or is not one of this server's")
+		return errNoUpload
 	}
 	if err := c.record(u.by.event("template.upload", audit.Details{"hash": u.hash})); err != nil {
 		return err
@@ -105,6 +125,9 @@ func (c *Control) Upload(ctx context.Context, token string, content io.Reader) e
 		}
 		if err := context.Cause(u.by.Until()); err != nil {
 			return err
+		}
+		if c.isWorker() {
+			return c.sendLayers(ctx, session, uploadName(u.by, u.hash), layer)
 		}
 		return image.Remember(session, uploadKey(u.by, u.hash), layer)
 	})

@@ -110,7 +110,7 @@ func (c *Control) ownBuild(ctx context.Context, by Principal, templateID, id str
 	if err != nil {
 		return nil, t, store.Build{}, err
 	}
-	b, err := records.Build(ctx, t.ID, id)
+	b, err := c.buildRecords(records).Build(ctx, t.ID, id)
 	if errors.Is(err, store.ErrNotFound) {
 		err = fault.New(fault.NotFound, "template %s has no build %.64q", t.Name, id)
 	}
@@ -143,17 +143,22 @@ func (s BuildSpec) check() (err error) {
 	return build.CheckSteps(s.Steps)
 }
 
+func (c *Control) startableBuild(ctx context.Context, by Principal, templateID, id string) (*store.Store, store.Template, store.Build, error) {
+	records, named, b, err := c.ownBuild(ctx, by, templateID, id)
+	if err = cmp.Or(err, c.checkUnprotected(by, named)); err == nil && b.Status != store.BuildWaiting {
+		err = ErrBuildStarted
+	}
+	return records, named, b, err
+}
+
 // StartBuild runs a build in the background.
 func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id string, spec BuildSpec) error {
 	if err := c.checkNotDraining(); err != nil {
 		return err
 	}
-	records, named, b, err := c.ownBuild(ctx, by, templateID, id)
-	if err = cmp.Or(err, c.checkUnprotected(by, named)); err != nil {
+	records, named, b, err := c.startableBuild(ctx, by, templateID, id)
+	if err != nil {
 		return err
-	}
-	if b.Status != store.BuildWaiting {
-		return errBuildStarted
 	}
 	t := &c.templates
 	done, err := t.begin(maxUnderway)
@@ -161,22 +166,20 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 		return err
 	}
 	run := &buildRun{control: c, by: by, name: named.Name, record: b, spec: spec}
-	if run.log, err = t.openLog(b.ID); err != nil {
+	buildCtx, stop := context.WithCancelCause(context.Background())
+	if err := run.claim(stop); err != nil {
+		stop(nil)
 		done()
 		return err
 	}
-	buildCtx, stop := context.WithCancelCause(context.Background())
 	end := func() {
 		t.mu.Lock()
 		delete(t.running, b.ID)
 		t.mu.Unlock()
 		stop(nil)
-		run.log.file.Close()
+		run.log.out.Close()
 		done()
 	}
-	t.mu.Lock()
-	t.running[b.ID] = stop
-	t.mu.Unlock()
 
 	details := audit.Details{"template": named.Name, "build": b.ID, "from": audit.Text(spec.FromImage + spec.FromTemplate), "operator": spec.Grants}
 	if err = c.record(by.event("template.build", details)); err == nil {
@@ -189,7 +192,11 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 	}
 	if err != nil {
 		end()
+		c.withdrawStart(b.ID, err)
 		return err
+	}
+	if run.reporter != nil {
+		go run.reporter.follow(buildCtx, stop)
 	}
 	go func() {
 		defer end()
@@ -202,15 +209,15 @@ func (c *Control) StartBuild(ctx context.Context, by Principal, templateID, id s
 
 // markStarted counts a build against its team's quota.
 func (c *Control) markStarted(ctx context.Context, records *store.Store, by Principal, b store.Build) error {
-	err := records.StartBuild(ctx, b)
-	if _, over := errors.AsType[*store.QuotaError](err); over {
+	err := c.buildRecords(records).StartBuild(ctx, b)
+	if _, over := errors.AsType[*store.QuotaError](err); over && !c.isWorker() {
 		// A crash leaves builds that count as running until they are looked at.
 		if _, err = c.Templates(ctx, by); err == nil {
 			err = records.StartBuild(ctx, b)
 		}
 	}
 	if errors.Is(err, store.ErrNotFound) {
-		return errBuildStarted
+		return ErrBuildStarted
 	}
 	return c.overQuota(by, err)
 }
@@ -222,6 +229,12 @@ func (c *Control) CancelBuild(ctx context.Context, by Principal, templateID, id 
 		return err
 	}
 	c.note(by.event("template.cancel", audit.Details{"template": named.Name, "build": b.ID}))
+	if c.isFront() {
+		if err = c.store.CancelBuild(ctx, b.ID); errors.Is(err, store.ErrNotFound) {
+			err = fault.New(fault.Conflict, "the build is not running")
+		}
+		return err
+	}
 	if !c.stopBuild(b.ID) {
 		return fault.New(fault.Conflict, "the build is not running on this server")
 	}

@@ -17,6 +17,7 @@ import (
 	"sync"
 	"sync/atomic"
 
+	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/authority"
 	"github.com/caisson-sandbox/caisson/internal/dial"
@@ -69,7 +70,9 @@ type Config struct {
 	// At most one of these is set, in a cluster. A front has no Node, and a worker's Store is absent.
 	Front  Workers
 	Worker *Worker
-	Log    *slog.Logger
+	// Catalogue is a front's.
+	Catalogue *archive.Catalogue
+	Log       *slog.Logger
 }
 
 // Control is the core that the doors share.

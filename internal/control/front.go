@@ -40,6 +40,11 @@ type Need struct {
 	// Snapshot is the ID of the one that it starts from, if any.
 	Snapshot string
 	Secrets  []string
+	// Version is that of a named template's build. Sources are the templates, images and uploads that its worker must be granted.
+	Version string
+	Sources []string
+	// Affinity is the same for work that gains from one worker's cache.
+	Affinity string
 }
 
 // NeedOf decides nothing: the worker refuses a request that is wrong, and records that.
@@ -53,6 +58,11 @@ func (c *Control) NeedOf(ctx context.Context, by Principal, request CreateReques
 		}
 		if found && mayUse(by, snapshot) == nil {
 			need.Snapshot, from.profile, from.capture = snapshot.ID, snapshot.Profile, new(node.Capture)
+		}
+		if !found {
+			if err := c.findSource(ctx, by, name, &need); err != nil {
+				return need, err
+			}
 		}
 	}
 	if profile, err := c.admit(by, request, from); err == nil {

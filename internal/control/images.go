@@ -126,7 +126,7 @@ func (c *Control) pull(ctx context.Context, session *image.Session, by Principal
 	if err := c.record(by.event("image.pull", audit.Details{"image": ref.String(), "hostCredentials": access.Docker && login == image.Login{}})); err != nil {
 		return image.Pulled{}, err
 	}
-	pulled, err := session.Pull(ctx, ref, access, withLayers)
+	pulled, err := c.pullAnywhere(ctx, session, ref, access, withLayers)
 	if err == nil {
 		err = checkEnv(pulled.Manifest.Config.Env)
 	}
@@ -182,6 +182,9 @@ func (c *Control) ImportImage(ctx context.Context, by Principal, config []byte) 
 	if err := c.requireOperator(by, "importing an image from a file"); err != nil {
 		return imported, err
 	}
+	if c.isFront() {
+		return c.importOnFront(ctx, by, config)
+	}
 	err := c.templates.withSession(ctx, func(string) {}, func(_ context.Context, session *image.Session) error {
 		if err := c.record(by.event("image.import", audit.Details{"image": image.DigestOf(config)})); err != nil {
 			return err
@@ -201,11 +204,17 @@ func (c *Control) ImportLayer(ctx context.Context, by Principal, digest string, 
 	if err := c.requireOperator(by, "importing an image from a file"); err != nil {
 		return err
 	}
+	if err := (image.Layer{Digest: digest}).Check(); err != nil {
+		return err
+	}
 	if err := c.record(by.event("image.layer", audit.Details{"layer": audit.Text(digest)})); err != nil {
 		return err
 	}
-	return c.templates.withSession(ctx, func(string) {}, func(_ context.Context, session *image.Session) error {
-		_, err := session.PutLayer(digest, content)
+	return c.templates.withSession(ctx, func(string) {}, func(ctx context.Context, session *image.Session) error {
+		layer, err := session.PutLayer(digest, content)
+		if err == nil {
+			err = c.sendLayers(ctx, session, LayerPrefix+digest, layer)
+		}
 		return image.About(fmt.Sprintf("layer %.12s", digest), err)
 	})
 }

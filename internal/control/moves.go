@@ -146,6 +146,7 @@ func (c *Control) arrive(e *entry) error {
 func (c *Control) StopAdopting(deadline time.Time) {
 	c.note(audit.Event{Action: "server.drain", Details: audit.Details{"deadline": deadline.UTC()}})
 	c.worker.leaving.Store(true)
+	c.cutBuildsAt(deadline)
 }
 
 // Holdings returns the IDs of a worker's sandboxes, and of those that have been paused for so long.

@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/image"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -36,6 +37,9 @@ type templates struct {
 	logDir   string
 	progress io.Writer
 	builtIn  *template.Cache
+	// catalogue is set on a front, and archive on a worker.
+	catalogue *archive.Catalogue
+	archive   *archive.Client
 	// records is the data directory's database, even where sandboxes' records are in memory.
 	records func() (*store.Store, error)
 
@@ -55,13 +59,18 @@ type templates struct {
 	uploads  map[string]upload
 }
 
+func templateDirs(dataDir string) (layers, logs string) {
+	return filepath.Join(dataDir, "templates", "layers"), filepath.Join(dataDir, "templates", "logs")
+}
+
 func (c *Control) openTemplates(_ context.Context, config Config) error {
-	t, dir := &c.templates, filepath.Join(config.DataDir, "templates")
-	t.images = &image.Store{Cache: config.CacheDir, Kept: filepath.Join(dir, "layers"), Limits: c.policy().Images.Limits()}
-	t.logDir, t.progress, t.records = filepath.Join(dir, "logs"), cmp.Or(config.Progress, io.Discard), config.Secrets
+	t := &c.templates
+	layersDir, logDir := templateDirs(config.DataDir)
+	t.images = &image.Store{Cache: config.CacheDir, Kept: layersDir, Limits: c.policy().Images.Limits()}
+	t.logDir, t.progress, t.records = logDir, cmp.Or(config.Progress, io.Discard), config.Secrets
 	t.builtIn = &template.Cache{Dir: config.CacheDir, Progress: t.progress}
-	if config.Node != nil {
-		t.builtIn.Chosen = config.Node.BuiltIn
+	if t.catalogue = config.Catalogue; config.Node != nil {
+		t.builtIn.Chosen, t.archive = config.Node.BuiltIn, config.Node.Archive
 	}
 	t.closing, t.close = context.WithCancel(context.Background())
 	t.building, t.running, t.uploads = make(chan struct{}, parallelBuilds), map[string]context.CancelCauseFunc{}, map[string]upload{}
@@ -104,8 +113,12 @@ func templateOf(name string, flat image.Flat, config image.Config) template.Temp
 func (r buildResult) template(name string, flat image.Flat, b store.Build) template.Template {
 	t := templateOf(name, flat, r.Config)
 	t.Warm, t.Start, t.Ready, t.CPUs, t.Memory = r.Warm, r.Start, r.Ready, b.CPUs, b.Memory
+	t.Version = versionOf(b)
 	return t
 }
+
+// versionOf is the same for builds that would share a pool, and tells nothing of one to whoever lacks it.
+func versionOf(b store.Build) string { return image.Key(b.Result, b.CPUs, b.Memory)[:16] }
 
 // resolveTemplate returns the template that a caller means by a name, with its image in the
 // cache. A built-in one has only its name, and the node builds it.
@@ -126,7 +139,13 @@ func (c *Control) resolveTemplate(ctx context.Context, by Principal, name string
 		return template.Template{}, err
 	}
 	return c.shared(ctx, b.ID, "template "+named.Name, func(ctx context.Context, session *image.Session) (template.Template, error) {
-		flat, err := session.Flatten(ctx, result.Manifest)
+		flat, cached := session.Flattened(result.Manifest)
+		var err error
+		if !cached {
+			if err = c.receiveLayers(ctx, session, BuildPrefix+b.ID, result.Layers...); err == nil {
+				flat, err = session.Flatten(ctx, result.Manifest)
+			}
+		}
 		return result.template(named.Name, flat, b), image.About("template "+named.Name, err)
 	})
 }
@@ -169,7 +188,7 @@ func (c *Control) findTemplate(ctx context.Context, by Principal, text string) (
 	if err != nil {
 		return nil, store.Template{}, "", err
 	}
-	found, err := records.Template(ctx, name.team, name.name)
+	found, err := c.buildRecords(records).Template(ctx, name.team, name.name)
 	if errors.Is(err, store.ErrNotFound) || err == nil && found.Team != by.Team && !found.Public {
 		return nil, store.Template{}, "", errNoTemplate(text)
 	}
@@ -215,7 +234,7 @@ func (c *Control) usableBuild(ctx context.Context, by Principal, text string) (s
 		return found, store.Build{}, err
 	}
 	tag = cmp.Or(tag, DefaultTag)
-	b, err := records.TaggedBuild(ctx, found.ID, tag)
+	b, err := c.buildRecords(records).TaggedBuild(ctx, found.ID, tag)
 	if errors.Is(err, store.ErrNotFound) {
 		err = fault.New(fault.NotFound, "template %q not found: no build of %s that succeeded has the tag %q", text, found.Name, tag)
 	}
@@ -228,6 +247,9 @@ func (c *Control) changeTemplates(ctx context.Context, layers []image.Layer, cha
 	records, err := c.templates.records()
 	if err != nil {
 		return err
+	}
+	if c.isFront() { // its layers are in the archive, which is swept
+		return change(records)
 	}
 	session, err := c.templates.images.Begin(func(string) {})
 	if err != nil {

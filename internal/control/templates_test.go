@@ -69,7 +69,7 @@ func TestATeamsUploadsTakeTurns(t *testing.T) {
 func TestNoLineOfABuildsLogIsTooLongToRead(t *testing.T) {
 	log, err := withTemplates(t).templates.openLog("build")
 	must(t, err)
-	defer log.file.Close()
+	defer log.out.Close()
 	if log.info(strings.Repeat("<", 100_000)); log.size == 0 || log.size >= bufio.MaxScanTokenSize {
 		t.Errorf("the line takes %d bytes", log.size)
 	}

@@ -33,6 +33,7 @@ type Worker struct {
 type Fronts interface {
 	Records
 	TeamRecords
+	TemplateFronts
 	Services
 	// TakeOn returns a sandbox that a front has given it, and lets it write the row.
 	TakeOn(ctx context.Context, id string) (store.Sandbox, error)

@@ -170,7 +170,7 @@ func (a *Archive) choose(name string) error {
 	if a.Config, err = a.read(chosen.Config); err != nil {
 		return err
 	}
-	manifest, err := parseConfig(a.Config)
+	manifest, err := ParseConfig(a.Config)
 	if err != nil {
 		return err
 	}
@@ -288,7 +288,7 @@ func (c *checked) Read(p []byte) (int, error) {
 // Import takes the configuration of an image whose layers come by [Session.PutLayer]. It returns
 // the image's reference, which works once no layer is missing.
 func (s *Session) Import(config []byte) (reference string, missing []Layer, _ error) {
-	manifest, err := parseConfig(config)
+	manifest, err := ParseConfig(config)
 	if err != nil {
 		return "", nil, err
 	}

@@ -99,8 +99,8 @@ func ParseReference(text string) (policy.ImageRef, error) {
 	return ref, nil
 }
 
-// parseConfig reads an OCI configuration.
-func parseConfig(encoded []byte) (m Manifest, _ error) {
+// ParseConfig reads an OCI configuration.
+func ParseConfig(encoded []byte) (m Manifest, _ error) {
 	var file struct {
 		OS, Architecture string
 		RootFS           struct {

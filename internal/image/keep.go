@@ -78,9 +78,14 @@ func (s *Session) checkRoom(layers []Layer) error {
 		total += policy.Size(size)
 	}
 	if len(sizes) > had && total > s.Limits.Templates {
-		return fault.New(fault.NoSpace, "the templates would take more than %v: remove some, or raise images.templates_size in the policy", s.Limits.Templates)
+		return NoRoom(s.Limits.Templates)
 	}
 	return err
+}
+
+// NoRoom is the refusal of a template that would take those of the deployment past their limit.
+func NoRoom(limit policy.Size) error {
+	return fault.New(fault.NoSpace, "the templates would take more than %v: remove some, or raise images.templates_size in the policy", limit)
 }
 
 func (s *Session) keep(layer Layer) error {

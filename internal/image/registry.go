@@ -193,7 +193,7 @@ func (s *Session) fetch(ctx context.Context, r *repository) (Pulled, error) {
 		return Pulled{}, About("its configuration", err)
 	}
 	pulled := Pulled{Digest: DigestOf(top.Manifest)}
-	if pulled.Manifest, err = parseConfig(config); err != nil {
+	if pulled.Manifest, err = ParseConfig(config); err != nil {
 		return Pulled{}, err
 	}
 	if len(manifest.Layers) != len(pulled.Manifest.Layers) {

@@ -266,7 +266,7 @@ func FuzzDocuments(f *testing.F) {
 	f.Add([]byte(`{"os":"linux","rootfs":{"diff_ids":["sha256:` + strings.Repeat("a", 64) + `"]},"config":{"Env":["A=b","=c"]}}`))
 	f.Add([]byte(`{"manifests":[{"digest":"sha256:` + strings.Repeat("a", 64) + `"}]}`))
 	f.Fuzz(func(t *testing.T, encoded []byte) {
-		m, err := parseConfig(encoded)
+		m, err := ParseConfig(encoded)
 		_, indexErr := descend(encoded, func(v1.Descriptor) ([]byte, error) { return encoded, nil })
 		for _, err := range []error{err, indexErr} {
 			if _, known := fault.As(err); err != nil && !known {

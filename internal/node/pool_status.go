@@ -10,6 +10,8 @@ import (
 type PoolStatus struct {
 	Template string `json:"template"`
 	BuiltIn  bool   `json:"builtIn"`
+	// Version tells apart named templates of one name.
+	Version string `json:"version,omitempty"`
 	// Profile is that of its first caller.
 	Profile string `json:"profile"`
 	Tier    string `json:"tier"`
@@ -30,7 +32,7 @@ func (n *Node) Pools() []PoolStatus {
 	all := make([]PoolStatus, 0, len(n.pools))
 	for _, p := range n.pools {
 		all = append(all, PoolStatus{
-			Template: p.template.Name, BuiltIn: p.template.Image.Path == "", Profile: p.profile.Name, Tier: p.profile.Tier,
+			Template: p.template.Name, Version: p.template.Version, BuiltIn: p.template.Image.Path == "", Profile: p.profile.Name, Tier: p.profile.Tier,
 			Ready: len(p.ready), Size: p.size, Pinned: p.pinned, LastUsed: p.lastUsed.UTC(),
 			Preparing: p.preparing != nil, Failed: p.source == nil && p.preparing == nil && !p.retryAt.IsZero(),
 		})

@@ -139,7 +139,7 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 	}
 	c, f := &core{options: options.Options, audit: config.Audit, stores: []*store.Store{backing.Store}}, front.New(config)
 	err = c.openControl(ctx, control.Config{
-		Store: backing.Store, Front: f, Keys: keys, HasKey: func(string) bool { return true }, OnEvent: metrics.Count, OwnPorts: c.frontsPorts,
+		Store: backing.Store, Catalogue: backing.Catalogue, Front: f, Keys: keys, HasKey: func(string) bool { return true }, OnEvent: metrics.Count, OwnPorts: c.frontsPorts,
 	})
 	if err != nil {
 		return nil, nil, errors.Join(err, c.audit.Close())

@@ -47,6 +47,8 @@ type Template struct {
 	Memory int64
 	// OneOff is an image that may never be asked for again. It gets no pool and no snapshot.
 	OneOff bool
+	// Version tells apart named templates of one name, for a front that looks for a pool. It is no part of a pool's key.
+	Version string `json:"-"`
 	// Suite is the release of Debian that it is made of, if any, which decides what apt's mirror can offer it.
 	Suite string
 }

@@ -1156,6 +1156,7 @@ components:
         tier: {type: string}
         ready: {type: integer}
         size: {type: integer}
+        version: {type: string, description: Tells apart named templates of one name.}
         pinned: {type: boolean, description: It is kept however long it goes unused.}
         preparing: {type: boolean}
         failed: {type: boolean}

@@ -19,8 +19,9 @@ const (
 	// UploadPath is followed by a token, which is all that an upload shows.
 	UploadPath = "/template-uploads/"
 	// linesAtOnce is more than E2B's 100, since its clients wait between pages.
-	linesAtOnce  = 1000
-	maxBuildBody = 4 * policy.MiB
+	linesAtOnce = 1000
+	// MaxBuildBody bounds the one that starts a build.
+	MaxBuildBody = 4 * policy.MiB
 )
 
 var logLevels = []string{"debug", "info", "warn", "error"}
@@ -124,7 +125,7 @@ func (l *RegistryLogin) login() (image.Login, error) {
 
 func (d door) startBuild(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	var body BuildStart
-	if err := httpio.ReadJSON(w, r, maxBuildBody, &body); err != nil {
+	if err := httpio.ReadJSON(w, r, MaxBuildBody, &body); err != nil {
 		return nil, err
 	}
 	login, err := body.Registry.login()

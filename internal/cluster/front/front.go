@@ -74,6 +74,7 @@ func (f *Front) Start(c *control.Control) {
 	f.answerTeams()
 	f.answerArchive()
 	f.answerBuiltIns()
+	f.answerTemplates()
 	f.answerAudit()
 	f.answerServices()
 	f.every(discoverEvery, "finding workers", f.discover)

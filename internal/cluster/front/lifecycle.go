@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"net/http"
+	"slices"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
@@ -100,6 +101,6 @@ func (rt *router) create(out http.ResponseWriter, r *http.Request, by control.Pr
 		}
 	}
 	l.choose = func(context.Context) (*Worker, error) { return rt.place(wanted) }
-	l.granting(by.Team, append(things, named(aSecret, wanted.Secrets)...))
+	l.granting(by.Team, slices.Concat(things, wanted.Sources, named(aSecret, wanted.Secrets)))
 	rt.passOnce(out, r, by, l)
 }

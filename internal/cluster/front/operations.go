@@ -93,6 +93,14 @@ func (rt *router) bill(out http.ResponseWriter, r *http.Request, by control.Prin
 		r = r.Clone(r.Context())
 		r.URL.RawQuery = query.Encode()
 	}
-	l.granting(by.Team, nil)
+	var sources []string
+	if by.IsOperator() {
+		var err error
+		if sources, err = rt.control.SourcesOf(r.Context(), by, r.URL.Query()["template"]...); err != nil {
+			rt.Errors.WriteError(out, r, err)
+			return
+		}
+	}
+	l.granting(by.Team, sources)
 	rt.pass(out, r, l)
 }

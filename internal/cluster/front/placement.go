@@ -3,6 +3,8 @@ package front
 import (
 	"cmp"
 	"context"
+	"crypto/sha256"
+	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"math/rand/v2"
@@ -54,6 +56,8 @@ type bid struct {
 	hasRoom, ready bool
 	// warmth is 2 with a machine waiting, and 1 if the template is at least prepared.
 	warmth int
+	// affinity ranks the workers in one order for all work that shares a cache. It is zero once half of one is taken.
+	affinity uint64
 	// spare is the share of its capacity that is free.
 	spare float64
 }
@@ -65,7 +69,7 @@ func bidOf(status link.Status, placed map[string]int, wanted want) (b bid) {
 	}
 	b.hasRoom, b.ready, b.spare = room > 0, status.Load.Ready, float64(room)/float64(max(status.Load.Capacity, 1))
 	for _, pool := range status.Load.Pools {
-		if pool.Template == wanted.Template && pool.Tier == wanted.Tier && pool.Profile == wanted.Profile && !pool.Failed && !pool.Preparing {
+		if pool.Template == wanted.Template && pool.Version == wanted.Version && pool.Tier == wanted.Tier && pool.Profile == wanted.Profile && !pool.Failed && !pool.Preparing {
 			if b.warmth = max(b.warmth, 1); pool.Ready > placed[wanted.Template] {
 				b.warmth = 2
 			}
@@ -86,7 +90,7 @@ func (b bid) compare(other bid) int {
 		}
 		return rank
 	}
-	return cmp.Or(cmp.Compare(rank(b), rank(other)), cmp.Compare(b.warmth, other.warmth), cmp.Compare(b.spare, other.spare))
+	return cmp.Or(cmp.Compare(rank(b), rank(other)), cmp.Compare(b.warmth, other.warmth), cmp.Compare(b.affinity, other.affinity), cmp.Compare(b.spare, other.spare))
 }
 
 // bid returns an error if the worker cannot have the sandbox at all.
@@ -100,7 +104,12 @@ func (w *Worker) bid(wanted want) (bid, error) {
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	return bidOf(status, w.placed, wanted), nil
+	b := bidOf(status, w.placed, wanted)
+	if wanted.Affinity != "" && b.spare > 0.5 && status.Load.Queued == 0 {
+		sum := sha256.Sum256([]byte(w.Name + " " + wanted.Affinity))
+		b.affinity = binary.BigEndian.Uint64(sum[:])
+	}
+	return b, nil
 }
 
 // place chooses a worker. If none has room it is the least full, where the caller queues as on one machine.

@@ -203,7 +203,7 @@ func (f *Front) Pools() []node.PoolStatus {
 		status, _ := w.Status()
 		for _, pool := range status.Load.Pools {
 			i := slices.IndexFunc(sums, func(p node.PoolStatus) bool {
-				return p.Template == pool.Template && p.Profile == pool.Profile && p.Tier == pool.Tier
+				return p.Template == pool.Template && p.Version == pool.Version && p.Profile == pool.Profile && p.Tier == pool.Tier
 			})
 			if i < 0 {
 				sums = append(sums, pool)

@@ -33,6 +33,7 @@ func (rt *router) addRoutes() {
 	handle(rt.Local.ServeHTTP, "GET /sandboxes/metrics") // which names no sandbox "metrics"
 	handle(rt.keyed(rt.toAsker), "GET "+own+"/approvals/{id}", "GET "+own+"/approvals/{id}/body", "POST "+own+"/approvals/{id}")
 	handle(rt.keyed(rt.toGateway), "POST "+own+"/mcp/sessions", "POST "+own+"/mcp/inspections")
+	rt.addBuildRoutes()
 	handle(rt.keyed(rt.bill), "GET "+own+"/bom")
 
 	handle(rt.thenRefresh,

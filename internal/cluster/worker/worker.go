@@ -78,6 +78,7 @@ func New(identity *link.Identity, version string, log *slog.Logger) *Worker {
 		return link.None{}, w.yield(ctx, id)
 	})
 	w.answerOversight()
+	Answer(w, link.ExpectUpload, expectUpload)
 	return w
 }
 
