@@ -3,4 +3,4 @@
 import pytest
 from conformance.conftest import pytest_pyfunc_call  # noqa: F401  (it holds test_pod_tier.py to the table)
 
-pytest.register_assert_rewrite("ledger", "node", "pod_release", "release", "traffic")
+pytest.register_assert_rewrite("ledger", "node", "pod_release", "release", "stand_ins", "traffic")

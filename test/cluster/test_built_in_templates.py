@@ -1,59 +1,16 @@
-"""How workers come by the built-in templates. Each has a cache of its own, and tiny images stand in."""
+"""How workers come by the built-in templates."""
 
-import contextlib
-import json
 import shutil
 
 import pytest
 from harness import eventually
-from harness.cli import CommandLine
-from harness.cluster import Cluster
-from harness.host import cache_dir
-from harness.images import Image, entry, saved, shell_layer, tar
-
-
-def fill(cache, word):
-    """Has a cache say that every recipe gave an image with the word in /word, and returns its digest."""
-    file = cache.with_suffix(".tar")
-    files = saved(Image(shell_layer(), tar(entry("word", word))), "stand-in:1")
-    file.write_bytes(tar(*(entry(name, data) for name, data in files.items())))
-    done = CommandLine(cache.with_suffix(".data"))(
-        "template", "prefetch", file, env={"CAISSON_CACHE": str(cache)}
-    )
-    assert done.returncode == 0, done.stderr
-    (image,) = (cache / "images").iterdir()
-    (cache / "templates").mkdir()
-    record = {"version": 1, "digest": image.stem, "size": image.stat().st_size}
-    for recipe in (cache_dir() / "templates").glob("*.json"):
-        (cache / "templates" / recipe.name).write_text(json.dumps(record))
-    return image.stem
+from stand_ins import await_taking, fill, fronts_alone, word_in
 
 
 @pytest.fixture
 def bare(tmp_path, backends):
-    """A cluster whose workers have yet to start."""
-    with contextlib.closing(Cluster(tmp_path, *backends, flags=["--pool", "0"])) as cluster:
-        for i, worker in enumerate(cluster.workers):
-            worker.cache = tmp_path / f"cache-{i}"
-            worker.env = {"CAISSON_CACHE": str(worker.cache)}
-        for front in cluster.fronts:
-            front.start()
-        for front in cluster.fronts:
-            front.await_ready()
+    with fronts_alone(tmp_path, backends) as cluster:
         yield cluster
-
-
-def await_serving(worker, times=1):
-    def has_started():
-        assert worker.is_running(), worker.log_file.read_text()
-        return worker.log_file.read_text().count("serving as a worker") == times
-
-    eventually(has_started, "the worker to have its templates", 120)
-
-
-def word_in_base(cluster):
-    with cluster.create(template="base") as sandbox:
-        return sandbox.files.read("/word")
 
 
 def stored(cluster):
@@ -64,15 +21,15 @@ def test_every_worker_runs_the_first_ones_image_until_another_is_pushed(bare, tm
     first, second = bare.workers
     digest = fill(first.cache, "first")
     first.start()
-    await_serving(first)
+    await_taking(bare, first)
     eventually(lambda: stored(bare) == [f"built-in-{digest}"], "the image to be stored", 120)
     first.stop()
 
     fill(second.cache, "second")
     records = {path: path.read_text() for path in (second.cache / "templates").iterdir()}
     second.start()
-    await_serving(second)
-    assert word_in_base(bare) == "first"
+    await_taking(bare, second)
+    assert word_in(bare, "base") == "first"
     assert {path: path.read_text() for path in records} == records
 
     fill(tmp_path / "elsewhere", "pushed")
@@ -80,13 +37,13 @@ def test_every_worker_runs_the_first_ones_image_until_another_is_pushed(bare, tm
     done = bare.cli("template", "push", env=env)
     assert done.returncode == 0, done.stderr
     eventually(lambda: "has a new image" in second.log_file.read_text(), "the worker to change", 120)
-    eventually(lambda: word_in_base(bare) == "pushed", "sandboxes of the new image", 60)
+    eventually(lambda: word_in(bare, "base") == "pushed", "sandboxes of the new image", 60)
 
     second.stop()
     shutil.rmtree(first.cache)
     first.start()
-    await_serving(first, times=2)
-    assert word_in_base(bare) == "pushed"
+    await_taking(bare, first)
+    assert word_in(bare, "base") == "pushed"
     assert "building" not in first.log_file.read_text()
 
 
@@ -102,15 +59,15 @@ def test_a_lease_ends_with_its_worker_and_one_that_has_served_cannot_pin(bare):
     eventually(lambda: "waiting for another worker" in first.log_file.read_text(), "it to wait", 60)
     assert not first.is_ready()
     bare.sql("UPDATE workers SET seen_at = 'yesterday' WHERE name = 'b'")
-    await_serving(first)
-    assert word_in_base(bare) == "first"
+    await_taking(bare, first)
+    assert word_in(bare, "base") == "first"
 
     # It has served a team now, and stores only what is pinned.
     eventually(lambda: stored(bare), "the image to be stored", 120)
     bare.sql(f"UPDATE built_in_images SET digest = '{'0' * 64}', holder = NULL, asked_at = 'yesterday'")
     asked = "SELECT count(*) FROM built_in_images WHERE asked_at > 'today'"
     eventually(lambda: bare.sql(asked).strip() == "2", "it to offer its own", 60)
-    assert word_in_base(bare) == "first"
+    assert word_in(bare, "base") == "first"
     assert digest not in bare.sql("SELECT digest FROM built_in_images")
 
 

@@ -28,8 +28,12 @@ func (f *Front) answerTemplates() {
 	// Only that there is one, which a worker also needs to know of a snapshot's name.
 	answer(f, link.Template, func(ctx context.Context, w *Worker, in link.Named) (store.Template, error) {
 		found, err := f.Store.Template(ctx, in.Team, in.Name)
-		if err == nil && !found.Public {
-			err = w.mayQuietly(ctx, in.Team)
+		if err != nil || found.Public {
+			return found, err
+		}
+		serves, err := w.has(ctx, in.Team) // any caller can have it ask about another team
+		if err == nil && !serves {
+			err = store.ErrNotFound
 		}
 		return found, err
 	})
@@ -73,18 +77,6 @@ func (f *Front) answerTemplates() {
 		b.Result, b.Size = end.Result, end.Size
 		return f.control.FinishPlacedBuild(ctx, b, placed)
 	})
-}
-
-// mayQuietly returns store.ErrNotFound unless the worker serves a team. Any caller can have it ask about another team.
-func (w *Worker) mayQuietly(ctx context.Context, team string) error {
-	if _, serves := w.access.given.Load(grantKey{team, itsTeam}); serves {
-		return nil
-	}
-	things, err := w.things(ctx, team, true)
-	if err == nil && things == nil {
-		return store.ErrNotFound
-	}
-	return err
 }
 
 // mayStartFrom fails unless one of some things was granted. A public template is granted for the team that uses it.
