@@ -52,6 +52,7 @@ func (c *Control) findSource(ctx context.Context, by Principal, name string, nee
 		return err
 	case named.ID != "":
 		need.Template, need.Version, need.Sources = named.Name, versionOf(b), append(need.Sources, ATemplate+named.ID)
+		need.Affinity = named.ID // as its builds have, so that a first sandbox finds the layers
 	case strings.ContainsAny(name, "/:@"):
 		return c.findImage(ctx, by, name, need)
 	}

@@ -92,11 +92,12 @@ def test_a_template_outlives_the_worker_that_built_it(cluster, word, tmp_path):
     built, log = build(cluster, template.run_cmd('cat /copied > /word; echo "[$TOKEN]"', user="root"), word)
     (handle,) = (line for line in log if line.startswith("[") and line.endswith("]") and "RUN" not in line)
     assert handle != "[]" and "s3cr3t" not in handle
-    assert log[-1].startswith("built in") or log[-2].startswith("built in")
+    assert log[-2].startswith("built in")
+    builder = builder_of(cluster, built)
     with cluster.create(template=word) as sandbox:
-        assert cluster.worker_of(sandbox.sandbox_id) is builder_of(cluster, built)
+        assert cluster.worker_of(sandbox.sandbox_id) is builder
 
-    builder_of(cluster, built).stop()
+    builder.stop()
     cluster.registry.forget()
     assert word_in(cluster, word, **cluster.via(cluster.fronts[1])) == word
     # Its files are found in the storage, and so is the template that it starts from.
@@ -107,6 +108,10 @@ def test_a_template_outlives_the_worker_that_built_it(cluster, word, tmp_path):
 
     cluster.sql(f"DELETE FROM archive_names WHERE name = 'build-{built.build_id}'")
     assert word_in(cluster, word) == word, "a worker that has it asks for no layer"
+    builder.start()
+    await_taking(cluster, builder)
+    with cluster.create(template=word) as sandbox:
+        assert cluster.worker_of(sandbox.sandbox_id) is not builder, "a pool counts for more than a cache"
 
 
 def test_names_are_a_teams_own(cluster, word):
@@ -201,8 +206,9 @@ def test_a_build_ends_with_its_worker_and_frees_its_quota(cluster, word):
     assert "has been lost" in reason_of(cluster, built, key)
     assert "begun" in status_of(cluster, built, key)["logs"]
     build(cluster, Template().from_image(cluster.image), word, key=key)
-    failures = [event for event in cluster.events() if event["action"] == "template.failed"]
-    assert built.build_id in [event["details"]["build"] for event in failures]
+    records = cluster.http("GET", "/caisson/v1/audit/events", key=key).json()["records"]
+    failures = [record["event"] for record in records if record["event"]["action"] == "template.failed"]
+    assert [event["details"]["build"] for event in failures] == [built.build_id]
 
 
 def test_a_drain_waits_for_builds_until_its_timeout(cluster, word):
@@ -227,7 +233,7 @@ def test_images_work_on_any_worker(cluster, word, tmp_path):
     assert not cluster.registry.requests, "it went to the worker that had fetched it"
 
     file = save(image_of(word[::-1]), tmp_path / "image.tar")
-    done = cluster.cli("run", "--template", file, "--", "cat", "/word", check=True)
+    done = cluster.cli("run", "--image", file, "--", "cat", "/word", check=True)
     assert done.stdout == word[::-1]
     again = cluster.cli("template", "prefetch", file, check=True)
     assert "new layer" not in again.stderr
