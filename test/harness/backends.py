@@ -39,7 +39,7 @@ class Backend:
     def __init__(self):
         # PostgreSQL refuses to run as root, and pytest's own folders are closed to other users.
         self.folder = Path(tempfile.mkdtemp(prefix="caisson-backend-"))
-        self.account, self.process = {}, None
+        self.account, self.variables, self.process = {}, {}, None
 
     def __enter__(self):
         try:
@@ -55,7 +55,7 @@ class Backend:
 
     def start(self):
         with (self.folder / "log").open("a") as log:
-            env = {"HOME": str(self.folder)}
+            env = {"HOME": str(self.folder)} | self.variables
             self.process = subprocess.Popen(
                 self.command, cwd=self.folder, env=env, stdout=log, stderr=log, **self.account
             )
@@ -111,6 +111,11 @@ class Storage(Backend):
         super().__init__()
         weed = shutil.which("weed")
         assert weed, "SeaweedFS's weed is not on PATH: make test-cluster installs it"
+        # With its default sequencer, it gives out old IDs again after a kill.
+        self.variables = {
+            "WEED_MASTER_SEQUENCER_TYPE": "snowflake",
+            "WEED_MASTER_SEQUENCER_SEQUENCER_SNOWFLAKE_ID": "1",
+        }
         self.secret = secrets.token_hex(16)
         credentials = [{"accessKey": "test", "secretKey": self.secret}]
         identities = {"identities": [{"name": "test", "credentials": credentials, "actions": ["Admin"]}]}

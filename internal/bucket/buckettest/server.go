@@ -105,6 +105,8 @@ func (s *Server) Restart() {
 	process := exec.Command("weed", s.arguments...)
 	// Neither this account's settings nor its keys are to reach it.
 	process.Dir, process.Env, process.Stdout, process.Stderr = s.dir, []string{"HOME=" + s.dir}, log, log
+	// With its default sequencer, it gives out old IDs again after a kill.
+	process.Env = append(process.Env, "WEED_MASTER_SEQUENCER_TYPE=snowflake", "WEED_MASTER_SEQUENCER_SEQUENCER_SNOWFLAKE_ID=1")
 	s.must(process.Start())
 	s.process = process
 

@@ -26,7 +26,11 @@ const (
 	Worker Role = "worker.caisson.internal"
 )
 
-const dialPatience = 2 * time.Second
+const (
+	dialPatience = 2 * time.Second
+	// handshakePatience is longer: a peer that has taken the connection is there, and may only be short of CPU.
+	handshakePatience = 8 * time.Second
+)
 
 // Identity is a process's certificate and the authority that it trusts. Both follow their files.
 type Identity struct {
@@ -127,14 +131,21 @@ func (c *Conn) Closed() <-chan struct{} { return c.closed }
 
 // Transport connects to the other role. It speaks HTTP/1.1, whose streams cannot hold each other up, and which can be upgraded.
 func (i *Identity) Transport() *http.Transport {
-	dialer := &tls.Dialer{NetDialer: &net.Dialer{Timeout: dialPatience, KeepAliveConfig: keepAlive}, Config: i.config(x509.ExtKeyUsageServerAuth)}
+	dialer, config := &net.Dialer{Timeout: dialPatience, KeepAliveConfig: keepAlive}, i.config(x509.ExtKeyUsageServerAuth)
 	return &http.Transport{
 		DialTLSContext: func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dialer.DialContext(ctx, network, address)
 			if err != nil {
 				return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
 			}
-			return &Conn{Conn: conn.(*tls.Conn), closed: make(chan struct{})}, nil
+			secure := tls.Client(conn, config)
+			ctx, cancel := context.WithTimeout(ctx, handshakePatience)
+			defer cancel()
+			if err := secure.HandshakeContext(ctx); err != nil {
+				conn.Close()
+				return nil, fmt.Errorf("%w: %w", ErrUnreached, err)
+			}
+			return &Conn{Conn: secure, closed: make(chan struct{})}, nil
 		},
 		DisableCompression: true, MaxIdleConnsPerHost: 128, IdleConnTimeout: time.Minute,
 	}
