@@ -101,8 +101,8 @@ def test_a_template_outlives_the_worker_that_built_it(cluster, word, tmp_path):
     cluster.registry.forget()
     assert word_in(cluster, word, **cluster.via(cluster.fronts[1])) == word
     # Its files are found in the storage, and so is the template that it starts from.
-    child = Template(file_context_path=tmp_path).from_template(word).copy("copied", "/again")
-    _, log = build(cluster, child.run_cmd("cat /word /again"), f"{word}-child", front=1)
+    child = Template(file_context_path=tmp_path).from_template(word).copy("copied", "/copied")
+    _, log = build(cluster, child.run_cmd("cat /word /copied"), f"{word}-child", front=1)
     assert word * 2 in log and any("already cached" in line for line in log)
     assert not cluster.registry.requests
 
