@@ -48,6 +48,18 @@ func Import(ctx context.Context, db *sql.DB, from *Recorder) (Checkpoint, error)
 	return v.head.checkpoint(), nil
 }
 
+// CheckForImport returns the checkpoint of a log that Import would take, or says why it would not.
+func (r *Recorder) CheckForImport(ctx context.Context) (Checkpoint, error) {
+	key, err := r.loadSigner()
+	if err == nil {
+		err = r.checkForImport(ctx, key)
+	}
+	if err != nil {
+		return Checkpoint{}, err
+	}
+	return r.Seal(ctx)
+}
+
 // checkForImport comes first, since each step of an import is signed.
 func (r *Recorder) checkForImport(ctx context.Context, key *signer) error {
 	var verdict Verdict

@@ -16,7 +16,8 @@ const (
 	historyEvery  = 10 * time.Minute
 	storePatience = 20 * time.Second
 
-	latestKey     = "audit/checkpoint"
+	// CheckpointKey is that of the latest in the storage.
+	CheckpointKey = "audit/checkpoint"
 	historyPrefix = "audit/checkpoints/"
 )
 
@@ -30,7 +31,7 @@ type storing struct {
 
 // storedCheckpoint is empty if there is none.
 func (p *Postgres) storedCheckpoint(ctx context.Context) (string, error) {
-	stored, err := p.options.Get(ctx, latestKey)
+	stored, err := p.options.Get(ctx, CheckpointKey)
 	if errors.Is(err, fs.ErrNotExist) {
 		return "", nil
 	}
@@ -44,14 +45,14 @@ func (t tables) checkStored(ctx context.Context, stored string) error {
 	}
 	tree, signed := openCheckpoint(stored, t.signer.public)
 	if !signed {
-		return damage("%s in the storage is not signed with the log's key: it is another log's, or one of the two has been replaced", latestKey)
+		return damage("%s in the storage is not signed with the log's key: it is another log's, or one of the two has been replaced", CheckpointKey)
 	}
 	at, err := readTip(ctx, t.db)
 	if err != nil || tree.N < at.first {
 		return err
 	}
 	if tree.N > at.Size {
-		return damage("the database has been rolled back: %s in the storage covers %d records, and the log has %d", latestKey, tree.N, at.Size)
+		return damage("the database has been rolled back: %s in the storage covers %d records, and the log has %d", CheckpointKey, tree.N, at.Size)
 	}
 	root, err := tlog.TreeHash(tree.N, at.hashReader(ctx, t.db))
 	if isDamage(err) {
@@ -60,7 +61,7 @@ func (t tables) checkStored(ctx context.Context, stored string) error {
 		}
 	}
 	if err == nil && root != tree.Hash {
-		return damage("the database has been rolled back or rewritten: its first %d records are not those that %s in the storage covers", tree.N, latestKey)
+		return damage("the database has been rolled back or rewritten: its first %d records are not those that %s in the storage covers", tree.N, CheckpointKey)
 	}
 	return err
 }
@@ -99,7 +100,7 @@ func (p *Postgres) storeCheckpoint(ctx context.Context) error {
 				_ = p.Note(Event{Action: "audit.rollback", Details: Details{"reason": conflict.Error()}}) // it is held
 			}
 		case err == nil:
-			err = p.options.Put(ctx, latestKey, []byte(at.Note))
+			err = p.options.Put(ctx, CheckpointKey, []byte(at.Note))
 		}
 		if now := time.Now(); err == nil && now.Sub(p.storing.lastHistory) >= historyEvery {
 			key := fmt.Sprintf("%s%s-%d", historyPrefix, now.UTC().Format("2006-01-02/150405"), at.Size)

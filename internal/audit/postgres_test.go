@@ -278,7 +278,7 @@ func TestTheStoredCheckpointShowsARollback(t *testing.T) {
 	latest := fill(t, p, 3)
 	c.away = nil
 	must(t, p.storeCheckpoint(t.Context()))
-	if stored := slices.Collect(maps.Values(c.objects)); !slices.Equal(stored, []string{latest.Note, latest.Note}) || c.objects[latestKey] == "" {
+	if stored := slices.Collect(maps.Values(c.objects)); !slices.Equal(stored, []string{latest.Note, latest.Note}) || c.objects[CheckpointKey] == "" {
 		t.Fatalf("the storage has %q", c.objects)
 	}
 	expectProblem(t, p, "", "")
@@ -287,7 +287,7 @@ func TestTheStoredCheckpointShowsARollback(t *testing.T) {
 	expectProblem(t, p, "", "rolled back: audit/checkpoint in the storage covers 6 records, and the log has 3")
 	for range 2 {
 		fill(t, p, 4)
-		if err := p.storeCheckpoint(t.Context()); !isDamage(err) || c.objects[latestKey] != latest.Note {
+		if err := p.storeCheckpoint(t.Context()); !isDamage(err) || c.objects[CheckpointKey] != latest.Note {
 			t.Fatalf("storing over the evidence gives %v", err)
 		}
 	}
@@ -296,10 +296,10 @@ func TestTheStoredCheckpointShowsARollback(t *testing.T) {
 		t.Errorf("it is recorded %d times", len(got))
 	}
 
-	delete(c.objects, latestKey)
+	delete(c.objects, CheckpointKey)
 	latest = fill(t, p, 1)
 	must(t, p.Close())
-	if expectProblem(t, p, "", ""); c.objects[latestKey] != latest.Note {
+	if expectProblem(t, p, "", ""); c.objects[CheckpointKey] != latest.Note {
 		t.Error("closing did not store the checkpoint")
 	}
 }

@@ -22,8 +22,8 @@ import (
 const (
 	formatVersion = 1
 	entriesFile   = "cassette.jsonl"
-	// previousFile is what the last recording under that name replaced.
-	previousFile = "previous.jsonl"
+	// PreviousFile is what the last recording under that name replaced.
+	PreviousFile = "previous.jsonl"
 	blobsDir     = "blobs"
 
 	// maxInline is the largest body that is kept in its entry.

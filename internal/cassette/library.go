@@ -34,7 +34,13 @@ func (l Library) dirOf(name string) (string, error) {
 	return filepath.Join(l.Dir, name), nil
 }
 
-func errNoCassette(name string) error {
+// ErrInUse is for a cassette that cannot be had now.
+func ErrInUse(name string) error {
+	return fault.New(fault.Conflict, "the cassette %q is in use by a sandbox that is still running", name)
+}
+
+// ErrMissing is for a name that none has.
+func ErrMissing(name string) error {
 	return fault.New(fault.NotFound, "there is no cassette %q; \"caisson cassette ls\" lists them", name)
 }
 
@@ -46,14 +52,14 @@ func (l Library) lock(name string, how int) (*os.File, error) {
 	}
 	lock, err := os.Open(dir)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, errNoCassette(name)
+		return nil, ErrMissing(name)
 	}
 	if err != nil {
 		return nil, err
 	}
 	if err := unix.Flock(int(lock.Fd()), how|unix.LOCK_NB); err != nil {
 		lock.Close()
-		return nil, fault.New(fault.Conflict, "the cassette %q is in use by a sandbox that is still running", name)
+		return nil, ErrInUse(name)
 	}
 	return lock, nil
 }
@@ -75,6 +81,8 @@ type Summary struct {
 	Name       string    `json:"name"`
 	Template   string    `json:"template"`
 	RecordedAt time.Time `json:"recordedAt"`
+	// Cut is set in a cluster for one whose end was lost with a worker.
+	Cut bool `json:"cut,omitempty"`
 }
 
 // List returns the cassettes by name. It leaves out what has no header.
@@ -86,7 +94,7 @@ func (l Library) List() ([]Summary, error) {
 	all := []Summary{}
 	for _, folder := range folders {
 		if header := readHeader(filepath.Join(l.Dir, folder.Name())); header != nil {
-			all = append(all, Summary{folder.Name(), header.Template, header.RecordedAt})
+			all = append(all, Summary{Name: folder.Name(), Template: header.Template, RecordedAt: header.RecordedAt})
 		}
 	}
 	return all, err
@@ -117,7 +125,7 @@ func (l Library) Remove(name string) error {
 func readEntries(dir, name string) (entries []Entry, err error) {
 	file, err := os.Open(filepath.Join(dir, entriesFile))
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, errNoCassette(name)
+		return nil, ErrMissing(name)
 	}
 	if err != nil {
 		return nil, err

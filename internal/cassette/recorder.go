@@ -37,8 +37,8 @@ func (l Library) Record(name string) (*Recorder, error) {
 	if err != nil {
 		return nil, err
 	}
-	if l.size() > maxLibrary {
-		return nil, fault.New(fault.NoSpace, "the team's cassettes take more than %v; remove some with \"caisson cassette rm\"", maxLibrary)
+	if err := CheckRoom(l.size()); err != nil {
+		return nil, err
 	}
 	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return nil, err
@@ -55,7 +55,7 @@ func (r *Recorder) Begin(header Header) error {
 	current := filepath.Join(r.dir, entriesFile)
 	replaced, err := os.ReadFile(current)
 	if err == nil {
-		err = os.Rename(current, filepath.Join(r.dir, previousFile))
+		err = os.Rename(current, filepath.Join(r.dir, PreviousFile))
 	}
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err

@@ -22,7 +22,13 @@ func (a *app) cassetteCommand() *cobra.Command {
 		for _, c := range cassettes {
 			rows = append(rows, []string{c.Name, c.Template, c.RecordedAt.Local().Format(time.DateTime)})
 		}
-		return printTable(rows)
+		err = printTable(rows)
+		for _, c := range cassettes {
+			if c.Cut {
+				warn("warning: the end of %s was lost with the worker that recorded it", printable(c.Name))
+			}
+		}
+		return err
 	})
 	remove := a.dataCommand("rm NAME", "Remove a recording", 1, func(ctx context.Context, client *apiclient.Client, args []string) error {
 		if err := cassette.CheckName(args[0]); err != nil {

@@ -111,6 +111,7 @@ other workers. It reads the policy again when its file changes.`,
 	addCapacityFlags(flags, &worker.Capacity)
 	addLinkFlags(flags, &worker.Link)
 	flags.StringVar(&worker.HealthListen, "health-listen", ":7768", "the `address` of /healthz, /readyz and /metrics, in plain HTTP")
+	flags.StringVar(&worker.VolumeDir, "volumes", "", "a `folder` that all workers share, for volumes (default: the cluster has none)")
 	flags.Var((*durationFlag)(&worker.DrainTimeout), "drain-timeout", "how long open calls, and sandboxes that cannot be saved, may hold up a drain")
 	return cmd
 }

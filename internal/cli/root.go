@@ -64,7 +64,7 @@ func Main() int {
 	scan := a.scanCommand()
 	root.AddCommand(scan, skillCommand())
 	root.AddCommand(a.teamCommand(), a.usageCommand())
-	root.AddCommand(a.clusterCommand(), a.drainCommand(), a.backupCommand(), a.restoreCommand())
+	root.AddCommand(a.clusterCommand(), a.drainCommand(), a.backupCommand(), a.restoreCommand(), a.migrateCommand())
 	root.AddCommand(a.consoleCommand())
 	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
 	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())

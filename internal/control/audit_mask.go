@@ -2,6 +2,7 @@ package control
 
 import (
 	"io"
+	"regexp"
 	"strings"
 	"sync/atomic"
 
@@ -18,6 +19,8 @@ const (
 	// maxCheckedBody is the size past which a body is not searched for what its digest could confirm.
 	maxCheckedBody = 1 << 20
 )
+
+var credentialAtEnd = regexp.MustCompile(`(key[0-9a-f]{12}|(admin|agent|operator)\.[0-9]{13}|session-[0-9a-f]{24})\.$`)
 
 type customKey struct{ secret atomic.Pointer[string] }
 
@@ -65,6 +68,9 @@ func maskHex(text string, isToken func(string) bool) string {
 			name, size = "key", len(keyPrefix)+keyDigits
 		// A percent escape or a backslash's may lend a token a digit or two.
 		case run >= tokenDigits && run <= tokenDigits+4 && isToken != nil && isToken(text[end-tokenDigits:end]):
+			name, size = "token", tokenDigits
+		// A volume's token may be one that another front has given out.
+		case run == tokenDigits && isToken != nil && strings.HasSuffix(text[:end-run], ".") && credentialAtEnd.MatchString(text[max(end-run-40, 0):end-run]):
 			name, size = "token", tokenDigits
 		default:
 			continue

@@ -25,11 +25,16 @@ func (c *Control) library(team string) cassette.Library {
 // openTape opens the cassette that a sandbox's metadata names, if any.
 func (c *Control) openTape(e *entry, env map[string]string) (err error) {
 	library := c.library(e.record.Team)
+	if e.loan != nil {
+		library = e.loan.library()
+	}
 	record, records := e.record.Metadata[ChoiceRecord]
 	replay, replays := e.record.Metadata[ChoiceReplay]
 	switch {
 	case records && replays:
 		err = fault.New(fault.Invalid, "a sandbox records or replays, not both")
+	case (records || replays) && c.isWorker() && e.loan == nil:
+		err = fault.New(fault.Damaged, "the cassette could not be borrowed")
 	case records:
 		e.recorder, err = library.Record(record)
 	case replays:
@@ -97,6 +102,9 @@ func (c *Control) Cassettes(by Principal) ([]cassette.Summary, error) {
 	if err := c.require(by, Agent, "using cassettes"); err != nil {
 		return nil, err
 	}
+	if c.isFront() {
+		return c.workers.Cassettes(context.Background(), by.Team)
+	}
 	return c.library(by.Team).List()
 }
 
@@ -107,6 +115,9 @@ func (c *Control) RemoveCassette(by Principal, name string) error {
 	}
 	if err := c.record(by.event("cassette.remove", audit.Details{"name": audit.Text(name)})); err != nil {
 		return err
+	}
+	if c.isFront() {
+		return c.workers.RemoveCassette(context.Background(), by.Team, name)
 	}
 	return c.library(by.Team).Remove(name)
 }

@@ -197,7 +197,7 @@ func (c *Control) Policy() *policy.Policy { return c.policy() }
 func (c *Control) policy() *policy.Policy { return c.inForce.Load() }
 
 func (c *Control) readTokenKey(ctx context.Context) error {
-	tokenKey, err := c.store.Setting(ctx, "token_key", randomHex(32))
+	tokenKey, err := c.store.Setting(ctx, TokenKeySetting, randomHex(32))
 	c.tokenKey = []byte(tokenKey)
 	return err
 }

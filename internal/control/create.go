@@ -202,6 +202,9 @@ func (c *Control) prepare(ctx context.Context, by Principal, e *entry, request C
 	for i, asked := range request.Mounts {
 		record.Mounts = append(record.Mounts, store.Mount{Name: asked.Name, Path: asked.Path, ReadOnly: asked.ReadOnly, Volume: mounts[i].Volume})
 	}
+	if e.loan, err = c.borrowFor(*record, true); err != nil {
+		return err
+	}
 	if err := c.openTape(e, request.Env); err != nil {
 		return err
 	}
@@ -273,6 +276,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if e.recorder != nil {
 		header.Image = e.image
 		if err := e.recorder.Begin(header); err != nil {
+			return true, err
+		}
+		if err := e.loan.save(); err != nil {
 			return true, err
 		}
 		e.asked.Scrub = e.recorder.Secrets()

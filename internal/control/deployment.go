@@ -26,11 +26,11 @@ func Once[T any](open func() (T, error)) func() (T, error) {
 	}
 }
 
-// vaultKey is made when the first value is sealed.
-const vaultKey = "secrets"
+// VaultKey names the key that is made when the first value is sealed.
+const VaultKey = "secrets"
 
 func (c *Control) openVault() (*secret.Vault, error) {
-	key, err := c.keys(vaultKey, func() ([]byte, error) { return []byte(randomHex(32)), nil })
+	key, err := c.keys(VaultKey, func() ([]byte, error) { return []byte(randomHex(32)), nil })
 	return secret.NewVault(bytes.TrimSpace(key)), err
 }
 

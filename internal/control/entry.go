@@ -60,6 +60,8 @@ type entry struct {
 	// At most one of these is set, before the sandbox starts.
 	recorder *cassette.Recorder
 	player   *cassette.Player
+	// loan is where a worker has their cassette.
+	loan *loan
 
 	// marking orders changes to marked, and comes after mu.
 	marking sync.Mutex
@@ -121,6 +123,7 @@ func (c *Control) closeTape(e *entry) {
 			c.log.Error("could not close a cassette", "error", err)
 		}
 	}
+	c.endLoan(e.loan)
 }
 
 func (e *entry) addDenial(denial policy.Denial) {

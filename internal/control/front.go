@@ -24,6 +24,8 @@ type Workers interface {
 	Oversight
 	Stats() node.Stats
 	Pools() []node.PoolStatus
+	VolumeFolders
+	CassetteShelf
 }
 
 func (c *Control) isFront() bool { return c.workers != nil }
@@ -45,12 +47,15 @@ type Need struct {
 	Sources []string
 	// Affinity is the same for work that gains from one worker's cache.
 	Affinity string
+	// Volumes is set if it mounts any.
+	Volumes bool
 }
 
 // NeedOf decides nothing: the worker refuses a request that is wrong, and records that.
 func (c *Control) NeedOf(ctx context.Context, by Principal, request CreateRequest) (Need, error) {
 	name := cmp.Or(request.Template, template.Base)
 	need, from := Need{Template: cmp.Or(builtInNamed(name), name)}, origin{}
+	need.Volumes = len(request.Mounts) > 0
 	if template.Check(name) != nil {
 		snapshot, found, err := c.snapshotNamed(ctx, by, name)
 		if err != nil {
@@ -58,6 +63,7 @@ func (c *Control) NeedOf(ctx context.Context, by Principal, request CreateReques
 		}
 		if found && mayUse(by, snapshot) == nil {
 			need.Snapshot, from.profile, from.capture = snapshot.ID, snapshot.Profile, new(node.Capture)
+			need.Volumes = len(snapshot.Mounts) > 0
 		}
 		if !found {
 			if err := c.findSource(ctx, by, name, &need); err != nil {

@@ -48,7 +48,7 @@ type teamGuards struct {
 }
 
 func (c *Control) openGuards(config Config) error {
-	c.guards.mayHaveSecrets = func() bool { return config.HasKey(vaultKey) }
+	c.guards.mayHaveSecrets = func() bool { return config.HasKey(VaultKey) }
 	settings := c.policy().Classifier
 	if settings.URL == "" {
 		return nil

@@ -31,7 +31,7 @@ func (c *Control) marksOf(ctx context.Context, record store.Sandbox) (marks poli
 		marks.Private = fmt.Sprintf("the profile %s", record.Profile.Name)
 	}
 	for _, mount := range record.Mounts {
-		volumes, err := c.secrets()
+		volumes, err := c.volumeRecords()
 		if err != nil {
 			return marks, err
 		}

@@ -40,7 +40,7 @@ func (c *Control) resolveMounts(ctx context.Context, team string, profile policy
 	if err := c.policy().Volumes.CheckMount(profile); err != nil {
 		return nil, err
 	}
-	records, err := c.secrets()
+	records, err := c.volumeRecords()
 	if err != nil {
 		return nil, err
 	}

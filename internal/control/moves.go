@@ -97,8 +97,15 @@ func (c *Control) adopt(id string) error {
 	case c.worker.leaving.Load():
 		return cmp.Or(c.releaseRow(record), ErrElsewhere)
 	}
+	tape, err := c.borrowFor(record, false)
+	if isLasting(err) {
+		record.Notice = "it has no network and records nothing, since its cassette cannot be opened: " + outcomeOf(err)
+	} else if err != nil {
+		return err
+	}
 	e := c.entryOf(record)
 	e.adopted = true
+	e.loan = tape
 	e.arriving.Store(true)
 	defer e.arriving.Store(false)
 	e.turn.Lock()
@@ -242,6 +249,9 @@ func (c *Control) saveForMove(e *entry) error {
 	record := e.read()
 	// Recorded first, so that no guest is frozen for a save that cannot be committed.
 	if err := c.record(eventOf(record, "sandbox.move", nil)); err != nil {
+		return err
+	}
+	if err := e.loan.save(); err != nil {
 		return err
 	}
 	err := c.node.PauseWith(context.Background(), record.ID, false, errCutByMove)

@@ -53,7 +53,9 @@ func (c *Control) onlyOnce(ctx context.Context, by Principal, key string, reques
 	}
 	made := make([]Sandbox, len(records))
 	for i, record := range records {
-		if record.Request != id || by.checkUse(record.ID, record.Profile) != nil {
+		// One that has come from a single machine has that one's key as its own.
+		same := record.Request == id || record.Request.Hash == c.sandboxToken(record, "request", string(encoded))
+		if !same || by.checkUse(record.ID, record.Profile) != nil {
 			return nil, fault.New(fault.Conflict, "this Idempotency-Key was used with other parameters: use a new key")
 		}
 		made[i] = c.describe(ctx, by, record)

@@ -57,7 +57,7 @@ func (c *Control) Pause(ctx context.Context, by Principal, id string, filesOnly 
 	return c.withTurn(ctx, by, id, func(e *entry, record store.Sandbox) error {
 		if record.State == store.Paused {
 			// Clients take the conflict for success, so a pause whose record failed is recorded first.
-			return cmp.Or(c.records.SetState(ctx, record), c.records.Sync(ctx), fault.New(fault.Conflict, "sandbox %q is already paused", id))
+			return cmp.Or(c.records.SetState(ctx, record), c.records.Sync(ctx), e.loan.save(), fault.New(fault.Conflict, "sandbox %q is already paused", id))
 		}
 		if isOneShot(record) {
 			return errOneShot
@@ -106,14 +106,18 @@ func (c *Control) pause(e *entry, filesOnly bool) error {
 	e.pausing.Store(true)
 	defer e.pausing.Store(false)
 	ctx := context.Background()
-	if err := c.node.PauseWith(ctx, e.record.ID, filesOnly, c.whyPaused(e.read())); err != nil {
+	err := e.loan.save() // now, while a failure can leave it running; and again once it can add no more
+	if err == nil {
+		err = c.node.PauseWith(ctx, e.record.ID, filesOnly, c.whyPaused(e.read()))
+	}
+	if err != nil {
 		c.note(eventOf(e.read(), "sandbox.pause_failed", audit.Details{"error": outcomeOf(err)}))
 		if fault.Is(err, fault.NoSpace) {
 			c.log.Error("the disk is too full to pause a sandbox", "sandbox", e.record.ID, "error", err)
 		}
 		return err
 	}
-	return cmp.Or(c.notePaused(e, time.Now(), ""), c.records.Sync(ctx))
+	return cmp.Or(c.notePaused(e, time.Now(), ""), c.records.Sync(ctx), e.loan.save())
 }
 
 // notePaused holds in memory even if the store fails, and then a restart finds the snapshot.

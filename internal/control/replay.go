@@ -11,6 +11,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/policy"
+	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -55,7 +56,16 @@ func (c *Control) Replay(ctx context.Context, by Principal, name string) (Replay
 	if err := c.require(by, Agent, "using cassettes"); err != nil {
 		return report, err
 	}
-	player, err := c.library(by.Team).Play(name, nil)
+	library := c.library(by.Team)
+	if c.isWorker() {
+		tape, err := c.borrow(store.Loan{Team: by.Team, Name: name}, true)
+		if err != nil {
+			return report, err
+		}
+		defer c.endLoan(tape)
+		library = tape.library()
+	}
+	player, err := library.Play(name, nil)
 	if err != nil {
 		return report, err
 	}

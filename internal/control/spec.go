@@ -63,6 +63,17 @@ func (c *Control) usersOfVolume(ctx context.Context, team, volume string) (users
 			users = append(users, record.ID)
 		}
 	}
+	if c.isFront() {
+		live, err := c.store.LiveSandboxes(ctx, team)
+		if err != nil {
+			return nil, err
+		}
+		for _, record := range live {
+			if mounts(record.Mounts) {
+				users = append(users, record.ID)
+			}
+		}
+	}
 	snapshots, err := c.store.Snapshots(ctx, team)
 	for _, snapshot := range snapshots {
 		if mounts(snapshot.Mounts) {

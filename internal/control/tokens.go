@@ -14,6 +14,9 @@ import (
 // manyHolders is how many a sandbox has before those that have ended are dropped.
 const manyHolders = 16
 
+// TokenKeySetting names the deployment's key of tokens in the store.
+const TokenKeySetting = "token_key"
+
 // TokenKind is one of a sandbox's two tokens.
 type TokenKind string
 

@@ -25,12 +25,57 @@ const (
 	maxVolumeListing = 100_000
 )
 
+// VolumeKey names the key of a cluster's volume tokens. It is the fronts' own, so that it can be a migrated machine's.
+const VolumeKey = "volume-tokens"
+
+func (c *Control) openVolumeKey() ([]byte, error) {
+	return c.keys(VolumeKey, func() ([]byte, error) { return []byte(randomHex(32)), nil })
+}
+
+func (c *Control) volumeDigits(subject string) string {
+	if c.isFront() {
+		return deriveToken(c.volumes.key, volumeToken, subject)
+	}
+	return c.token(volumeToken, subject)
+}
+
 // VolumeToken returns what opens the content of a volume that the caller has been shown. It names
 // the caller's credential, and dies with that or with the volume.
 func (c *Control) VolumeToken(by Principal, v Volume) string {
-	digits := c.token(volumeToken, v.ID+"/"+by.Credential)
+	digits := c.volumeDigits(v.ID + "/" + by.Credential)
 	c.evidence.own.Store(digits, v.ID)
 	return by.Credential + "." + digits
+}
+
+// shownToken is a volume's, in its parts. An older server's names no credential.
+type shownToken struct {
+	subject, credential, digits string
+	isOlder                     bool
+}
+
+func (c *Control) checkVolumeToken(id, token string) (shownToken, error) {
+	shown := shownToken{subject: id, digits: token, isOlder: true}
+	if dot := strings.LastIndexByte(token, '.'); dot >= 0 {
+		shown = shownToken{subject: id + "/" + token[:dot], credential: token[:dot], digits: token[dot+1:]}
+	}
+	if strings.Contains(id, "/") || subtle.ConstantTimeCompare([]byte(shown.digits), []byte(c.volumeDigits(shown.subject))) != 1 {
+		return shown, fault.New(fault.Unauthenticated, "this takes the volume's token, as \"Authorization: Bearer TOKEN\"")
+	}
+	c.evidence.own.Store(shown.digits, id) // it may be an earlier server's
+	return shown, nil
+}
+
+// PassToVolume has a front check a token. It returns the volume's team, and the token as a worker takes it, which checks its credential.
+func (c *Control) PassToVolume(ctx context.Context, id, token string) (team, forWorker string, _ error) {
+	shown, err := c.checkVolumeToken(id, token)
+	if err != nil {
+		return "", "", err
+	}
+	record, err := c.store.VolumeByID(ctx, id)
+	if errors.Is(err, store.ErrNotFound) {
+		err = errNoVolume(id)
+	}
+	return record.Team, strings.TrimSuffix(token, shown.digits) + c.token(volumeToken, shown.subject), err
 }
 
 func (c *Control) retireVolumeTokens(id string) {
@@ -53,22 +98,15 @@ type VolumeContent struct {
 
 // EnterVolume returns a handle for the caller to close.
 func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeContent, error) {
-	// An older server's token names no credential.
-	subject, credential, digits := id, "", token
-	dot := strings.LastIndexByte(token, '.')
-	if dot >= 0 {
-		credential, digits = token[:dot], token[dot+1:]
-		subject += "/" + credential
-	}
-	if strings.Contains(id, "/") || subtle.ConstantTimeCompare([]byte(digits), []byte(c.token(volumeToken, subject))) != 1 {
-		return nil, fault.New(fault.Unauthenticated, "this takes the volume's token, as \"Authorization: Bearer TOKEN\"")
-	}
-	c.evidence.own.Store(digits, id) // it may be an earlier server's
-	until, err := c.lasting(ctx, credential)
+	shown, err := c.checkVolumeToken(id, token)
 	if err != nil {
 		return nil, err
 	}
-	records, err := c.secrets()
+	until, err := c.lasting(ctx, shown.credential)
+	if err != nil {
+		return nil, err
+	}
+	records, err := c.volumeRecords()
 	if err != nil {
 		return nil, err
 	}
@@ -76,14 +114,14 @@ func (c *Control) EnterVolume(ctx context.Context, id, token string) (*VolumeCon
 	if errors.Is(err, store.ErrNotFound) {
 		err = errNoVolume(id)
 	}
-	if err == nil && dot < 0 {
+	if err == nil && shown.isOlder {
 		until, err = c.lasting(ctx, olderPrefix+record.Team)
 	}
 	if err != nil {
 		return nil, err
 	}
 	v, err := c.openVolume(id)
-	keyID, _, _ := strings.Cut(credential, ".")
+	keyID, _, _ := strings.Cut(shown.credential, ".")
 	return &VolumeContent{c, record, v, until, Principal{Team: record.Team, Name: tokenPrincipal, KeyID: keyID}}, err
 }
 

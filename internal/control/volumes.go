@@ -12,7 +12,6 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/volume"
@@ -32,6 +31,8 @@ var (
 
 type volumes struct {
 	dir string
+	// key is a front's, for tokens.
+	key []byte
 	// teams has a mutex for each, which is held while one of its records is added, changed or deleted.
 	teams sync.Map
 	// counted has, for each volume that this run has opened, the function that first measured it.
@@ -45,6 +46,14 @@ func (v *volumes) lock(team string) (unlock func()) {
 }
 
 func (c *Control) openVolumes(_ context.Context, config Config) (err error) {
+	if c.isWorker() { // a front has deleted volumes removed
+		c.volumes.dir = c.worker.VolumeDir
+		return nil
+	}
+	if c.isFront() {
+		c.volumes.key, err = c.openVolumeKey()
+		return err
+	}
 	if c.volumes.dir, err = filepath.Abs(filepath.Join(config.DataDir, "volumes")); err != nil {
 		return err
 	}
@@ -75,22 +84,16 @@ func limitsOf(record store.Volume) volume.Limits {
 // openVolume returns a handle for the caller to close. The first time in a run,
 // it mends what a crash may have done to the ledger.
 func (c *Control) openVolume(id string) (*volume.Volume, error) {
-	v, err := volume.Open(c.volumeDir(id))
+	dir, err := ownFolders{c}.dirOf(id)
+	if err != nil {
+		return nil, err
+	}
+	v, err := volume.Open(dir)
 	if err != nil {
 		return nil, err
 	}
 	v.Patience = volumePatience
-	mend, _ := c.volumes.counted.LoadOrStore(id, sync.OnceValue(func() error {
-		records, err := c.secrets()
-		if err != nil {
-			return err
-		}
-		record, err := records.VolumeByID(context.Background(), id)
-		if err != nil {
-			return err
-		}
-		return v.Reset(limitsOf(record))
-	}))
+	mend, _ := c.volumes.counted.LoadOrStore(id, sync.OnceValue(func() error { return c.mendLedger(id, v) }))
 	if err := mend.(func() error)(); err != nil {
 		c.volumes.counted.Delete(id)
 		v.Close()
@@ -111,22 +114,17 @@ type Volume struct {
 	CreatedAt time.Time     `json:"createdAt"`
 }
 
-func (c *Control) describeVolume(record store.Volume, measure bool) Volume {
+func (c *Control) describeVolume(ctx context.Context, record store.Volume, measure bool) Volume {
 	shown := Volume{record.ID, record.Name, record.Quota, record.ReadOnly, record.Private, nil, record.CreatedAt.UTC()}
 	if !measure {
 		return shown
 	}
-	v, err := c.openVolume(record.ID)
-	var state volume.State
-	if err == nil {
-		defer v.Close()
-		state, err = v.State()
-	}
+	used, err := c.Folders().MeasureVolume(ctx, record.ID)
 	if err != nil {
 		c.log.Error("could not measure a volume", "volume", record.ID, "error", err)
 		return shown
 	}
-	shown.Used = &policy.Quota{Size: policy.Size(state.Used.Bytes), Files: int(state.Used.Files)}
+	shown.Used = &used
 	return shown
 }
 
@@ -166,7 +164,15 @@ func errNoVolume(idOrName string) error {
 	return fault.New(fault.NotFound, "there is no volume %.128q", idOrName)
 }
 
-func findVolume(ctx context.Context, records *store.Store, team, idOrName string) (store.Volume, error) {
+func errVolumeExists(name string) error {
+	return fault.New(fault.Conflict, "there is already a volume %q", name)
+}
+
+func errManyVolumes(most int) error {
+	return fault.New(fault.Forbidden, "a team may have %d volumes: delete one, or have an operator raise volumes.per_team in the policy", most)
+}
+
+func findVolume(ctx context.Context, records VolumeRecords, team, idOrName string) (store.Volume, error) {
 	record, err := records.Volume(ctx, team, idOrName)
 	if errors.Is(err, store.ErrNotFound) {
 		err = errNoVolume(idOrName)
@@ -197,11 +203,12 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 	}
 	for _, other := range others {
 		if other.Name == name {
-			return Volume{}, fault.New(fault.Conflict, "there is already a volume %q", name)
+			return Volume{}, errVolumeExists(name)
 		}
 	}
-	if most := c.policy().Volumes.PerTeam(); len(others) >= most {
-		return Volume{}, fault.New(fault.Forbidden, "a team may have %d volumes: delete one, or have an operator raise volumes.per_team in the policy", most)
+	most := c.policy().Volumes.PerTeam()
+	if len(others) >= most {
+		return Volume{}, errManyVolumes(most)
 	}
 	if err := c.checkRoom(ctx, by, store.Volumes); err != nil {
 		return Volume{}, err
@@ -209,22 +216,23 @@ func (c *Control) CreateVolume(ctx context.Context, by Principal, name string, s
 	if err := c.record(by.event("volume.create", volumeDetails(record))); err != nil {
 		return Volume{}, err
 	}
-	if err := os.MkdirAll(c.volumes.dir, 0o700); err != nil {
+	ctx = context.WithoutCancel(ctx)
+	if err := c.Folders().MakeVolume(ctx, record); err != nil {
 		return Volume{}, err
 	}
-	uid, gid := isolation.VolumeOwner()
-	err = volume.Create(c.volumeDir(record.ID), limitsOf(record), uid, gid)
-	if errors.Is(err, volume.ErrNoAttributes) {
-		return Volume{}, fault.New(fault.Unavailable, "volumes need a data directory on a file system with extended attributes, such as ext4, XFS or Btrfs")
-	}
-	if err != nil {
-		return Volume{}, err
-	}
-	if err := records.AddVolume(context.WithoutCancel(ctx), record); err != nil {
-		c.destroyVolume(c.volumeDir(record.ID))
+	if err := records.AddVolume(ctx, record, most); err != nil {
+		if !fault.Is(err, fault.Unavailable) { // in an outage, the record may have been stored all the same
+			c.removeFilesOf(ctx, record.ID)
+		}
+		switch { // another front has been quicker
+		case errors.Is(err, store.ErrNotFound):
+			return Volume{}, errVolumeExists(name)
+		case errors.Is(err, store.ErrManyVolumes):
+			return Volume{}, errManyVolumes(most)
+		}
 		return Volume{}, c.overQuota(by, err)
 	}
-	return c.describeVolume(record, true), nil
+	return c.describeVolume(ctx, record, true), nil
 }
 
 // Volume returns one of the caller's team. With measure, it says how full it is.
@@ -234,7 +242,7 @@ func (c *Control) Volume(ctx context.Context, by Principal, idOrName string, mea
 		return Volume{}, err
 	}
 	record, err := findVolume(ctx, records, by.Team, idOrName)
-	return c.describeVolume(record, measure && err == nil), err
+	return c.describeVolume(ctx, record, measure && err == nil), err
 }
 
 // Volumes lists those of the caller's team. With measure, it says how full each is.
@@ -246,7 +254,7 @@ func (c *Control) Volumes(ctx context.Context, by Principal, measure bool) ([]Vo
 	stored, err := records.Volumes(ctx, by.Team)
 	all := make([]Volume, len(stored))
 	for i, record := range stored {
-		all[i] = c.describeVolume(record, measure)
+		all[i] = c.describeVolume(ctx, record, measure)
 	}
 	return all, err
 }
@@ -256,7 +264,7 @@ func (c *Control) SetVolume(ctx context.Context, by Principal, idOrName string, 
 	changed, err := c.changeVolume(ctx, by, idOrName, settings)
 	// Without the team's lock, which a sandbox that starts waits for.
 	if err == nil && changed.Private {
-		err = c.markUsersOf(store.Volume{ID: changed.ID, Team: by.Team, Name: changed.Name})
+		err = c.Folders().MarkVolume(context.WithoutCancel(ctx), store.Volume{ID: changed.ID, Team: by.Team, Name: changed.Name})
 	}
 	return changed, err
 }
@@ -278,20 +286,21 @@ func (c *Control) changeVolume(ctx context.Context, by Principal, idOrName strin
 	if err := c.record(by.event("volume.set", volumeDetails(changed))); err != nil {
 		return Volume{}, err
 	}
-	v, err := c.openVolume(record.ID)
-	if err != nil {
-		return Volume{}, err
-	}
-	defer v.Close()
 	// The record first, so that the volume is never larger than the team's quota allows.
 	ctx = context.WithoutCancel(ctx)
-	if err := records.SetVolumeLimits(ctx, changed); err != nil {
+	if err := records.SetVolumeLimits(ctx, record, changed); errors.Is(err, store.ErrNotFound) {
+		return Volume{}, fault.New(fault.Conflict, "the volume %q has just been changed by another call: look at it, and call again", record.Name)
+	} else if err != nil {
 		return Volume{}, c.overQuota(by, err)
 	}
-	if err := v.SetLimits(limitsOf(changed)); err != nil {
-		return Volume{}, errors.Join(contentFault(err, record, "/"), records.SetVolumeLimits(ctx, record))
+	if err := c.Folders().LimitVolume(ctx, changed); err != nil {
+		undoing := records.SetVolumeLimits(ctx, changed, record)
+		if c.isFront() {
+			_ = c.workers.LimitVolume(ctx, record) // only the answer may have been lost
+		}
+		return Volume{}, errors.Join(err, undoing)
 	}
-	return c.describeVolume(changed, true), nil
+	return c.describeVolume(ctx, changed, true), nil
 }
 
 // DeleteVolume removes a volume and its files, unless a sandbox or a snapshot has it mounted.
@@ -300,14 +309,21 @@ func (c *Control) DeleteVolume(ctx context.Context, by Principal, idOrName strin
 	if err != nil {
 		return err
 	}
-	dir, err := c.retireVolume(context.WithoutCancel(ctx), records, by, idOrName)
+	ctx = context.WithoutCancel(ctx)
+	id, err := c.retireVolume(ctx, records, by, idOrName)
 	if err == nil {
-		c.destroyVolume(dir)
+		c.removeFilesOf(ctx, id)
 	}
 	return err
 }
 
-// retireVolume deletes the record, and returns the folder to remove.
+func (c *Control) removeFilesOf(ctx context.Context, id string) {
+	if err := c.Folders().DestroyVolume(ctx, id); err != nil {
+		c.log.Error("could not remove a volume's files; the next start, or in a cluster a front, tries again", "volume", id, "error", err)
+	}
+}
+
+// retireVolume deletes the record, and returns the ID that it had.
 func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Principal, idOrName string) (string, error) {
 	defer c.volumes.lock(by.Team)()
 	record, err := findVolume(ctx, records, by.Team, idOrName)
@@ -324,6 +340,15 @@ func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Pri
 	if err != nil {
 		return "", err
 	}
+	if c.isFront() {
+		switch err = records.RetireVolume(ctx, record); {
+		case errors.Is(err, store.ErrMounted):
+			err = fault.New(fault.Conflict, "the volume %q has just been mounted", record.Name)
+		case errors.Is(err, store.ErrNotFound):
+			err = errNoVolume(idOrName)
+		}
+		return record.ID, err
+	}
 	dir := c.volumeDir(record.ID)
 	if err := os.Rename(dir, dir+deletedSuffix); err != nil && !errors.Is(err, os.ErrNotExist) {
 		return "", err
@@ -331,11 +356,5 @@ func (c *Control) retireVolume(ctx context.Context, records *store.Store, by Pri
 	if err := records.DeleteVolume(ctx, record.ID); err != nil {
 		return "", errors.Join(err, os.Rename(dir+deletedSuffix, dir))
 	}
-	c.volumes.counted.Delete(record.ID)
-	if v, err := volume.Open(dir + deletedSuffix); err == nil {
-		v.Patience = time.Second
-		_ = v.SetLimits(volume.Limits{ReadOnly: true}) // which only stops uploads sooner
-		v.Close()
-	}
-	return dir + deletedSuffix, nil
+	return record.ID, nil
 }

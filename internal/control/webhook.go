@@ -21,9 +21,12 @@ import (
 
 const webhookKeyPrefix = "whsec_"
 
+// WebhookKey names the key that signs its calls.
+const WebhookKey = "webhook"
+
 // webhookKey is in the form that libraries for Standard Webhooks take.
 func (c *Control) webhookKey() ([]byte, error) {
-	stored, err := c.keys("webhook", func() ([]byte, error) {
+	stored, err := c.keys(WebhookKey, func() ([]byte, error) {
 		key := make([]byte, 32)
 		rand.Read(key)
 		return []byte(webhookKeyPrefix + base64.StdEncoding.EncodeToString(key) + "\n"), nil

@@ -4,12 +4,14 @@ import (
 	"context"
 	"encoding/base64"
 	"errors"
+	"os"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	"golang.org/x/sync/singleflight"
 
+	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -27,6 +29,10 @@ type Worker struct {
 	Epoch    int64
 	TokenKey []byte
 	Fronts   Fronts
+	// VolumeDir is the folder that all workers share, if there is one.
+	VolumeDir string
+	// Archive has the cassettes.
+	Archive *archive.Client
 }
 
 // Fronts are a worker's way to the database. What is sealed there is in the clear here.
@@ -37,6 +43,8 @@ type Fronts interface {
 	Services
 	// TakeOn returns a sandbox that a front has given it, and lets it write the row.
 	TakeOn(ctx context.Context, id string) (store.Sandbox, error)
+	VolumeRecords
+	CassetteLender
 	// Release stores a sandbox's state, and gives up its row.
 	Release(ctx context.Context, record store.Sandbox) error
 	// PaceStart counts one against a team's rate.
@@ -50,6 +58,8 @@ type asWorker struct {
 	leaving   atomic.Bool
 	// unsettled holds a *write for each row that may not be as it should. A sandbox's ID alone is the key of its end or its release.
 	unsettled sync.Map
+	// loans has each *loan that has not been returned, as a key.
+	loans sync.Map
 
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
@@ -69,9 +79,12 @@ func (c *Control) startWorking() error {
 	if _, err := c.node.Recover(node.Inheritance{}); err != nil { // the rows of an earlier run are no longer its own
 		return err
 	}
+	if err := os.RemoveAll(c.loansDir()); err != nil { // nor are its copies
+		return err
+	}
 	var ctx context.Context
 	ctx, c.worker.stop = context.WithCancel(context.Background())
-	for pause, task := range map[time.Duration]func(context.Context){settleEvery: c.settle, ReviewEvery: c.ReviewCredentials} {
+	for pause, task := range map[time.Duration]func(context.Context){settleEvery: c.settle, ReviewEvery: c.ReviewCredentials, tendLoansEvery: c.tendLoans} {
 		c.worker.stopped.Go(func() {
 			for {
 				select {
@@ -111,12 +124,12 @@ func (c *Control) settle(ctx context.Context) {
 	}
 }
 
-// IsSettled reports whether every row of a worker's is as it should be.
+// IsSettled reports whether every row and cassette of a worker's is as it should be.
 func (c *Control) IsSettled() bool {
 	for range c.worker.unsettled.Range {
 		return false
 	}
-	return true
+	return !c.owesCassettes()
 }
 
 // settlingRecords bring a row back into step with its entry after a write that may or may not have been made.
@@ -188,9 +201,10 @@ type Load struct {
 	Pools []node.PoolStatus `json:"pools"`
 
 	Capabilities node.Capabilities `json:"capabilities"`
+	Volumes      bool              `json:"volumes,omitempty"`
 }
 
 // Load returns a worker's.
 func (c *Control) Load() Load {
-	return Load{c.node.Stats(), c.node.Room(), c.node.Pools(), c.node.Capabilities()}
+	return Load{c.node.Stats(), c.node.Room(), c.node.Pools(), c.node.Capabilities(), c.worker.VolumeDir != ""}
 }

@@ -118,6 +118,25 @@ func (d Dirs) Lock() (*os.File, error) {
 	return lock, nil
 }
 
+// HoldStill keeps a server from the data directory until release is called, and writes nothing there.
+func (d Dirs) HoldStill() (release func(), _ error) {
+	lock, err := os.Open(d.lockFile())
+	if errors.Is(err, os.ErrNotExist) { // none has run on it since a restore
+		return func() {}, nil
+	}
+	if err != nil {
+		return nil, err
+	}
+	if err = unix.FcntlFlock(lock.Fd(), linux.SetOFDLock, &unix.Flock_t{Type: unix.F_RDLCK}); errors.Is(err, unix.EAGAIN) {
+		err = fmt.Errorf("a server is running on %s: stop it with SIGTERM, which saves its sandboxes", d.Data)
+	}
+	if err != nil {
+		lock.Close()
+		return nil, err
+	}
+	return func() { lock.Close() }, nil
+}
+
 func (d Dirs) isLocked() bool {
 	lock, err := os.Open(d.lockFile())
 	if err != nil {

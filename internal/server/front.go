@@ -109,6 +109,9 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 			backing.Store.Close()
 		}
 	}()
+	if err := backing.Store.OpenToFronts(ctx); err != nil {
+		return nil, nil, err
+	}
 	ring, err := keyring.Open(ctx, options.KeyDir, backing.Store)
 	if err != nil {
 		return nil, nil, err
@@ -160,7 +163,7 @@ func (c *core) installKeysFrom(ctx context.Context, dir string) error {
 	for _, name := range []string{control.AdminKey, control.AgentKey} {
 		content, err := os.ReadFile(filepath.Join(dir, name))
 		secret := strings.TrimSpace(string(content))
-		if err == nil && (len(secret) < 16 || !headerSafe.MatchString(secret)) {
+		if err == nil && (len(secret) < keyring.LeastAPIKey || !headerSafe.MatchString(secret)) {
 			err = errors.New("it must be 16 to 512 visible ASCII characters, and for older SDKs e2b_ and hex digits")
 		}
 		if err == nil {

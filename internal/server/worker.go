@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -33,6 +34,8 @@ type WorkerOptions struct {
 	Capacity
 	Link
 	HealthListen string
+	// VolumeDir is a folder that all workers share. Without it there are no volumes.
+	VolumeDir string
 	// DrainTimeout is how long open calls, and sandboxes that cannot be saved, may hold up a drain.
 	DrainTimeout time.Duration
 }
@@ -61,6 +64,9 @@ func ServeWorker(ctx context.Context, options WorkerOptions) error {
 	}
 	if err := checkScratch(options.Dirs); err != nil {
 		return err
+	}
+	if options.VolumeDir, err = existingFolder(options.VolumeDir); err != nil {
+		return fmt.Errorf("--volumes must be a folder that all workers have mounted: %w", err)
 	}
 	lock, err := options.Dirs.Lock()
 	if err != nil {
@@ -96,6 +102,13 @@ func ServeWorker(ctx context.Context, options WorkerOptions) error {
 	if err != nil {
 		return nil //nolint:nilerr // it was asked to stop, and has nothing
 	}
+	if options.VolumeDir != "" {
+		share, err := c.worker.ShareVolumes(ctx, options.VolumeDir)
+		if err != nil {
+			return errors.Join(fmt.Errorf("--volumes %s: %w", options.VolumeDir, err), c.worker.Leave())
+		}
+		defer share.Close()
+	}
 	c.images = &builtin.Images{
 		Cache: &template.Cache{Dir: options.Dirs.Cache, Progress: options.Progress}, Fronts: c.worker.Fronts, Archive: archive.NewClient(c.worker.Fronts), Log: options.Log,
 	}
@@ -117,6 +130,18 @@ func ServeWorker(ctx context.Context, options WorkerOptions) error {
 	return c.work(ctx, options.DrainTimeout)
 }
 
+// existingFolder returns a path that is absolute and has no links, or none for none.
+func existingFolder(path string) (string, error) {
+	if path == "" {
+		return "", nil
+	}
+	path, err := filepath.Abs(path)
+	if err != nil {
+		return "", err
+	}
+	return filepath.EvalSymlinks(path + "/.")
+}
+
 // checkScratch keeps a worker, which clears its folder of snapshots at each start, from a single machine's data.
 func checkScratch(dirs home.Dirs) error {
 	if _, err := os.Lstat(dirs.Database()); err == nil {
@@ -135,7 +160,7 @@ func (c *workerCore) open(ctx context.Context, options WorkerOptions, enrolment 
 	machine.BuiltIn = c.images.Image
 	err := c.openControl(ctx, control.Config{
 		Store: store.Absent(), Node: machine, OnEvent: c.requests.Metrics.Count, OwnPorts: func() []uint16 { return ownPorts },
-		Worker:     &control.Worker{Name: enrolment.Name, Epoch: enrolment.Epoch, TokenKey: enrolment.TokenKey, Fronts: fronts},
+		Worker:     &control.Worker{Name: enrolment.Name, Epoch: enrolment.Epoch, TokenKey: enrolment.TokenKey, Fronts: fronts, VolumeDir: options.VolumeDir, Archive: machine.Archive},
 		AwaitSinks: func(ctx context.Context) error { return link.AwaitSinks.Send(ctx, fronts, link.None{}) },
 		HasKey:     func(string) bool { return true },
 		Keys: func(name string, _ func() ([]byte, error)) ([]byte, error) {

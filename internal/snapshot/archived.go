@@ -40,6 +40,21 @@ func (s *Snapshot) Archive(ctx context.Context, to *archive.Client, name string,
 	return to.Put(ctx, name, about, append(s.sources(), archive.Source{Name: manifestFile, Path: draft.Name()})...)
 }
 
+// Check says if a file that the snapshot needs is missing or has changed. An archive would take it as it is.
+func (s *Snapshot) Check() error {
+	for _, pack := range s.manifest.Packs {
+		if !s.store.isSound(s.store.path(packsDir, pack), pack) {
+			return damaged("its pack %.12s is missing or has changed", pack)
+		}
+	}
+	for _, record := range s.manifest.Shared {
+		if err := s.store.checkShared(s.store.path(sharedDir, record.Digest), record); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
 // SendAhead gives an archive the files that the snapshot's descendants will share with it.
 func (s *Snapshot) SendAhead(ctx context.Context, to *archive.Client) error {
 	return to.Send(ctx, s.sources()...)

@@ -12,11 +12,13 @@ import (
 
 // This file says which worker has each sandbox, and is for PostgreSQL alone. A row that none has keeps its last epoch, negated.
 
+const addToWorker = `INSERT INTO sandboxes (` + sandboxColumns + `, milli_cpus, memory)
+	SELECT ` + newSandboxValues + ` FROM workers WHERE epoch = $5 FOR KEY SHARE
+	ON CONFLICT (id) DO UPDATE SET id = sandboxes.id WHERE sandboxes.epoch = $5 AND sandboxes.team = $2`
+
 // AddToWorker is AddSandbox for a worker that has not been retired. It may be repeated.
 func (s *Store) AddToWorker(ctx context.Context, b Sandbox) error {
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory)
-		SELECT `+newSandboxValues+` FROM workers WHERE epoch = $5 FOR KEY SHARE
-		ON CONFLICT (id) DO UPDATE SET id = sandboxes.id WHERE sandboxes.epoch = $5 AND sandboxes.team = $2`, newSandboxArgs(b)...)
+	return s.changeOne(ctx, addToWorker, newSandboxArgs(b)...)
 }
 
 // Claim gives a worker a sandbox that none has. It returns ErrNotFound if another has it, or the worker has been retired.

@@ -71,12 +71,12 @@ func TestATeamPastALoweredQuotaCanStillShrink(t *testing.T) {
 	onBoth(t, func(t *testing.T, s *Store) {
 		ctx := t.Context()
 		v := Volume{ID: "v", Team: "default", Name: "v", Quota: policy.Quota{Size: 100}}
-		must(t, s.AddVolume(ctx, v))
+		must(t, s.AddVolume(ctx, v, 9))
 		must(t, s.ChangeTeam(ctx, "default", func(team *Team) { team.Quotas[VolumeBytes] = 10 }))
-		v.Quota.Size = 50
-		must(t, s.SetVolumeLimits(ctx, v))
-		v.Quota.Size = 51
-		over, _ := errors.AsType[*QuotaError](s.SetVolumeLimits(ctx, v))
+		smaller, larger := v, v
+		smaller.Quota.Size, larger.Quota.Size = 50, 51
+		must(t, s.SetVolumeLimits(ctx, v, smaller))
+		over, _ := errors.AsType[*QuotaError](s.SetVolumeLimits(ctx, smaller, larger))
 		if want := (QuotaError{"default", VolumeBytes, 10, 50, 1}); over == nil || *over != want {
 			t.Errorf("got %v", over)
 		}

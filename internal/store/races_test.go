@@ -62,7 +62,7 @@ func TestRacingCallsPassNoLimit(t *testing.T) {
 				return errors.Join(s.AddSandbox(ctx, b), s.Unreserve(ctx, id))
 			}},
 			"snapshots": {3, func(s *Store, id string) error { return s.AddSnapshot(ctx, Snapshot{ID: id, Team: "a"}) }},
-			"volumes":   {3, func(s *Store, id string) error { return s.AddVolume(ctx, Volume{ID: id, Team: "a", Name: id}) }},
+			"volumes":   {3, func(s *Store, id string) error { return s.AddVolume(ctx, Volume{ID: id, Team: "a", Name: id}, 1000) }},
 			"templates": {3, func(s *Store, id string) error {
 				return of(s.EnsureTemplate(ctx, Template{ID: id, Team: "a", Name: id})).err
 			}},

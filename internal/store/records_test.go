@@ -121,10 +121,15 @@ func TestSnapshotsVolumesAndBaselinesAreKeptWhole(t *testing.T) {
 		of(s.Snapshots(ctx, "team")).is(t, []Snapshot{older})
 
 		v := Volume{ID: "id", Team: "team", Name: "name", CreatedAt: start}
-		must(t, errors.Join(s.AddVolume(ctx, v), s.AddVolume(ctx, Volume{ID: "vast", Team: "team", Quota: policy.Quota{Size: math.MaxInt64}})))
-		expectNotFound(t, s.AddVolume(ctx, Volume{ID: "second", Team: "team", Name: "name"}))
+		must(t, errors.Join(s.AddVolume(ctx, v, 9), s.AddVolume(ctx, Volume{ID: "vast", Team: "team", Quota: policy.Quota{Size: math.MaxInt64}}, 9)))
+		expectNotFound(t, s.AddVolume(ctx, Volume{ID: "second", Team: "team", Name: "name"}, 9))
+		if err := s.AddVolume(ctx, Volume{ID: "third", Team: "team", Name: "third"}, 2); !errors.Is(err, ErrManyVolumes) {
+			t.Errorf("one too many gave %v", err)
+		}
+		was := v
 		v.Quota, v.ReadOnly, v.Private = policy.Quota{Size: large, Files: large}, true, true
-		must(t, s.SetVolumeLimits(ctx, v))
+		must(t, s.SetVolumeLimits(ctx, was, v))
+		expectNotFound(t, s.SetVolumeLimits(ctx, was, was))
 		of(s.Volume(ctx, "team", "name")).is(t, v)
 		of(s.VolumeByID(ctx, "id")).is(t, v)
 		must(t, s.DeleteVolume(ctx, "id"))
@@ -205,7 +210,7 @@ func TestListsAreInTheOrderOfBytes(t *testing.T) {
 			of(s.EnsureTemplate(ctx, Template{ID: n, Team: "team", Name: n})).must(t)
 			of(s.AddSession(ctx, Session{ID: n, Hash: n, Team: "team", CreatedAt: start, ExpiresAt: start.Add(time.Hour)}, 100)).must(t)
 			must(t, errors.Join(s.PutKey(ctx, Key{ID: n, Team: "team", Hash: n}), s.PutSecret(ctx, Secret{ID: n, Team: "team", Name: n}),
-				s.AddVolume(ctx, Volume{ID: n, Team: "team", Name: n}), s.PutBaseline(ctx, Baseline{Team: "team", Principal: n}),
+				s.AddVolume(ctx, Volume{ID: n, Team: "team", Name: n}, 1000), s.PutBaseline(ctx, Baseline{Team: "team", Principal: n}),
 				s.AddUse(ctx, []UseBy{{Team: "team", Principal: n, At: start}}), s.FinishBuild(ctx, running(t, s, "B", n, n))))
 		}
 		names(of(s.Teams(ctx)), func(r Team) string { return r.Name }).is(t, want)

@@ -1,6 +1,7 @@
 package volume
 
 import (
+	"cmp"
 	"errors"
 	"strings"
 
@@ -65,7 +66,7 @@ func (f *File) Create(name string, attrs Attrs, target string) (child *File, err
 		}
 		child, err = f.volume.make(l, attrs, target, func(*File) error {
 			return l.resizing(f.fd, func() error {
-				return linux.Renameat2(f.volume.trash, newName, f.fd, name, linux.RenameNoReplace)
+				return renameAt(f.volume.trash, newName, f.fd, name, linux.RenameNoReplace)
 			})
 		})
 		return err
@@ -174,10 +175,22 @@ func (f *File) Rename(name string, to *File, newName string, flags uint) error {
 	})
 }
 
+// renameAt needs the ledger's lock, which stands in for RENAME_NOREPLACE where a network's file system takes no flags.
+func renameAt(from int, name string, to int, newName string, flags uint) error {
+	err := linux.Renameat2(from, name, to, newName, flags)
+	if flags != linux.RenameNoReplace || !errors.Is(err, unix.EINVAL) {
+		return err
+	}
+	if _, err := lstatAt(to, newName); !errors.Is(err, unix.ENOENT) {
+		return cmp.Or(err, error(unix.EEXIST))
+	}
+	return linux.Renameat2(from, name, to, newName, 0)
+}
+
 // move renames into a folder, and sends what it replaces to the trash.
 func (v *Volume) move(l *ledger, from int, name string, to *File, newName string, flags uint) error {
 	rename := func() error {
-		return l.resizing(to.fd, func() error { return linux.Renameat2(from, name, to.fd, newName, flags) })
+		return l.resizing(to.fd, func() error { return renameAt(from, name, to.fd, newName, flags) })
 	}
 	source, err := lstatAt(from, name)
 	if err != nil {

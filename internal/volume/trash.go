@@ -16,7 +16,10 @@ func trashName(ino uint64) string { return strconv.FormatUint(ino, 10) }
 
 // reap frees an entry of the trash, unless it is open.
 func (v *Volume) reap(l *ledger, name string) {
-	fd, err := unix.Openat(v.trash, name, openFlags, 0)
+	fd, err := unix.Openat(v.trash, name, openFlags|unix.O_RDWR, 0) // NFS gives an exclusive lock only to a writer
+	if err != nil {
+		fd, err = unix.Openat(v.trash, name, openFlags, 0)
+	}
 	if err != nil {
 		return
 	}

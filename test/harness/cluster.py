@@ -141,6 +141,8 @@ class Cluster(Server):
         make_certificates(folder)
         self.keys = folder / "keys"
         self.keys.mkdir()
+        self.volume_dir = self.data / "volumes"
+        self.volume_dir.mkdir(parents=True, exist_ok=True)
         self.admin_key, self.agent_key = ("e2b_" + secrets.token_hex(20) for _ in range(2))
         for name, key in {
             "root": secrets.token_hex(32),
@@ -173,7 +175,7 @@ class Cluster(Server):
         for worker in self.workers:
             worker.env = env
             worker.args = [*common("worker", worker), "--health-listen", f"127.0.0.1:{worker.port}"]
-            worker.args += ["--drain-timeout", "10s", *flags]
+            worker.args += ["--drain-timeout", "10s", "--volumes", self.volume_dir, *flags]
 
     def start(self):
         """Starts the members that are not running, and waits until every front would use every worker."""

@@ -1444,6 +1444,7 @@ components:
         name: {type: string}
         template: {type: string}
         recordedAt: {type: string, format: date-time}
+        cut: {type: boolean, description: "In a cluster: its end was lost with the worker that recorded it."}
     Replay:
       type: object
       required: [sandbox, imageChanged, steps, misses, same]

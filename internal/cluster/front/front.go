@@ -77,6 +77,8 @@ func (f *Front) Start(c *control.Control) {
 	f.answerTemplates()
 	f.answerAudit()
 	f.answerServices()
+	f.answerVolumes()
+	f.answerCassettes()
 	f.every(discoverEvery, "finding workers", f.discover)
 	f.every(pollEvery, "keeping the roster", f.keepRoster)
 	f.every(control.CountChangesEvery, "looking for changes to teams and secrets", c.CountChanges)

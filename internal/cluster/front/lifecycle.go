@@ -87,20 +87,28 @@ func (rt *router) create(out http.ResponseWriter, r *http.Request, by control.Pr
 	if !rt.keep(out, r, l, maxKeyed) {
 		return
 	}
+	var asked *control.CreateRequest
+	if request, invalid := e2b.ParseCreate(l.body, 0); invalid == nil {
+		asked = &request
+	}
+	if err := rt.placeNew(r.Context(), l, by, asked); err != nil {
+		rt.Errors.WriteError(out, r, err)
+		return
+	}
+	rt.passOnce(out, r, by, l)
+}
+
+// placeNew has a relay choose the worker for a new sandbox, and give it what that needs. The request is nil if it cannot be read.
+func (rt *router) placeNew(ctx context.Context, l *relay, by control.Principal, request *control.CreateRequest) (err error) {
 	var wanted want
 	var things []string
-	request, invalid := e2b.ParseCreate(l.body, 0)
-	if invalid == nil && by.Role != control.Approver {
-		var err error
-		if wanted.Need, err = rt.control.NeedOf(r.Context(), by, request); err == nil && wanted.Snapshot != "" {
-			things, err = []string{aSnapshot + wanted.Snapshot}, rt.savedAs(r.Context(), &wanted, node.SnapshotPrefix+wanted.Snapshot)
+	if request != nil && by.Role != control.Approver {
+		if wanted.Need, err = rt.control.NeedOf(ctx, by, *request); err == nil && wanted.Snapshot != "" {
+			things, err = []string{aSnapshot + wanted.Snapshot}, rt.savedAs(ctx, &wanted, node.SnapshotPrefix+wanted.Snapshot)
 		}
-		if err != nil {
-			rt.Errors.WriteError(out, r, err)
-			return
-		}
+		things = append(things, cassettesOf(request.Metadata)...)
 	}
 	l.choose = func(context.Context) (*Worker, error) { return rt.place(wanted) }
 	l.granting(by.Team, slices.Concat(things, wanted.Sources, named(aSecret, wanted.Secrets)))
-	rt.passOnce(out, r, by, l)
+	return err
 }

@@ -100,6 +100,7 @@ func (f *Front) ownerOf(ctx context.Context, v visit) (*Worker, error) {
 
 func (f *Front) wantOf(ctx context.Context, record store.Sandbox, v visit) (want, error) {
 	wanted := want{anyMemory: v.anyMemory}
+	wanted.Volumes = len(record.Mounts) > 0
 	err := f.savedAs(ctx, &wanted, node.SandboxPrefix+record.ID)
 	return wanted, err
 }
@@ -110,7 +111,7 @@ func (f *Front) claim(ctx context.Context, record store.Sandbox, v visit) (*Work
 		return nil, err
 	}
 	w, err := f.place(wanted)
-	if errors.Is(err, errNoMatch) && (v.ends || v.anyWorker && record.Lifecycle.WakeFor == 0 && !record.Moving) {
+	if isMismatch(err) && (v.ends || v.anyWorker && record.Lifecycle.WakeFor == 0 && !record.Moving) {
 		w, err = f.place(want{})
 	}
 	if err == nil {

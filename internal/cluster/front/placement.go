@@ -101,6 +101,8 @@ func (w *Worker) bid(wanted want) (bid, error) {
 		return bid{}, errNoWorker
 	case !wanted.suits(status.Load.Capabilities):
 		return bid{}, errNoMatch
+	case wanted.Volumes && !status.Load.Volumes:
+		return bid{}, control.ErrNoVolumes
 	}
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -112,6 +114,11 @@ func (w *Worker) bid(wanted want) (bid, error) {
 	return b, nil
 }
 
+// isMismatch reports whether a worker would take some sandboxes, and not this one.
+func isMismatch(err error) bool {
+	return errors.Is(err, errNoMatch) || errors.Is(err, control.ErrNoVolumes)
+}
+
 // place chooses a worker. If none has room it is the least full, where the caller queues as on one machine.
 func (f *Front) place(wanted want) (best *Worker, _ error) {
 	var highest bid
@@ -120,7 +127,7 @@ func (f *Front) place(wanted want) (best *Worker, _ error) {
 	rand.Shuffle(len(all), func(i, j int) { all[i], all[j] = all[j], all[i] }) // so that fronts break ties differently
 	for _, w := range all {
 		switch b, err := w.bid(wanted); {
-		case errors.Is(err, errNoMatch):
+		case isMismatch(err):
 			refusal = err
 		case err == nil && (best == nil || b.compare(highest) > 0):
 			best, highest = w, b

@@ -38,7 +38,7 @@ func (f *Front) answerRecords() {
 		}
 		record, err := f.admit(ctx, w, record)
 		if err == nil {
-			err = f.Store.AddToWorker(ctx, record)
+			err = f.addSandbox(ctx, w, record)
 		}
 		if err == nil {
 			f.owners.note(record.ID, owner{w, record.Team})
@@ -115,6 +115,21 @@ func (f *Front) admit(ctx context.Context, w *Worker, record store.Sandbox) (sto
 		return record, err
 	}
 	return record, w.May(ctx, record.Team, named(aSecret, secrets)...)
+}
+
+// addSandbox stores the row of one that has started, unless it names a cassette that the worker has not been given.
+func (f *Front) addSandbox(ctx context.Context, w *Worker, record store.Sandbox) error {
+	if err := w.May(ctx, record.Team, cassettesOf(record.Metadata)...); err != nil {
+		return err
+	}
+	if len(record.Mounts) == 0 {
+		return f.Store.AddToWorker(ctx, record)
+	}
+	err := f.Store.AddMounting(ctx, record)
+	if errors.Is(err, store.ErrVolumeDeleted) {
+		return fault.New(fault.Conflict, "a volume was deleted while the sandbox that mounts it started")
+	}
+	return err
 }
 
 func (f *Front) putState(ctx context.Context, w *Worker, in link.State) error {

@@ -17,11 +17,13 @@ func (rt *router) addRoutes() {
 			rt.mux.Handle(pattern, handler)
 		}
 	}
+	rt.addVolumeRoutes()
 	handle(rt.ready, "GET /readyz")
 	handle(rt.inside, startRoute, "/health", "/files", "/execute", "/contexts", "/contexts/", "/process.Process/", "/filesystem.Filesystem/")
 	handle(rt.keyed(rt.create), "POST /sandboxes", "POST /v2/sandboxes")
 	handle(rt.keyed(rt.resume), "POST /sandboxes/{id}/connect", "POST /v2/sandboxes/{id}/connect", "POST /sandboxes/{id}/resume")
 	handle(rt.keyed(rt.kill), "DELETE /sandboxes/{id}")
+	handle(rt.keyed(rt.replay), "POST "+own+"/cassettes/{name}/replay")
 	handle(rt.keyed(rt.fork), "POST /sandboxes/{id}/fork")
 	handle(rt.keyed(rt.setNetwork), "PUT /sandboxes/{id}/network")
 	handle(rt.keyed(rt.toOwner),

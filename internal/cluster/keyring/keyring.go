@@ -14,7 +14,13 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-const leastRoot = 32
+const (
+	// RootFile is the root key's, in a front's folder of keys.
+	RootFile  = "root"
+	leastRoot = 32
+	// LeastAPIKey is the shortest secret that a front gives a built-in key.
+	LeastAPIKey = 16
+)
 
 // Ring is a cluster's keys.
 type Ring struct {
@@ -22,14 +28,23 @@ type Ring struct {
 	vault *secret.Vault
 }
 
-// Open reads the file root in a folder, and checks that it is the key of this database. The first to open one sets that.
-func Open(ctx context.Context, dir string, records *store.Store) (*Ring, error) {
-	root, err := os.ReadFile(filepath.Join(dir, "root"))
+// ReadRoot returns the root key in a folder.
+func ReadRoot(dir string) ([]byte, error) {
+	root, err := os.ReadFile(filepath.Join(dir, RootFile))
 	if err != nil {
 		return nil, fmt.Errorf("reading the cluster's root key: %w", err)
 	}
 	if root = bytes.TrimSpace(root); len(root) < leastRoot {
 		return nil, fmt.Errorf("the cluster's root key must be %d or more random characters", leastRoot)
+	}
+	return root, nil
+}
+
+// Open reads the root key in a folder, and checks that it is the key of this database. The first to open one sets that.
+func Open(ctx context.Context, dir string, records *store.Store) (*Ring, error) {
+	root, err := ReadRoot(dir)
+	if err != nil {
+		return nil, err
 	}
 	r := &Ring{records, secret.NewVault(root)}
 	_, err = r.Ensure(ctx, "check", func() ([]byte, error) { return nil, nil })

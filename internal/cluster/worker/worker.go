@@ -60,6 +60,7 @@ func New(identity *link.Identity, version string, log *slog.Logger) *Worker {
 	}
 	w.Fronts = &Fronts{transport: identity.Transport(), log: log, known: map[string]*front{}, retired: sync.OnceFunc(func() { close(w.retired) })}
 	link.Poll.Handle(w.Calls, w.poll)
+	w.answerVolumes()
 	Answer(w, link.Refresh, func(ctx context.Context, c *control.Control, _ link.None) (link.None, error) {
 		c.Refresh(ctx)
 		return link.None{}, nil

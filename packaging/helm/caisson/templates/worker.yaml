@@ -43,6 +43,9 @@ spec:
             {{- end }}
             - --queue-timeout={{ int $worker.queueTimeoutSeconds }}s
             - --drain-timeout={{ int $worker.drainSeconds }}s
+            {{- if $claim }}
+            - --volumes=/var/lib/caisson/data/volumes
+            {{- end }}
             {{- with $worker.extraArgs }}{{ toYaml . | nindent 12 }}{{ end }}
           env: {{- include "caisson.env" $worker | nindent 12 }}
           ports:
