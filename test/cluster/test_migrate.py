@@ -130,7 +130,8 @@ def test_all_that_a_machine_had_works_in_the_cluster(tmp_path, backends, world):
         planned = counts(migrate(machine, cluster, "--check"))
         assert (cluster.sql("SELECT count(*) FROM keys"), list(cluster.keys.iterdir())) == ("0", [])
 
-        with machine.cli.start(*arguments(cluster), env=cluster.backing_env) as interrupted:
+        scratch = {"TMPDIR": str(tmp_path)}  # which a kill leaves behind
+        with machine.cli.start(*arguments(cluster), env=cluster.backing_env | scratch) as interrupted:
             assert any("storing the sandboxes" in line for line in interrupted.stderr)
             interrupted.kill()
         front = cluster.fronts[0]
