@@ -43,6 +43,11 @@ func (h *mcpHost) newSandbox(ctx context.Context, network policy.Egress, mounts 
 		Template: cmp.Or(h.rules.Template, template.Base), Mounts: mounts,
 		Metadata: map[string]string{ChoiceOneShot: "true", ChoiceProfile: h.profile.Name, mcpLabel: h.plan.Name},
 	}
+	if c.isWorker() && h.request.sandbox != "" && h.rules.Template != "" { // no front has seen this session
+		if err := c.worker.Fronts.GrantServers(ctx, h.request.sandbox); err != nil {
+			return nil, err
+		}
+	}
 	from, err := c.findOrigin(ctx, h.by, &request)
 	if err != nil {
 		return nil, err

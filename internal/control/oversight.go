@@ -39,6 +39,8 @@ type Services interface {
 	WasVisited(ctx context.Context, sandbox, principal string) (bool, error)
 	// Activity sums up one of the worker's sandboxes, from an action on.
 	Activity(ctx context.Context, sandbox, first string) (report.Report, error)
+	// GrantServers lets the worker have the templates of the MCP servers that one of its sandboxes has chosen.
+	GrantServers(ctx context.Context, sandbox string) error
 	Reauthenticate(ctx context.Context, credential string) (Caller, error)
 }
 

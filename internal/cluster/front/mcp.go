@@ -3,6 +3,7 @@ package front
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"context"
 	"io"
 	"net/http"
@@ -11,6 +12,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
 // toGateway gives a session or an inspection of MCP servers to a worker, with their secrets for as long as it lasts.
@@ -18,20 +20,20 @@ func (rt *router) toGateway(out http.ResponseWriter, r *http.Request, by control
 	var read bytes.Buffer
 	request, invalid := admin.ReadMCPLine(bufio.NewReader(io.TeeReader(r.Body, &read)))
 	r.Body = io.NopCloser(io.MultiReader(&read, r.Body))
-	var things []string
+	var need control.Need
 	if invalid == nil { // else the worker says what is wrong
-		secrets, err := rt.control.SecretsOfMCP(by, request)
-		if err != nil {
+		var err error
+		if need, err = rt.control.NeedOfMCP(r.Context(), by, request); err != nil {
 			rt.Errors.WriteError(out, r, err)
 			return
 		}
-		things = named(aSecret, secrets)
 	}
+	things := append(named(aSecret, need.Secrets), need.Sources...)
 
 	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
 	var chosen atomic.Pointer[Worker]
 	l.choose = func(context.Context) (*Worker, error) {
-		w, err := rt.place(want{})
+		w, err := rt.place(want{Need: need})
 		chosen.Store(w)
 		return w, err
 	}
@@ -46,4 +48,16 @@ func (rt *router) toGateway(out http.ResponseWriter, r *http.Request, by control
 		return nil
 	})
 	rt.pass(out, r, l)
+}
+
+func (f *Front) grantServers(ctx context.Context, w *Worker, sandbox string) error {
+	record, err := f.owned(ctx, w, sandbox)
+	if err != nil || record.State == store.Ended {
+		return cmp.Or(err, store.ErrNotFound)
+	}
+	sources, err := f.control.SourcesOfOption(ctx, record)
+	if err != nil {
+		return err
+	}
+	return w.Grant(ctx, record.Team, forStart, sources...)
 }

@@ -6,6 +6,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -77,30 +78,27 @@ func (f *Front) Reload(ctx context.Context, by control.Principal) (all []control
 
 // bill has a worker make the bill of materials, since a front has neither the runtimes nor the templates' images.
 func (rt *router) bill(out http.ResponseWriter, r *http.Request, by control.Principal) {
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}, body: []byte{}}
-	l.choose = func(context.Context) (*Worker, error) {
-		if !by.IsOperator() {
-			return nil, errNotLive
-		}
-		return rt.place(want{})
+	if !by.IsOperator() {
+		rt.Local.ServeHTTP(out, r.WithContext(httpio.Counted(r.Context())))
+		return
 	}
-	if query := r.URL.Query(); by.IsOperator() && !query.Has("template") {
-		var err error
-		if query["template"], err = rt.control.BilledTemplates(r.Context(), by); err != nil {
-			rt.Errors.WriteError(out, r, err)
-			return
-		}
-		r = r.Clone(r.Context())
-		r.URL.RawQuery = query.Encode()
-	}
+	query := r.URL.Query()
 	var sources []string
-	if by.IsOperator() {
-		var err error
-		if sources, err = rt.control.SourcesOf(r.Context(), by, r.URL.Query()["template"]...); err != nil {
-			rt.Errors.WriteError(out, r, err)
-			return
-		}
+	var err error
+	if !query.Has("template") { // which a worker cannot list
+		query["template"], err = rt.control.BilledTemplates(r.Context(), by)
 	}
+	if err == nil {
+		sources, err = rt.control.SourcesOf(r.Context(), by, query["template"]...)
+	}
+	if err != nil {
+		rt.Errors.WriteError(out, r, err)
+		return
+	}
+	r = r.Clone(r.Context())
+	r.URL.RawQuery = query.Encode()
+	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}, body: []byte{}}
+	l.choose = func(context.Context) (*Worker, error) { return rt.place(want{}) }
 	l.granting(by.Team, sources)
 	rt.pass(out, r, l)
 }

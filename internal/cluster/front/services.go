@@ -31,6 +31,7 @@ func (f *Front) answerServices() {
 		}
 		return f.control.Activity(ctx, in.Sandbox, in.Value)
 	})
+	obey(f, link.GrantServers, f.grantServers)
 	answer(f, link.Reauthenticate, func(ctx context.Context, w *Worker, credential string) (control.Caller, error) {
 		by, err := f.control.Reauthenticate(ctx, credential)
 		if err == nil {

@@ -23,6 +23,7 @@ const (
 	Notify         Call[control.Notice, None]      = "notify"
 	WasVisited     Call[Of[string], bool]          = "was-visited"
 	Activity       Call[Of[string], report.Report] = "activity"
+	GrantServers   Call[string, None]              = "grant-servers"
 	Reauthenticate Call[string, control.Caller]    = "reauthenticate"
 )
 

@@ -73,6 +73,11 @@ func (f *Fronts) Activity(ctx context.Context, sandbox, first string) (report.Re
 	return link.Activity.Do(ctx, f, link.Of[string]{Sandbox: sandbox, Value: first})
 }
 
+// GrantServers implements control.Services.
+func (f *Fronts) GrantServers(ctx context.Context, sandbox string) error {
+	return link.GrantServers.Send(ctx, f, sandbox)
+}
+
 // Reauthenticate implements control.Services.
 func (f *Fronts) Reauthenticate(ctx context.Context, credential string) (control.Caller, error) {
 	return link.Reauthenticate.Do(ctx, f, credential)
