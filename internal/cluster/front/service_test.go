@@ -90,7 +90,7 @@ func attemptsOn(row store.Sandbox, snapshot, credential string) []attempt {
 		try(link.AddSnapshot, store.Snapshot{ID: "snap" + strings.Repeat("2", 20), Sandbox: id, Profile: row.Profile}),
 		try(link.DeleteSnapshot, snapshot),
 		try(link.Secret, link.Named{Team: team, Name: "token"}),
-		try(link.Secrets, team, func(all []store.Secret) bool { return len(all) > 0 }),
+		try(link.Secrets, team, func(given link.Given) bool { return len(given.Secrets) > 0 }),
 		try(link.SandboxesOfRequest, link.Request{Team: team, Key: "once"}, func(all []store.Sandbox) bool { return len(all) > 0 }),
 		try(link.PutState, link.State{Record: paused, Revision: 9}),
 		try(link.EndSandbox, of(id, link.End{At: time.Now()})),
@@ -207,7 +207,7 @@ func TestACallerCannotHaveAnOperatorsSecretSentToAWorker(t *testing.T) {
 	if got, err := link.Secret.Do(ctx, w, asked); !fault.Is(err, fault.Invalid) || got.Sealed != "" {
 		t.Errorf("got %+v, %v", got, err)
 	}
-	if got, err := link.Secrets.Do(ctx, w, team); err != nil || got != nil {
+	if got, err := link.Secrets.Do(ctx, w, team); err != nil || got.Secrets != nil {
 		t.Errorf("got %+v, %v", got, err)
 	}
 	must(t, w.Grant(ctx, team, time.Hour, aSecret+"bound")) // as a rule of the policy does
