@@ -123,3 +123,15 @@ def test_several_clients_follow_one_command(server, base):
 
     assert asyncio.run(follow()).stdout == "after\n"
     assert first.wait().stdout == "before\nafter\n"
+
+
+def test_no_signal_ends_the_agent_and_commands_inherit_none_ignored(base):
+    base.commands.run("for n in $(seq 64); do [ $n = 33 ] || kill -$n 1; done", user="root")
+    ignored = "import signal as s; print(*(n for n in s.valid_signals() if s.getsignal(n) == s.SIG_IGN))"
+    # Python ignores SIGPIPE and SIGXFSZ by itself.
+    assert base.commands.run(f"python3 -c '{ignored}'").stdout.split() == ["13", "25"]
+
+
+def test_a_flood_that_nobody_reads_does_not_hold_up_the_agent(base):
+    base.commands.run("(sleep 0.3; exec cat /dev/zero) & (sleep 0.3; exec cat /dev/zero) &")
+    assert base.commands.run("sleep 1; echo served", timeout=20).stdout == "served\n"

@@ -28,8 +28,7 @@ type fileVersion struct {
 }
 
 func versionOf(file string) fileVersion {
-	var stat unix.Stat_t
-	_ = unix.Stat(file, &stat) // one that is missing has the zero version
+	stat := quietStat(file) // one that is missing has the zero version
 	return fileVersion{stat.Ino, stat.Size, stat.Ctim}
 }
 

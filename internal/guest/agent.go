@@ -86,7 +86,7 @@ func Run(args []string) error {
 
 	unix.CloseOnExec(controlFD)
 	// Not on this goroutine, which is tied to the main thread and so slow to wake.
-	go a.listen(wire.NewListener(newQuietSocket(controlFD)))
+	go a.listen(wire.NewListener(&eagerSocket{quietSocket: newQuietSocket(controlFD)}))
 	select {}
 }
 

@@ -4,7 +4,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"os/signal"
 	"runtime"
 	"syscall"
 	"unsafe"
@@ -34,9 +33,9 @@ const (
 
 // boot does all that needs privilege, and then gives that privilege up.
 func boot(options bootOptions) (*jobs, *os.Root, error) {
-	// Caught rather than ignored, since children inherit what is ignored.
-	signal.Notify(make(chan os.Signal, 1), unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGABRT,
-		unix.SIGILL, unix.SIGTRAP, unix.SIGBUS, unix.SIGFPE, unix.SIGSEGV, unix.SIGSYS, unix.SIGSTKFLT, unix.SIGPIPE)
+	if catchSignals(); options.container == "" { // a pod's kernel may be any
+		dropSpareHandlers()
+	}
 	unix.Umask(0o022)
 
 	open := openJobs

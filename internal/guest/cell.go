@@ -99,6 +99,10 @@ func (c *codeContext) waitForTurn(ctx context.Context) error {
 	}
 }
 
+type cellStarted struct {
+	Count int `json:"execution_count"`
+}
+
 // runCell forwards a cell's events until it is done or its kernel is not alive.
 func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (failed, alive bool) {
 	if k.send("execute", map[string]any{"code": cell.Code, "env": cell.Env}) != nil {
@@ -113,6 +117,14 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 			flushing = time.After(flushDelay)
 		}
 	}
+	// What was printed before an event was in the pipes when that was read.
+	flushed := 0
+	flushOutput := func(before kernelEvent) {
+		if before.batch != flushed {
+			k.flush()
+		}
+		flushed = before.batch
+	}
 	for {
 		select {
 		case event, open := <-k.events:
@@ -123,21 +135,19 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 			switch event.kind {
 			case "started":
 				abandoned = stream.Context().Done()
-				var started struct {
-					Count int `json:"execution_count"`
-				}
+				var started cellStarted
 				_ = json.Unmarshal(event.body, &started) // zero is no count
 				count, _ := json.Marshal(wire.Started{ExecutionCount: started.Count})
 				queue(wire.KindStarted, count)
 			case "result":
-				k.flush()
+				flushOutput(event)
 				queue(wire.KindResult, event.body)
 			case "error":
 				failed = true
-				k.flush()
+				flushOutput(event)
 				queue(wire.KindRaised, event.body)
 			case "done":
-				k.flush()
+				flushOutput(event)
 				return failed, true
 			}
 		case <-flushing:

@@ -64,7 +64,7 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 	if err != nil {
 		return nil, err
 	}
-	defer unix.Close(cgroup)
+	defer quietClose(cgroup)
 
 	files := []uintptr{uintptr(l.stdin)}
 	pipes := []wire.Kind{wire.KindStdout, wire.KindStderr}
@@ -76,7 +76,7 @@ func (a *agent) spawn(l launch) (_ *child, err error) {
 		if err != nil {
 			return nil, err
 		}
-		defer unix.Close(theirs)
+		defer quietClose(theirs)
 		c.outlets, files = append(c.outlets, newOutlet(kind, ours)), append(files, uintptr(theirs))
 	}
 	for _, fd := range l.extra {
@@ -172,21 +172,21 @@ func pipe(ourEnd int, owner account) (*os.File, int, error) {
 		return nil, 0, err
 	}
 	// Opening /dev/stdout checks the pipe's owner. Failure costs only that.
-	_ = unix.Fchown(ends[0], owner.uid, owner.gid)
+	quietCall(unix.SYS_FCHOWN, ends[0], uintptr(owner.uid), uintptr(owner.gid))
 	return pollable(ends[ourEnd]), ends[1-ourEnd], nil
 }
 
 func pollable(fd int) *os.File {
-	_, _ = unix.FcntlInt(uintptr(fd), unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on an open pipe or socket
+	quietCall(unix.SYS_FCNTL, fd, unix.F_SETFL, unix.O_NONBLOCK) // cannot fail on an open pipe or socket
 	return os.NewFile(uintptr(fd), "pipe")
 }
 
 func openNull() (int, error) {
-	return unix.Open(os.DevNull, unix.O_RDWR|unix.O_CLOEXEC, 0)
+	return quietAt(unix.SYS_OPENAT, unix.AT_FDCWD, os.DevNull, unix.O_RDWR|unix.O_CLOEXEC)
 }
 
 func checkDir(dir string) error {
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
+	if quietStat(dir).Mode&unix.S_IFMT != unix.S_IFDIR {
 		return wire.Errorf(wire.CodeInvalid, "cwd %q does not exist, or is not a directory", dir)
 	}
 	return nil
@@ -204,7 +204,7 @@ func findProgram(name, searchPath, dir string) (string, error) {
 		if !path.IsAbs(candidate) {
 			candidate = path.Join(dir, candidate)
 		}
-		if info, err := os.Stat(candidate); err == nil && !info.IsDir() && info.Mode()&0o111 != 0 {
+		if mode := quietStat(candidate).Mode; mode&unix.S_IFMT != unix.S_IFDIR && mode&0o111 != 0 {
 			return candidate, nil
 		}
 	}

@@ -3,6 +3,7 @@ package guest
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"io/fs"
 	"os"
@@ -112,12 +113,25 @@ func (a *agent) warm(ctx context.Context, request wire.Warm) error {
 		begin()
 		a.supervise(p)
 	}
+	rehearseCodec()
 	for _, language := range request.Languages {
 		if err := a.warmKernel(ctx, a.contexts.defaultFor(language)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// rehearseCodec has package json learn the types of a first caller's messages.
+func rehearseCodec() {
+	env := map[string]string{"name": "value"}
+	for _, message := range []any{
+		&wire.Request{Setup: &wire.Setup{Env: env}, Execute: &wire.Cell{Env: env}, Start: &wire.Command{Argv: []string{bash}, Env: env}},
+		new(wire.Started), new(wire.CellEnd), new(wire.Exit), new(cellStarted), &map[string]any{"env": env},
+	} {
+		encoded, _ := json.Marshal(message) // all are plain data
+		_ = json.Unmarshal(encoded, message)
+	}
 }
 
 func (a *agent) warmKernel(ctx context.Context, c *codeContext) error {

@@ -74,12 +74,12 @@ func (js *jobs) limitProcesses(count int) error {
 }
 
 func (js *jobs) write(name, value string) error {
-	fd, err := unix.Openat(js.dir, name, unix.O_WRONLY|unix.O_CLOEXEC, 0)
+	fd, err := quietAt(unix.SYS_OPENAT, js.dir, name, unix.O_WRONLY|unix.O_CLOEXEC)
 	if err != nil {
 		return err
 	}
-	defer unix.Close(fd)
-	_, err = unix.Write(fd, []byte(value))
+	defer quietClose(fd)
+	_, err = quietIO(unix.SYS_WRITE, fd, []byte(value))
 	return err
 }
 
@@ -94,7 +94,7 @@ func (js *jobs) create() (*job, error) {
 	defer js.mu.Unlock()
 	js.lastID++
 	j := &job{jobs: js, name: strconv.Itoa(js.lastID), refusedForks: js.refusedForks()}
-	if err := unix.Mkdirat(js.dir, j.name, 0o700); err != nil {
+	if _, err := quietAt(unix.SYS_MKDIRAT, js.dir, j.name, 0o700); err != nil {
 		return nil, err
 	}
 	js.byName[j.name] = j
@@ -119,11 +119,12 @@ func (js *jobs) removeEmpty() {
 }
 
 func (js *jobs) remove(name string) bool {
-	return !errors.Is(unix.Unlinkat(js.dir, name, unix.AT_REMOVEDIR), unix.EBUSY)
+	_, err := quietAt(unix.SYS_UNLINKAT, js.dir, name, unix.AT_REMOVEDIR)
+	return !errors.Is(err, unix.EBUSY)
 }
 
 func (j *job) open() (int, error) {
-	return unix.Openat(j.jobs.dir, j.name, unix.O_DIRECTORY|unix.O_CLOEXEC, 0)
+	return quietAt(unix.SYS_OPENAT, j.jobs.dir, j.name, unix.O_DIRECTORY|unix.O_CLOEXEC)
 }
 
 func (j *job) kill() {

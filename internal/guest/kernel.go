@@ -47,6 +47,8 @@ type kernel struct {
 type kernelEvent struct {
 	kind string
 	body []byte
+	// batch is the same for events that were read together.
+	batch int
 }
 
 func (a *agent) startKernel(ctx context.Context, spec wire.Context) (*kernel, error) {
@@ -123,7 +125,8 @@ func (a *agent) spawnKernel(k *kernel, l launch) (err error) {
 // readEvents closes events when the kernel stops speaking its protocol.
 func (k *kernel) readEvents() {
 	defer close(k.events)
-	lines := bufio.NewScanner(k.control)
+	socket := &eagerSocket{quietSocket: k.control}
+	lines := bufio.NewScanner(socket)
 	lines.Buffer(nil, wire.MaxMessage)
 	for lines.Scan() {
 		kind, body, _ := bytes.Cut(lines.Bytes(), []byte(" "))
@@ -135,7 +138,7 @@ func (k *kernel) readEvents() {
 			continue
 		}
 		select {
-		case k.events <- kernelEvent{string(kind), bytes.Clone(body)}:
+		case k.events <- kernelEvent{string(kind), bytes.Clone(body), socket.reads}:
 		case <-k.retired:
 			return
 		}

@@ -3,6 +3,7 @@ package guest
 import (
 	"errors"
 	"os"
+	"runtime"
 	"sync"
 	"syscall"
 
@@ -35,12 +36,14 @@ func newOutlet(kind wire.Kind, file *os.File) *outlet {
 }
 
 func (o *outlet) pump() {
-	defer close(o.ended)
 	defer o.file.Close()
+	defer runtime.Gosched() // a command's answer need not wait for that
+	defer close(o.ended)
 	_ = o.raw.Read(func(fd uintptr) (ended bool) {
-		for {
+		for reads := 0; ; reads++ {
 			o.mu.Lock()
-			n, err := o.forward(int(fd))
+			// Only the runtime's monitor thread could take the CPU from an endless flood, and a quiet read lets it sleep.
+			n, err := o.forward(int(fd), reads < 2)
 			o.mu.Unlock()
 			if n <= 0 && !errors.Is(err, unix.EINTR) {
 				return !errors.Is(err, unix.EAGAIN)
@@ -59,7 +62,7 @@ func (o *outlet) flush() {
 			left = terminalBuffer // it owns up to one page only
 		}
 		for left > 0 {
-			n, _ := o.forward(int(fd))
+			n, _ := o.forward(int(fd), true)
 			if n <= 0 {
 				return
 			}
@@ -68,10 +71,14 @@ func (o *outlet) flush() {
 	})
 }
 
-func (o *outlet) forward(fd int) (int, error) {
+func (o *outlet) forward(fd int, quietly bool) (n int, err error) {
 	buffer := readBuffers.Get().(*[60 << 10]byte)
 	defer readBuffers.Put(buffer)
-	n, err := unix.Read(fd, buffer[:])
+	if quietly {
+		n, err = quietIO(unix.SYS_READ, fd, buffer[:])
+	} else {
+		n, err = unix.Read(fd, buffer[:])
+	}
 	if n > 0 && o.sink != nil {
 		o.sink(o.kind, buffer[:n])
 	}

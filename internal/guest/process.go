@@ -88,7 +88,7 @@ func (a *agent) newProcess(command wire.Command) (_ *process, begin func(), err 
 	if err != nil {
 		return nil, nil, err
 	}
-	defer unix.Close(l.stdin)
+	defer quietClose(l.stdin)
 	if p.child, err = a.spawn(l); err != nil {
 		p.stdin.Close()
 		return nil, nil, err
@@ -101,12 +101,16 @@ func (a *agent) supervise(p *process) {
 	if p.command.Timeout > 0 {
 		timeout = time.After(p.command.Timeout)
 	}
-	select {
-	case <-p.exited:
-	case <-timeout:
-		a.jobs.blame(p.job.name, wire.LimitTime)
-		p.job.kill()
-		<-p.exited
+	for silent := p.outlets[0].ended; !p.hasExited(); {
+		select {
+		case <-p.exited:
+		case <-silent:
+			a.reaper.reap() // it has most likely exited, and SIGCHLD takes two more threads to say so
+			silent = nil
+		case <-timeout:
+			a.jobs.blame(p.job.name, wire.LimitTime)
+			p.job.kill()
+		}
 	}
 	a.processes.remove(p)
 	p.stdin.Close()

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"io"
 	"os"
+	"runtime"
 	"syscall"
 	"unsafe"
 
@@ -24,6 +25,40 @@ func quietIO(call uintptr, fd int, p []byte) (int, error) {
 		return -1, errno
 	}
 	return int(n), nil
+}
+
+func quietCall(call uintptr, fd int, a, b uintptr) {
+	_, _, _ = unix.RawSyscall(call, uintptr(fd), a, b)
+}
+
+func quietClose(fd int) { quietCall(unix.SYS_CLOSE, fd, 0, 0) }
+
+// quietAt makes a call that takes a folder, a name in it, and a number.
+func quietAt(call uintptr, dir int, name string, argument uintptr) (int, error) {
+	text, err := unix.BytePtrFromString(name)
+	if err != nil {
+		return -1, err
+	}
+	result, _, errno := unix.RawSyscall6(call, uintptr(dir), uintptr(unsafe.Pointer(text)), argument, 0, 0, 0)
+	if errno == unix.EINTR {
+		return quietAt(call, dir, name, argument)
+	}
+	if errno != 0 {
+		return -1, errno
+	}
+	return int(result), nil
+}
+
+// quietStat returns the zero value for a file that cannot be reached.
+func quietStat(name string) (stat unix.Stat_t) {
+	text, err := unix.BytePtrFromString(name)
+	for here := unix.AT_FDCWD; err == nil; {
+		_, _, errno := unix.RawSyscall6(unix.SYS_NEWFSTATAT, uintptr(here), uintptr(unsafe.Pointer(text)), uintptr(unsafe.Pointer(&stat)), 0, 0, 0)
+		if errno != unix.EINTR {
+			break
+		}
+	}
+	return stat
 }
 
 // pendingBytes returns how much a pipe holds.
@@ -56,6 +91,23 @@ func (s quietSocket) Read(p []byte) (n int, err error) {
 		return 0, io.EOF
 	}
 	return max(n, 0), cmp.Or(closed, err)
+}
+
+// eagerSocket lets what a read has brought be acted on, before the next one finds that there is no more.
+type eagerSocket struct {
+	quietSocket
+	// reads counts them, and drained says that the last left room.
+	reads   int
+	drained bool
+}
+
+func (s *eagerSocket) Read(p []byte) (int, error) {
+	if s.drained {
+		runtime.Gosched()
+	}
+	n, err := s.quietSocket.Read(p)
+	s.reads, s.drained = s.reads+1, n < len(p)
+	return n, err
 }
 
 func (s quietSocket) Write(p []byte) (written int, err error) {

@@ -18,18 +18,17 @@ type reaper struct {
 	mu      sync.Mutex
 	waiting map[int]func(wire.Exit)
 
-	container *container
+	container    *container
+	afterOrphans func()
 }
 
 func startReaper(afterOrphans func()) *reaper {
-	r := &reaper{waiting: map[int]func(wire.Exit){}}
+	r := &reaper{waiting: map[int]func(wire.Exit){}, afterOrphans: afterOrphans}
 	exits := make(chan os.Signal, 1)
 	signal.Notify(exits, unix.SIGCHLD)
 	go func() {
 		for range exits {
-			if r.collect() > 0 {
-				afterOrphans()
-			}
+			r.reap()
 		}
 	}()
 	return r
@@ -44,6 +43,12 @@ func (r *reaper) spawn(path string, argv []string, attr *syscall.ProcAttr, onExi
 		r.waiting[pid] = onExit
 	}
 	return pid, err
+}
+
+func (r *reaper) reap() {
+	if r.collect() > 0 {
+		r.afterOrphans()
+	}
 }
 
 func (r *reaper) collect() (orphans int) {

@@ -48,6 +48,7 @@ def test_magics_and_shell_escapes(sandbox):
     assert run(sandbox, "%matplotlib inline\n%cd -q /tmp\n%pwd").text == "/tmp"
     assert stdout(run(sandbox, "%%capture caught\nprint('hidden')")) == ""
     assert "Return the number of items" in stdout(run(sandbox, "len?"))
+    assert run(sandbox, "if True:\n    ,print a b\n/len 'abc'").text == "3"
     assert sandbox.run_code("%no_such_magic").error.name == "UsageError"
 
 

@@ -68,6 +68,7 @@ class Kernel:
         self.channel = Channel()
         self._count = 0
         self._warm = False
+        self._landmarks: list[object] = []
         self._publishing = False
         self._flush_c_output = ctypes.CDLL(None).fflush
         self._plain_path = list(sys.path)
@@ -104,6 +105,8 @@ class Kernel:
         self.channel.send("done")
 
     def warm(self) -> None:
+        for _ in self._landmarks:
+            pass
         quiet = io.StringIO()
         with contextlib.redirect_stdout(quiet), contextlib.redirect_stderr(quiet):
             self._shell.rehearse(warmup.cells(first=not self._warm), warmup.NAME)
@@ -112,6 +115,7 @@ class Kernel:
         if not self._warm:
             # The collector writes to every object that it visits, which would copy the snapshot's pages.
             gc.collect()
+            self._landmarks = warmup.landmarks()
             gc.freeze()
             self._warm = True
         self.channel.send("done")

@@ -11,6 +11,7 @@ import contextlib
 import functools
 import linecache
 import os
+import re
 import shutil
 import site
 import subprocess
@@ -38,6 +39,8 @@ Publish = Callable[[Mapping[str, Any], bool], None]
 
 _CELL_PREFIX = "<cell-"
 _SCALARS = (int, float, bool, str)
+# Each of IPython's additions to Python's syntax has one of these.
+_IPYTHON_SYNTAX = re.compile(r"[!?%]|^[^\S\n]*[,;/]", re.MULTILINE)
 _HIDDEN_FOLDERS = (tracebacks.KERNEL_FOLDER, os.path.dirname(IPython.__file__) + os.sep)
 
 
@@ -55,6 +58,7 @@ def start(publish: Publish) -> Shell:
     )
     shell.publish = publish
     shell.loop_runner = functools.partial(awaiting.run, get_loop=get_asyncio_loop)
+    _skip_plain_cells(shell.input_transformer_manager)
     shell.set_hook("show_in_pager", _print_page)
     atexit.unregister(shell.atexit_operations)
     warnings.filterwarnings("ignore", message="To exit: use")
@@ -65,6 +69,17 @@ def start(publish: Publish) -> Shell:
     packages = {*site.getsitepackages(), site.getusersitepackages()}
     sys.path.insert(next((i for i, entry in enumerate(sys.path) if entry in packages), len(sys.path)), "")
     return shell
+
+
+def _skip_plain_cells(manager: Any) -> None:
+    """Spares a cell with no magic in it the tokenizer, unless a cell has added syntax of its own."""
+    transform, stock = manager.do_token_transforms, list(manager.token_transformers)
+
+    def do_token_transforms(lines: list[str]) -> Any:
+        plain = manager.token_transformers == stock and not _IPYTHON_SYNTAX.search("\n".join(lines))
+        return lines if plain else transform(lines)
+
+    manager.do_token_transforms = do_token_transforms
 
 
 class _Compiler(CachingCompiler):
