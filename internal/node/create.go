@@ -132,9 +132,15 @@ func (s *sandbox) takeFromPool(ctx context.Context, until func(time.Time) time.T
 	for range 2 {
 		var m *machine
 		if m, err = n.take(ctx, s.spec); err == nil {
-			if err = n.limit(m.place, m.about.Shape, s.spec.Profile); err == nil {
-				started, err = s.handOut(m, until, startUpIfBooted(false))
-			}
+			// The caps are set while the agent answers. Nothing of the caller's runs before both are done.
+			limited, shape, profile := make(chan error, 1), m.about.Shape, s.spec.Profile
+			go func() { limited <- n.limit(m.place, shape, profile) }()
+			started, err = s.handOut(m, until, func(m *machine) error {
+				if err := <-limited; err != nil {
+					return err
+				}
+				return startUpIfBooted(false)(m)
+			})
 			if err != nil {
 				m.finish(End{Cause: Crashed})
 			}

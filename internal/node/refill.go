@@ -4,6 +4,7 @@ import (
 	"math"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/footprint"
@@ -27,6 +28,8 @@ type refill struct {
 	done    chan struct{}
 	machine *machine // set, or err is, before done is closed
 	err     error
+	// claimed is set once a caller waits for it.
+	claimed atomic.Bool
 
 	mu     sync.Mutex // guards the fields below
 	place  *footprint.Footprint
@@ -35,6 +38,7 @@ type refill struct {
 
 // claim waits for the machine, which is nearer than a new one would be.
 func (r *refill) claim() (*machine, error) {
+	r.claimed.Store(true)
 	_ = r.promote() // fill tries again, and reports it
 	<-r.done
 	return r.machine, r.err
@@ -57,12 +61,6 @@ func (r *refill) startInBackground(place *footprint.Footprint) {
 	if !r.urgent {
 		_ = place.Cgroup.SetBackground(true) // at worst it competes with callers
 	}
-}
-
-func (r *refill) isUrgent() bool {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	return r.urgent
 }
 
 func (n *Node) refillSoon() {
@@ -163,7 +161,7 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 		err = m.setUp(wire.Setup{}, true)
 	}
 	// A restored guest maps its pages as it touches them. Do that before a caller waits for it.
-	if err == nil && !r.isUrgent() {
+	if err == nil && !r.claimed.Load() {
 		err = m.call(agentTimeout, wire.Request{Warm: &s.about.Warm}, nil)
 	}
 	if err == nil {
