@@ -52,7 +52,7 @@ func (s *Store) Key(ctx context.Context, id string) (Key, error) {
 
 // KeyByHash returns the key that has a secret.
 func (s *Store) KeyByHash(ctx context.Context, hash string) (Key, error) {
-	return one(query(ctx, s, scanKey, selectKeys+`WHERE hash = $1`, hash))
+	return one(queryOn(ctx, s.often(), scanKey, selectKeys+`WHERE hash = $1`, hash))
 }
 
 // Keys returns a team's keys, oldest first.

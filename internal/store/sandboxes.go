@@ -146,7 +146,7 @@ func newSandboxArgs(b Sandbox) []any {
 
 // AddSandbox records a new sandbox.
 func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
-	return s.changeOne(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory) VALUES (`+newSandboxValues+`)`, newSandboxArgs(b)...)
+	return changeOneOn(ctx, s.often(), `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory) VALUES (`+newSandboxValues+`)`, newSandboxArgs(b)...)
 }
 
 // Sandbox returns a record, whatever its team or state.

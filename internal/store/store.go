@@ -12,6 +12,7 @@ import (
 	"fmt"
 	"io/fs"
 	"net/url"
+	"sync"
 
 	"github.com/pressly/goose/v3"
 	_ "modernc.org/sqlite" // the driver
@@ -27,6 +28,8 @@ var ErrNotFound = errors.New("no such record")
 type Store struct {
 	db       *sql.DB
 	postgres bool
+	// prepared holds a *sql.Stmt by its text.
+	prepared sync.Map
 }
 
 // Open opens and migrates the database at path. With an empty path the records
@@ -99,7 +102,11 @@ func (s *Store) NextEpoch(ctx context.Context, node string) (epoch int64, err er
 
 // changeOne runs a statement that should change exactly one row.
 func (s *Store) changeOne(ctx context.Context, statement string, args ...any) error {
-	result, err := s.db.ExecContext(ctx, statement, args...)
+	return changeOneOn(ctx, s.db, statement, args...)
+}
+
+func changeOneOn(ctx context.Context, on runner, statement string, args ...any) error {
+	result, err := on.ExecContext(ctx, statement, args...)
 	if err != nil {
 		return err
 	}
