@@ -12,12 +12,12 @@ func TestPlainHTTPBeyondLoopbackTakesAFlag(t *testing.T) {
 	for address, exposed := range map[string]bool{
 		"127.0.0.1:7766": false, "127.8.8.8:0": false, "[::1]:7766": false, ":7766": true, "0.0.0.0:7766": true, "[::]:7766": true, "192.0.2.1:443": true,
 	} {
-		plain := ServeOptions{Options: Options{Log: slog.New(slog.DiscardHandler)}, Listen: address}
+		plain, log := Doors{Listen: address}, slog.New(slog.DiscardHandler)
 		flagged, secure := plain, plain
 		flagged.InsecureHTTP, secure.CertFile = true, "file"
 		ports := secure
 		ports.Ports.Listen = address
-		if (plain.checkExposure() != nil) != exposed || (ports.checkExposure() != nil) != exposed || flagged.checkExposure() != nil || secure.checkExposure() != nil {
+		if (plain.checkExposure(log) != nil) != exposed || (ports.checkExposure(log) != nil) != exposed || flagged.checkExposure(log) != nil || secure.checkExposure(log) != nil {
 			t.Errorf("%s is judged wrongly", address)
 		}
 	}

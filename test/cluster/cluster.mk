@@ -14,7 +14,7 @@ THROUGH_FRONTS := sandboxes commands files ports terminals watches contexts tran
 
 .PHONY: bench-cluster cluster-tools test-cluster
 
-test-cluster: cluster-tools container pod ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
+test-cluster: cluster-tools container pod test-tools ## Test the chart and the cluster's faults on a Kubernetes of its own (slow; needs root)
 	bin/caisson template build
 	$(WITH_WEED) CGO_ENABLED=0 $(GO_TEST) -tags cluster $(CLUSTER_PACKAGES)
 	$(WITH_WEED) $(VENV)/bin/pytest --timeout=900 test/cluster $(addprefix --ignore=,$(ON_KUBERNETES))
