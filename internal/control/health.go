@@ -23,8 +23,8 @@ type Health struct {
 
 	// Cluster is set on a front, whose Stats are the sum of the workers'.
 	Cluster *Census
-	// Utilization is set on a worker. It is the share of its places that are taken or waited for.
-	Utilization *float64
+	// Occupancy is set on a worker. It is the share of its places that are taken or waited for.
+	Occupancy *float64
 }
 
 // Census is what a front knows of the cluster beside its Stats, and of itself.
@@ -44,7 +44,7 @@ func (c *Control) Health() Health {
 		h.Cluster = new(c.workers.Census())
 		h.Ready, h.Draining, h.Paused = h.Cluster.Ready, h.Cluster.Leaving, h.Cluster.Paused
 	} else if c.isWorker() {
-		h.Draining, h.Utilization = c.worker.leaving.Load(), new(float64(h.Capacity-c.node.Room())/float64(max(h.Capacity, 1)))
+		h.Draining, h.Occupancy = c.worker.leaving.Load(), new(float64(h.Capacity-c.node.Room())/float64(max(h.Capacity, 1)))
 	}
 	h.Builds = c.Builds()
 	latest, err := c.audit.Latest()

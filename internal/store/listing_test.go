@@ -72,9 +72,9 @@ func TestAListingHasAllThatMatchInOrder(t *testing.T) {
 				t.Fatalf("%+v gave %v, want %v", l, got, want)
 			}
 		}
-		for b := range s.ListSandboxes(t.Context(), Listing{Team: "a", Metadata: map[string]string{"job": "a_b"}}, 10) {
-			if b.Metadata["job"] != "a_b" {
-				t.Errorf("a plain hint did not keep out %v", b.Metadata)
+		for b, err := range s.ListSandboxes(t.Context(), Listing{Team: "a", Metadata: map[string]string{"job": "a_b"}}, 10) {
+			if err != nil || b.Metadata["job"] != "a_b" {
+				t.Errorf("a plain hint did not keep out %v: %v", b.Metadata, err)
 			}
 		}
 	})

@@ -56,8 +56,8 @@ func collect(h control.Health, version string, metrics chan<- prometheus.Metric)
 	gauge(scope+"creates_queued", "Callers that are waiting for a sandbox.", h.Queued)
 	gauge(scope+"pool_machines", "Unused machines in all pools.", h.Pooled)
 	gauge(scope+"pools_full", "1 if the default pools are full.", one[h.Warm])
-	if h.Utilization != nil {
-		emit(prometheus.GaugeValue, "sandboxes_utilization", "The share of a worker's places that are taken. It is above 1 while callers wait for one.", *h.Utilization, nil)
+	if h.Occupancy != nil {
+		emit(prometheus.GaugeValue, "sandboxes_utilization", "The share of a worker's places that are taken. It is above 1 while callers wait for one.", *h.Occupancy, nil)
 	} else { // most of a cluster's are on no worker
 		gauge(scope+"sandboxes_paused", "Sandboxes that are paused.", h.Paused)
 	}
