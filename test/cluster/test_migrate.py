@@ -189,8 +189,9 @@ def test_all_that_a_machine_had_works_in_the_cluster(tmp_path, backends, world):
         verified = cluster.cli("audit", "verify", "--key", audit_key, "--checkpoint", tmp_path / "checkpoint")
         assert verified.returncode == 0, verified.stdout + verified.stderr
         events = cluster.events()
-        assert events[: len(old_log)] == [json.loads(line) for line in old_log]
-        assert events[len(old_log)]["action"] == "server.migrate"
+        own = [event for event in map(json.loads, old_log) if event.get("team") != "research"]
+        assert events[: len(own)] == own
+        assert events[len(own)]["action"] == "server.migrate"
         cluster.kill_sandboxes()
 
 

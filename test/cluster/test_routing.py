@@ -181,8 +181,8 @@ def test_a_database_that_is_away_is_a_503_and_loses_nothing(cluster):
     assert "database" in refused.json()["message"]
     time.sleep(12)  # longer than a worker may go unseen
     cluster.database.start()
-    assert cluster.await_end(brief.sandbox_id)["cause"] == "time"
-    eventually(lambda: cluster.http("GET", f"/sandboxes/{sandbox.sandbox_id}").is_success, "the database")
+    eventually(lambda: cluster.http("GET", f"/sandboxes/{brief.sandbox_id}").status_code == 404, "its end")
+    assert cluster.describe(brief.sandbox_id)["cause"] == "time"
     keeps_counting(sandbox)
 
 
