@@ -182,8 +182,11 @@ func testRoundTrip(t *testing.T, r *rig) {
 		putting.Go(func() error { return r.client.Put(t.Context(), fmt.Sprint("n", i), map[string]int{"i": i}, sources...) })
 	}
 	must(t, putting.Wait())
-	if want := 3 + 2*batch; len(r.tickets) != want || len(r.objects()) != want {
-		t.Errorf("%d uploads made %d objects, want %d", len(r.tickets), len(r.objects()), want)
+	// A try that stalled may land in the inbox after its repeat has been taken from there, and is left to the sweep.
+	all := r.objects()
+	parts := slices.DeleteFunc(slices.Clone(all), func(key string) bool { return strings.HasPrefix(key, inboxPrefix) })
+	if want := 3 + 2*batch; len(r.tickets) != want || len(parts) != want || len(all) >= 2*want {
+		t.Errorf("%d uploads made %d objects, of which %d are parts; want %d", len(r.tickets), len(all), len(parts), want)
 	}
 	set, err := r.client.Lookup(t.Context(), "n2")
 	must(t, err)
