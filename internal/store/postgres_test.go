@@ -48,7 +48,11 @@ func callAll(t *testing.T, s *Store, check func(*testing.T, error)) {
 			args = append(args, arg)
 		}
 		all.Go(func() {
-			results := call.Call(args)
+			invoke := call.Call
+			if call.Type().IsVariadic() {
+				invoke = call.CallSlice
+			}
+			results := invoke(args)
 			err, _ := results[len(results)-1].Interface().(error)
 			check(t, fmt.Errorf("%s: %w", method.Name, err))
 		})
