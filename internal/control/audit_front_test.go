@@ -58,7 +58,7 @@ func newAuditedCluster(t *testing.T) *auditedCluster {
 
 // open returns a control that has only its audit log.
 func (a *auditedCluster) open(config Config) *Control {
-	c := &Control{store: config.Store, audit: config.Audit, log: slog.New(slog.DiscardHandler)}
+	c := &Control{store: config.Store, records: config.Store, audit: config.Audit, log: slog.New(slog.DiscardHandler)}
 	c.inForce.Store(a.policy)
 	c.guards.mayHaveSecrets = func() bool { return false }
 	var err error

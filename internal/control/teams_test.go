@@ -17,7 +17,7 @@ func withTeam(t *testing.T, team store.Team) *Control {
 	testmain.Must(t, err)
 	t.Cleanup(func() { records.Close() })
 	testmain.Must(t, records.AddTeam(t.Context(), team))
-	c := &Control{store: records, secrets: func() (*store.Store, error) { return records, nil }}
+	c := &Control{store: records, records: records, secrets: func() (*store.Store, error) { return records, nil }}
 	c.teams.forget()
 	return c
 }

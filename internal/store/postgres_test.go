@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"iter"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -53,7 +54,13 @@ func callAll(t *testing.T, s *Store, check func(*testing.T, error)) {
 				invoke = call.CallSlice
 			}
 			results := invoke(args)
-			err, _ := results[len(results)-1].Interface().(error)
+			last := results[len(results)-1].Interface()
+			err, _ := last.(error)
+			if listed, isList := last.(iter.Seq2[Sandbox, error]); isList {
+				for _, failure := range listed {
+					err = failure
+				}
+			}
 			check(t, fmt.Errorf("%s: %w", method.Name, err))
 		})
 	}
