@@ -125,8 +125,9 @@ def test_a_start_is_refused_if_the_sandbox_has_another_way_out(release):
         children = f"/proc/{pod.pid}/task/*/children"
         first = eventually(lambda: run("sh", "-c", f"cat {children}").stdout.strip(), "the first process")
         # While it gets its files, something on the node gives it a way to the pod's own address.
-        os.kill(int(first), signal.SIGSTOP)
         outer, inner = (("nsenter", "--net", "--target", pid, "ip") for pid in (pod.pid, first))
+        eventually(lambda: "10.200.0.2" in run(*inner, "address").stdout, "the sandbox's address")
+        os.kill(int(first), signal.SIGSTOP)
         run(*outer, "link", "add", "stray", "up", "type", "veth", "peer", "name", "other", "netns", first)
         run(*outer, "route", "add", "10.200.0.2", "dev", "stray")
         run(*inner, "link", "set", "other", "up")
