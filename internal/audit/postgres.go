@@ -156,6 +156,7 @@ func (p *Postgres) Append(ctx context.Context, writer int64, batch Batch, from S
 }
 
 // commit is one statement. The lock on the writer's row puts two fronts that have the same batch in turn.
+// The subqueries hide the arrays' lengths from the planner, which would else plan it anew for every short batch.
 func (p *Postgres) commit(ctx context.Context, writer int64, batch Batch) error {
 	sequences, lines := make([]int64, len(batch.Lines)), make([][]byte, len(batch.Lines))
 	for i, line := range batch.Lines {
@@ -167,7 +168,7 @@ func (p *Postgres) commit(ctx context.Context, writer int64, batch Batch) error 
 			ON CONFLICT (writer) DO UPDATE SET previous = w.highest, highest = greatest(w.highest, excluded.highest), seen_at = now()
 			RETURNING previous)
 		INSERT INTO audit_pending (line)
-		SELECT line FROM unnest($3::BIGINT[], $4::BYTEA[]) AS sent (number, line)
+		SELECT line FROM unnest((SELECT $3::BIGINT[]), (SELECT $4::BYTEA[])) AS sent (number, line)
 		WHERE number > (SELECT previous FROM stored) ORDER BY number`, writer, sequences[len(sequences)-1], sequences, lines)
 	if err != nil {
 		return err

@@ -5,6 +5,7 @@ import (
 	"context"
 	"maps"
 	"strings"
+	"sync"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -245,9 +246,11 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if c.isWorker() {
 		details[proofDetail] = e.proof
 	}
-	if err := c.record(eventOf(*record, "sandbox.create", details)); err != nil {
+	recorded, err := c.recordCreation(ctx, e, from, details)
+	if err != nil {
 		return false, err
 	}
+	defer func() { err = cmp.Or(recorded(), err) }()
 	spec, err := c.specOf(ctx, e)
 	if err != nil {
 		return false, err
@@ -267,6 +270,7 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if err != nil {
 		return false, err
 	}
+	defer func() { err = cmp.Or(err, handedOut.AwaitGuest()) }()
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
 	record.Notice = handedOut.Notice
 	e.setImage(handedOut.Image)
@@ -287,6 +291,23 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 		return true, err
 	}
 	return true, c.addRow(context.WithoutCancel(ctx), e)
+}
+
+// recordCreation returns what waits for the record. A worker's takes a commit, which overlaps the start
+// where that runs nothing of the caller's. The entry's lock keeps callers out until it is known to be stored.
+func (c *Control) recordCreation(ctx context.Context, e *entry, from origin, details audit.Details) (recorded func() error, _ error) {
+	event := eventOf(e.record, "sandbox.create", details)
+	overlaps := c.isWorker() && from.capture == nil && from.template.Image.Path == "" && len(e.record.Mounts) == 0
+	if overlaps {
+		marks, _ := c.marksOf(ctx, e.record) // only a volume can fail it
+		overlaps = marks == policy.Marks{}   // their record must come second
+	}
+	if !overlaps {
+		return func() error { return nil }, c.record(event)
+	}
+	outcome := make(chan error, 1)
+	go func() { outcome <- c.record(event) }()
+	return sync.OnceValue(func() error { return <-outcome }), nil
 }
 
 func isOneShot(record store.Sandbox) bool { return record.Metadata[ChoiceOneShot] == "true" }

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -29,6 +28,16 @@ type Started struct {
 	Image, Runtime string
 	// Notice, if set, says why it has its files and not its memory.
 	Notice string
+	// setUp, if set, gets the guest's answer to its settings, which the hand-out has not waited for.
+	setUp <-chan error
+}
+
+// AwaitGuest returns once the guest has its settings; calls wait for that by themselves. After an error, kill the sandbox.
+func (s Started) AwaitGuest() error {
+	if s.setUp == nil {
+		return nil
+	}
+	return <-s.setUp
 }
 
 // Create hands out a machine that no caller has used: one of the template, or
@@ -228,92 +237,4 @@ func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile 
 		err = errors.Join(err, group.LimitCPU(limits.CPUs))
 	}
 	return err
-}
-
-// handOut makes the machine the sandbox's, once prepare, if set, has succeeded.
-func (s *sandbox) handOut(m *machine, until func(now time.Time) time.Time, prepare func(*machine) error) (Started, error) {
-	n := s.node
-	s.mu.Lock()
-	spec := s.spec
-	s.mu.Unlock()
-	spec.Egress.Spent = m.about.Spent
-	release := func() {}
-	m.mu.Lock()
-	if m.spec = spec; m.state == unused {
-		m.gateway = n.config.World.Attach(m.guest.Link, spec.Egress)
-		if !m.booted || s.unconfirmed {
-			// What a restored guest sent before a hand-out that fails would count against nothing.
-			release = m.gateway.Hold()
-		}
-	}
-	m.mu.Unlock()
-
-	// A guest that was booted has no variables yet, and one that was restored needs only the new ones.
-	env := map[string]string{}
-	maps.Copy(env, m.about.Env)
-	maps.Copy(env, spec.Env)
-	setup := wire.Setup{Env: spec.Env, Files: spec.Files, MaxProcesses: spec.Profile.Limits.Processes}
-	if m.about.Env = env; m.booted {
-		setup.Env, spec.Trust = env, spec.Trust || m.about.Trusts
-	}
-	if m.booted && !m.configured {
-		if err := m.configure(); err != nil {
-			return Started{}, err
-		}
-	}
-	m.trusting = m.trusting || m.about.Trusts && !m.booted
-	if err := m.setUp(setup, spec.Trust); err != nil {
-		return Started{}, err
-	}
-	m.about.Trusts = m.about.Trusts || m.trusting
-	if prepare != nil {
-		if err := prepare(m); err != nil {
-			return Started{}, err
-		}
-	}
-	if err := m.traceAsCallers(spec); err != nil {
-		return Started{}, err
-	}
-	now := time.Now()
-	deadline := until(now)
-	err := m.keepUntil(deadline)
-	if err == nil && s.onKept != nil {
-		err = s.onKept(now)
-	}
-	if err != nil {
-		return Started{}, err
-	}
-	m.openAccount(now)
-
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	m.mu.Lock()
-	defer m.mu.Unlock()
-	if !m.state.become(running) {
-		return Started{}, errors.New("the machine ended as it was handed out")
-	}
-	if s.spec.Egress.Network != spec.Egress.Network {
-		m.gateway.Update(s.spec.Egress.Network)
-	}
-	release()
-	m.sandbox, s.machine = s, m
-	s.spec.Env, s.spec.Files, s.spec.Trust = nil, nil, false // a later restore must not undo what the guest has changed
-	s.publishLocked(deadline)
-	if m.place.Cgroup.Has(cgroup.Memory) && m.about.Shape.Memory == 0 {
-		go m.watchMemory()
-	} else if m.about.Shape.Memory != 0 && spec.Profile.OOMKillsSandbox && m.driver.Abilities().Linux {
-		go m.awaitOOM()
-	}
-	return Started{At: now, Image: imageDigest(m.about.Shape.Image), Runtime: m.about.Runtime.Digest}, nil
-}
-
-// publishLocked lets calls find the sandbox. It needs the node's lock too.
-func (s *sandbox) publishLocked(deadline time.Time) {
-	s.deadline, s.idle = deadline, idleness{since: time.Now()}
-	if s.timer == nil {
-		s.timer = time.AfterFunc(time.Until(deadline), s.expire)
-	}
-	s.node.sandboxes[s.id] = s
 }

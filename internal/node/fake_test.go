@@ -58,6 +58,8 @@ type testNode struct {
 	*Node
 	endsMu sync.Mutex
 	ends   map[string][]Cause
+	// onSetup, if set, answers a guest's settings.
+	onSetup func(*wire.Stream)
 }
 
 func newTestNode(t *testing.T) *testNode {
@@ -87,10 +89,13 @@ func (n *testNode) startMachine(t *testing.T, origin isolation.Origin, play agen
 			if first, err := stream.Receive(); err != nil || first.Decode(&request) != nil {
 				return
 			}
-			if request.Setup != nil {
-				_ = stream.Send(wire.KindReply, nil)
-			} else {
+			switch {
+			case request.Setup == nil:
 				play(stream, request)
+			case n.onSetup != nil:
+				n.onSetup(stream)
+			default:
+				_ = stream.Send(wire.KindReply, nil)
 			}
 		})
 	}()

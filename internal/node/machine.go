@@ -37,6 +37,8 @@ type machine struct {
 	booted, trusting bool
 	// configured is set once a guest that booted has its template's settings.
 	configured bool
+	// inert is set once it has waited in the pool of a built-in template: it has answered, has its certificates, and runs nothing of anyone's.
+	inert bool
 	// saving is set while a snapshot is taken, and outOfMemory if the host's kernel ended it.
 	saving, outOfMemory atomic.Bool
 	// gone is closed when the machine has been released.

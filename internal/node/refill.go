@@ -171,6 +171,7 @@ func (n *Node) fill(p *pool, s *source, r *refill) (*machine, error) {
 		m.finish(End{Cause: Crashed})
 		return nil, err
 	}
+	m.inert = s.caps == nil && !m.booted
 	return m, nil
 }
 
