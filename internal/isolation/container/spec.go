@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/isolation/mounts"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -24,14 +25,6 @@ const (
 var bootCapabilities = []string{
 	"CAP_SYS_ADMIN", "CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_KILL", "CAP_SETGID", "CAP_SETUID", "CAP_FOWNER", "CAP_FSETID",
 	"CAP_SETPCAP", "CAP_SETFCAP", "CAP_NET_BIND_SERVICE", "CAP_SYS_CHROOT", "CAP_AUDIT_WRITE",
-}
-
-// maskedPaths tell any user of the host's devices, disks, keys or command line. The
-// files that only the host's root may read, such as /proc/kcore, are masked as well.
-var maskedPaths = []string{
-	"/proc/acpi", "/proc/asound", "/proc/cmdline", "/proc/diskstats", "/proc/fs", "/proc/interrupts", "/proc/kallsyms",
-	"/proc/kcore", "/proc/key-users", "/proc/keys", "/proc/latency_stats", "/proc/modules", "/proc/partitions",
-	"/proc/sched_debug", "/proc/scsi", "/proc/timer_list",
 }
 
 var readOnlyPaths = []string{"/proc/bus", "/proc/irq", "/proc/sys", "/proc/sysrq-trigger"}
@@ -91,7 +84,7 @@ func (d *Driver) spec(id string, shape isolation.Shape, ids idRange) *specs.Spec
 			UIDMappings: mapping, GIDMappings: mapping,
 			// Seccomp cannot read the flags of clone3. Each other namespace needs a capability that only a new user namespace would give.
 			Sysctl:      map[string]string{"user.max_user_namespaces": "0"},
-			MaskedPaths: maskedPaths, ReadonlyPaths: readOnlyPaths,
+			MaskedPaths: mounts.Masked, ReadonlyPaths: readOnlyPaths,
 		},
 	}
 }

@@ -18,6 +18,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/channel"
+	"github.com/caisson-sandbox/caisson/internal/isolation/mounts"
 )
 
 // Path is this program's in the initramfs, and ModuleDir holds modules in the order of loading.
@@ -60,10 +61,10 @@ func Main(args []string) error {
 }
 
 func prepareKernel() error {
-	err := mountAll([]mount{
-		{"devtmpfs", "/dev", "devtmpfs", 0, ""}, {"proc", "/proc", "proc", 0, ""},
-		{"sysfs", "/sys", "sysfs", 0, ""}, {"cgroup2", cgroupRoot, "cgroup2", 0, ""},
-	})
+	err := mounts.Make(
+		mounts.New("devtmpfs", "/dev", "devtmpfs", 0, ""), mounts.New("proc", "/proc", "proc", 0, ""),
+		mounts.New("sysfs", "/sys", "sysfs", 0, ""), mounts.New("cgroup2", cgroupRoot, "cgroup2", 0, ""),
+	)
 	if err != nil {
 		return err
 	}

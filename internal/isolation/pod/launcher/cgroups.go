@@ -10,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/isolation/mounts"
 	"github.com/caisson-sandbox/caisson/internal/isolation/pod/protocol"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
@@ -38,10 +39,10 @@ func makeCgroups(processes int) (c cgroups, err error) {
 	given := []string{jobs, jobs + "/pids.max"}
 	if controllers != "" {
 		c.agent, given = dir, append(given, dir+"/tasks")
-		if err = mountAll([]mount{{"cgroup", cgroupDir, "cgroup", inert, controllers}}); err == nil {
+		if err = mounts.Make(mounts.New("cgroup", cgroupDir, "cgroup", mounts.Inert, controllers)); err == nil {
 			err = os.MkdirAll(jobs, 0o755)
 		}
-	} else if err = mountAll([]mount{{"cgroup2", cgroupDir, "cgroup2", inert, ""}}); err == nil {
+	} else if err = mounts.Make(mounts.New("cgroup2", cgroupDir, "cgroup2", mounts.Inert, "")); err == nil {
 		// A cgroup that hands a controller down may have no process.
 		c.agent, given, memoryDir, oomKills = dir+"/agent", append(given, dir+"/cgroup.procs"), own, "memory.events"
 		err = errors.Join(

@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/isolation/mounts"
 	"github.com/caisson-sandbox/caisson/internal/isolation/pod/protocol"
 	"github.com/caisson-sandbox/caisson/internal/isolation/tun"
 	"github.com/caisson-sandbox/caisson/internal/wire"
@@ -27,8 +28,6 @@ const (
 	procDir   = stage + "/proc"
 	cgroupDir = stage + "/cgroup"
 	deviceDir = stage + "/dev"
-
-	inert = unix.MS_NOSUID | unix.MS_NODEV | unix.MS_NOEXEC
 )
 
 // The sandbox's users and groups are these of the pod's kernel. They follow those of the container tier.
@@ -70,11 +69,11 @@ func startSandbox(boot protocol.Boot, link net.Conn) (s sandbox, _ error) {
 
 func makeStage() error {
 	unix.Umask(0)
-	err := mountAll([]mount{
+	err := mounts.Make(
 		// The runtime's is partly covered, which keeps a user namespace from mounting one.
-		{"proc", procDir, "proc", inert, ""},
-		{"dev", deviceDir, "tmpfs", unix.MS_NOSUID | unix.MS_NOEXEC, "mode=700,size=64k"},
-	})
+		mounts.New("proc", procDir, "proc", mounts.Inert, ""),
+		mounts.New("dev", deviceDir, "tmpfs", unix.MS_NOSUID|unix.MS_NOEXEC, "mode=700,size=64k"),
+	)
 	if err != nil {
 		return err
 	}
