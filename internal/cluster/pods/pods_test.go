@@ -20,10 +20,24 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
+func servedBy(t *testing.T, answer http.HandlerFunc) *Namespace {
+	server := httptest.NewTLSServer(answer)
+	t.Cleanup(server.Close)
+	dir := t.TempDir()
+	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
+	for _, name := range []string{"ca.crt", "namespace", "token"} {
+		must(t, os.WriteFile(filepath.Join(dir, name), authority, 0o600))
+		authority = []byte("test")
+	}
+	client, err := kube.New(server.URL, dir)
+	must(t, err)
+	return &Namespace{Kube: client, Name: "pods"}
+}
+
 // newNamespace is served by a stand-in that only keeps pods by name. test/cluster has the real API.
 func newNamespace(t *testing.T) (*Namespace, *policy.Policy, *sync.Map) {
 	kept := new(sync.Map)
-	server := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+	n := servedBy(t, func(w http.ResponseWriter, r *http.Request) {
 		body, _ := io.ReadAll(r.Body)
 		found, exists := kept.Load(path.Base(r.URL.Path))
 		var sent pod
@@ -39,19 +53,10 @@ func newNamespace(t *testing.T) (*Namespace, *policy.Policy, *sync.Map) {
 		default:
 			_, _ = w.Write(found.([]byte)) // the client tells
 		}
-	}))
-	t.Cleanup(server.Close)
-	dir := t.TempDir()
-	authority := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	for _, name := range []string{"ca.crt", "namespace", "token"} {
-		must(t, os.WriteFile(filepath.Join(dir, name), authority, 0o600))
-		authority = []byte("test")
-	}
-	client, err := kube.New(server.URL, dir)
-	must(t, err)
+	})
 	p, err := policy.Parse([]byte("version: 1\ntiers: {pod: {runtime_class: kata, per_worker: 2}}"))
 	must(t, err)
-	return &Namespace{Kube: client, Name: "pods"}, p, kept
+	return n, p, kept
 }
 
 func newOrder() isolation.PodOrder {

@@ -23,7 +23,8 @@ type pod struct {
 		Phase, PodIP string
 		Conditions   []struct {
 			explanation
-			Type, Status string
+			Type, Status       string
+			LastTransitionTime time.Time
 		}
 		ContainerStatuses []struct{ State containerState }
 	}

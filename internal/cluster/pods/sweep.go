@@ -14,8 +14,8 @@ import (
 const (
 	// ownersTurn is how long a pod is left for its worker to ask why it has ended, and to delete it.
 	ownersTurn = 30 * time.Second
-	// sweptAtOnce bounds a list. The next sweep takes the rest.
-	sweptAtOnce = "500"
+	// sweptAtOnce bounds a page, and a list ends with the page that brings it to so many. The next sweep takes the rest.
+	sweptAtOnce = 500
 )
 
 // Sweep removes the pods of workers whose epochs are no longer live, and those that a worker has left behind.
@@ -28,7 +28,7 @@ func (n *Namespace) Sweep(ctx context.Context, startTimeout time.Duration, live 
 	if len(isLive) > 0 {
 		selector += "," + epochLabel + " notin (" + strings.Join(isLive, ",") + ")"
 	}
-	orphans, err := n.list(ctx, url.Values{"labelSelector": {selector}})
+	orphans, err := n.list(ctx, url.Values{"labelSelector": {selector}}, func(*pod) bool { return true })
 	if len(orphans) > 0 {
 		isLive, err = labelsOf(ctx, live) // a worker may have joined, and had a pod made, since
 	}
@@ -38,20 +38,27 @@ func (n *Namespace) Sweep(ctx context.Context, startTimeout time.Duration, live 
 	orphans = slices.DeleteFunc(orphans, func(p pod) bool { return slices.Contains(isLive, p.Metadata.Labels[epochLabel]) })
 
 	// One that runs ends by itself once it has no connection.
-	idle, err := n.list(ctx, url.Values{"labelSelector": {epochLabel}, "fieldSelector": {"status.phase!=Running"}})
-	idle = slices.DeleteFunc(idle, func(p pod) bool {
-		over := p.container().Terminated.FinishedAt
-		if over.IsZero() {
-			over = p.Metadata.CreationTimestamp.Add(startTimeout)
-		}
-		return time.Since(over) < ownersTurn
-	})
+	idle, err := n.list(ctx, url.Values{"labelSelector": {epochLabel}, "fieldSelector": {"status.phase!=Running"}},
+		func(p *pod) bool { return time.Since(p.overAt(startTimeout)) >= ownersTurn })
 	for _, p := range slices.Concat(orphans, idle) {
-		if p.Metadata.DeletionTimestamp.IsZero() {
-			err = errors.Join(err, n.remove(ctx, p))
-		}
+		err = errors.Join(err, n.remove(ctx, p))
 	}
 	return err
+}
+
+// overAt is when a pod that does not run ended, or ran out of time to start.
+func (p *pod) overAt(startTimeout time.Duration) time.Time {
+	if finished := p.container().Terminated.FinishedAt; !finished.IsZero() {
+		return finished
+	}
+	// The kubelet may give an evicted container no time, and then only the conditions date its end.
+	over := p.Metadata.CreationTimestamp.Add(startTimeout)
+	for _, condition := range p.Status.Conditions {
+		if condition.LastTransitionTime.After(over) {
+			over = condition.LastTransitionTime
+		}
+	}
+	return over
 }
 
 func labelsOf(ctx context.Context, live func(context.Context) ([]int64, error)) (labels []string, _ error) {
@@ -62,9 +69,25 @@ func labelsOf(ctx context.Context, live func(context.Context) ([]int64, error)) 
 	return labels, err
 }
 
-func (n *Namespace) list(ctx context.Context, query url.Values) ([]pod, error) {
-	query.Set("limit", sweptAtOnce)
-	var listed struct{ Items []pod }
-	err := n.Kube.Do(ctx, http.MethodGet, n.podsPath()+"?"+query.Encode(), nil, &listed)
-	return listed.Items, err
+// list passes over those that have been deleted already. On a node that is down they stay, and can fill any number of pages.
+func (n *Namespace) list(ctx context.Context, query url.Values, due func(*pod) bool) (found []pod, _ error) {
+	query.Set("limit", strconv.Itoa(sweptAtOnce))
+	for {
+		var page struct {
+			Metadata struct{ Continue string }
+			Items    []pod
+		}
+		if err := n.Kube.Do(ctx, http.MethodGet, n.podsPath()+"?"+query.Encode(), nil, &page); err != nil {
+			return nil, err
+		}
+		for _, p := range page.Items {
+			if p.Metadata.DeletionTimestamp.IsZero() && due(&p) {
+				found = append(found, p)
+			}
+		}
+		if page.Metadata.Continue == "" || len(found) >= sweptAtOnce {
+			return found, nil
+		}
+		query.Set("continue", page.Metadata.Continue)
+	}
 }

@@ -80,14 +80,17 @@ func (d *Driver) order(ctx context.Context, shape isolation.Shape, imageSize int
 
 // connect waits until the pod runs, and opens its streams.
 func (p *pod) connect(ctx context.Context) error {
-	var obstacle error
+	// unknown is why the last look found no status, and obstacle why the last connection failed.
+	var unknown, obstacle error
 	for began := time.Now(); ; {
 		status, err := p.driver.pods.Status(ctx, p.id)
+		if ctx.Err() == nil { // else it was only cut short
+			unknown = err
+		}
 		switch {
 		case fault.Is(err, fault.NotFound):
 			return fault.New(fault.Unavailable, "the sandbox's pod was deleted as it started")
 		case err != nil:
-			obstacle = err
 		case status.Ended:
 			return p.explain(status, fault.Unavailable, "ended as it started")
 		case status.Address.IsValid():
@@ -103,10 +106,13 @@ func (p *pod) connect(ctx context.Context) error {
 		}
 	}
 	within := policy.FormatDuration(p.driver.settings.StartTimeout())
-	if p.status.Address.IsValid() {
-		return errors.Join(fault.New(fault.Unavailable, "the sandbox's pod runs, but its worker could not connect to it within %s", within), obstacle)
+	if _, told := fault.As(unknown); told {
+		return unknown // the status that there is may be long out of date
 	}
-	return errors.Join(p.explain(p.status, fault.Busy, "did not start within "+within), obstacle)
+	if p.status.Address.IsValid() {
+		return errors.Join(fault.New(fault.Unavailable, "the sandbox's pod runs, but its worker could not connect to it within %s", within), obstacle, unknown)
+	}
+	return errors.Join(p.explain(p.status, fault.Busy, "did not start within "+within), unknown)
 }
 
 // explain keeps the detail for the log, since it may name nodes and registries.

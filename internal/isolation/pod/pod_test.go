@@ -30,7 +30,14 @@ func (c fullCluster) Delete(_ context.Context, pod isolation.PodID) error {
 	return nil
 }
 
-func driverOn(t *testing.T, cluster fullCluster) *Driver {
+// muteCluster makes pods, and then says nothing of them.
+type muteCluster struct{ fullCluster }
+
+func (muteCluster) Status(context.Context, isolation.PodID) (isolation.PodStatus, error) {
+	return isolation.PodStatus{}, fault.New(fault.Unavailable, "the API is away")
+}
+
+func driverOn(t *testing.T, cluster isolation.Pods) *Driver {
 	p, err := policy.Parse([]byte("version: 1\ntiers: {pod: {runtime_class: kata, per_worker: 2, start_timeout: 1s}}"))
 	must(t, err)
 	return New(isolation.Host{Pods: cluster, Settings: p.Tiers})
@@ -44,6 +51,13 @@ func TestAPodThatIsNotScheduledIsExplainedAndDeleted(t *testing.T) {
 	}
 	if len(cluster) > 0 {
 		t.Errorf("%v are left", cluster)
+	}
+}
+
+func TestAStartThatGetsNoStatusSaysWhy(t *testing.T) {
+	_, err := driverOn(t, muteCluster{fullCluster{}}).Start(nil, isolation.Shape{Image: "pod_test.go"}, isolation.Origin{})
+	if told, _ := fault.As(err); told == nil || told.Message != "the API is away" {
+		t.Errorf("got %v", err)
 	}
 }
 
