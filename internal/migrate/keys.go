@@ -10,6 +10,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"github.com/google/renameio/v2"
@@ -19,12 +20,41 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/secret"
 )
 
+var (
+	// deploymentKeys go into the database, and apiKeys into the fronts' folder.
+	deploymentKeys = []string{control.VaultKey, control.AuthorityKey, control.WebhookKey, control.AuditKey}
+	apiKeys        = []string{control.AdminKey, control.AgentKey}
+)
+
 func newKey() []byte { return []byte(rand.Text() + rand.Text()) }
+
+// readKeys tells a key that has yet to be needed from one that is lost, in whose place the cluster would make another for good.
+func (s *source) readKeys(ctx context.Context) error {
+	s.keys = map[string][]byte{}
+	for _, name := range slices.Concat(deploymentKeys, apiKeys) {
+		path := s.dirs.KeyFile(name)
+		if key, err := os.ReadFile(path); err == nil {
+			s.keys[name] = key
+		} else if exists(path) { // it may be a link to a store of secrets that is not mounted
+			return fmt.Errorf("the machine has a key that cannot be read: %w", err)
+		}
+	}
+	secrets, err := s.records.Count(ctx, "secrets")
+	if _, made := s.keys[control.VaultKey]; secrets > 0 && !made {
+		return fmt.Errorf("%s is missing, and nothing else opens the machine's secrets (%d): restore it, or start the server and delete them", s.dirs.KeyFile(control.VaultKey), secrets)
+	}
+	return err
+}
 
 // planKeyFiles sees to it that the fronts, which give the built-in keys the secrets in their files, leave them as they are.
 func (m *migration) planKeyFiles() error {
-	if isWithin(m.KeyDir, m.From.Data) {
+	switch {
+	case m.KeyDir == "":
+		return errors.New("--keys must name a folder")
+	case isWithin(m.KeyDir, m.From.Data):
 		return errors.New("--keys must be outside the data directory, in which nothing is changed")
+	case isWithin(m.KeyDir, m.VolumeDir):
+		return errors.New("--keys must be outside --volumes, which every worker can read")
 	}
 	m.keyFiles = map[string]string{}
 	switch _, err := keyring.ReadRoot(m.KeyDir); {
@@ -33,12 +63,8 @@ func (m *migration) planKeyFiles() error {
 	case err != nil:
 		return err
 	}
-	for _, name := range []string{control.AdminKey, control.AgentKey} {
-		own, err := m.From.ReadKey(name)
-		if err != nil && !errors.Is(err, fs.ErrNotExist) {
-			return err
-		}
-		path := filepath.Join(m.KeyDir, name)
+	for _, name := range apiKeys {
+		own, path := string(bytes.TrimSpace(m.from.keys[name])), filepath.Join(m.KeyDir, name)
 		content, err := os.ReadFile(path)
 		switch given := strings.TrimSpace(string(content)); {
 		case err != nil && !errors.Is(err, fs.ErrNotExist):
@@ -66,6 +92,14 @@ func (m *migration) moveKeys(ctx context.Context) error {
 			return err
 		}
 	}
+	// The records are about to depend on root, whose name must outlast a crash.
+	folder, err := os.Open(m.KeyDir)
+	if err != nil {
+		return err
+	}
+	if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
+		return err
+	}
 	ring, err := keyring.Open(ctx, m.KeyDir, m.store)
 	if err != nil {
 		return err
@@ -76,11 +110,9 @@ func (m *migration) moveKeys(ctx context.Context) error {
 		return err
 	}
 	keys := map[string][]byte{control.VolumeKey: []byte(tokenKey), control.VaultKey: newKey()}
-	for _, name := range []string{control.VaultKey, control.AuthorityKey, control.WebhookKey, control.AuditKey} {
-		if key, err := os.ReadFile(m.From.KeyFile(name)); err == nil {
+	for _, name := range deploymentKeys {
+		if key, made := m.from.keys[name]; made {
 			keys[name] = key
-		} else if !errors.Is(err, fs.ErrNotExist) { // each is made when it is first needed
-			return err
 		}
 	}
 	for name, key := range keys {
@@ -96,25 +128,4 @@ func (m *migration) moveKeys(ctx context.Context) error {
 	}
 	// No file of a front's could replace the operator's key, and no call revokes it.
 	return m.from.records.Disown(ctx, m.from.sandboxes, control.OperatorKey)
-}
-
-// isWithin follows the links of as much of a path as exists.
-func isWithin(path, folder string) bool {
-	top, err := os.Stat(folder)
-	if err != nil {
-		return false
-	}
-	path, _ = filepath.Abs(path) // one that has no such form cannot be written either
-	for {
-		if resolved, err := filepath.EvalSymlinks(path); err == nil {
-			path = resolved
-		}
-		if info, err := os.Stat(path); err == nil && os.SameFile(info, top) {
-			return true
-		}
-		if path == filepath.Dir(path) {
-			return false
-		}
-		path = filepath.Dir(path)
-	}
 }

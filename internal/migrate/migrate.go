@@ -8,14 +8,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
-	"log/slog"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/bucket"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/store"
@@ -76,7 +73,10 @@ func Run(ctx context.Context, options Options) (Report, error) {
 	if err := errors.Join(m.from.settle(), m.from.checkLog(ctx), m.planKeyFiles()); err != nil {
 		return Report{}, err
 	}
-	if err := errors.Join(m.connect(ctx), m.takeStock(ctx)); err != nil {
+	if err := m.takeStock(ctx); err != nil {
+		return Report{}, err
+	}
+	if err := m.connect(ctx); err != nil {
 		return Report{}, err
 	}
 	defer m.archive.Close()
@@ -154,37 +154,4 @@ func (m *migration) persistently(step func(context.Context) error) func(context.
 			}
 		}
 	}
-}
-
-func (m *migration) moveTemplates(ctx context.Context) error {
-	return control.MigrateTemplates(ctx, m.From.Data, m.store, m.archive)
-}
-
-// moveLog ends the machine's log with a record of the move, which the machine's own lacks.
-func (m *migration) moveLog(ctx context.Context) error {
-	details := audit.Details{}
-	for _, count := range m.report.Moved {
-		details[count.What] = count.Number
-	}
-	if err := m.from.log.Record(audit.Event{Action: "server.migrate", Team: control.DefaultTeam, Details: details}); err != nil {
-		return err
-	}
-	copied, err := audit.Import(ctx, m.store.DB(), m.from.log)
-	if err != nil {
-		return err
-	}
-	// The first checkpoint in the storage is a front's to put there: it marks the storage as used.
-	log, err := audit.OpenPostgres(ctx, m.store.DB(), audit.PostgresOptions{
-		Options: m.from.logOptions(), Log: slog.New(slog.DiscardHandler),
-		Put: func(context.Context, string, []byte) error { return nil },
-		Get: func(context.Context, string) ([]byte, error) { return nil, fs.ErrNotExist },
-	})
-	if err != nil {
-		return err
-	}
-	verdict, err := log.Verify(ctx, audit.Trust{Key: copied.Key, Checkpoint: copied.Note})
-	if len(verdict.Problems) > 0 {
-		err = fmt.Errorf("the copy does not verify: %s", verdict.Problems[0])
-	}
-	return errors.Join(err, log.Close())
 }

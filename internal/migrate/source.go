@@ -7,7 +7,6 @@ import (
 	"io"
 	"io/fs"
 	"os"
-	"path/filepath"
 	"strings"
 	"time"
 
@@ -19,8 +18,12 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
-// maxNamed is how many sandboxes or snapshots a refusal names.
-const maxNamed = 20
+const (
+	// maxNamed is how many sandboxes or snapshots a refusal names.
+	maxNamed = 20
+	// walSuffix names the file that has a database's latest changes, while it is in use.
+	walSuffix = "-wal"
+)
 
 // source is the machine's data, opened through a scratch folder.
 type source struct {
@@ -34,6 +37,8 @@ type source struct {
 	log     *audit.Recorder
 	saved   *snapshot.Store
 
+	// keys are those that it has made, by name.
+	keys      map[string][]byte
 	sandboxes []store.Sandbox
 	snapshots []store.Snapshot
 	volumes   []store.Volume
@@ -65,6 +70,9 @@ func openSource(ctx context.Context, dirs home.Dirs) (_ *source, err error) {
 	if s.records, err = store.Open(ctx, aside.Database()); err != nil { // which brings an older one up to date
 		return nil, err
 	}
+	if err := s.readKeys(ctx); err != nil {
+		return nil, err
+	}
 	if s.log, err = audit.Open(aside.Audit(), s.logOptions()); err != nil {
 		return nil, err
 	}
@@ -77,31 +85,12 @@ func openSource(ctx context.Context, dirs home.Dirs) (_ *source, err error) {
 
 // copyAside only links to the snapshots' files, which are large, and which opening a store may remove but does not change.
 func (s *source) copyAside(aside home.Dirs) error {
-	for _, suffix := range []string{"", "-wal"} { // even a reader of SQLite's writes beside them
+	for _, suffix := range []string{"", walSuffix} { // even a reader of SQLite's writes beside them
 		if err := s.copyFile(s.dirs.Database()+suffix, aside.Database()+suffix); err != nil && !errors.Is(err, fs.ErrNotExist) {
 			return err
 		}
 	}
 	return errors.Join(mirror(s.dirs.Audit(), aside.Audit(), s.copyFile), mirror(s.dirs.Snapshots(), aside.Snapshots(), os.Symlink))
-}
-
-// mirror makes the folders of a tree, if there is one, and has place make each file.
-func mirror(from, to string, place func(from, to string) error) error {
-	entries, err := os.ReadDir(from)
-	if errors.Is(err, fs.ErrNotExist) {
-		return nil
-	}
-	if err == nil {
-		err = os.Mkdir(to, 0o700)
-	}
-	for i := 0; i < len(entries) && err == nil; i++ {
-		if name := entries[i].Name(); entries[i].IsDir() {
-			err = mirror(filepath.Join(from, name), filepath.Join(to, name), place)
-		} else {
-			err = place(filepath.Join(from, name), filepath.Join(to, name))
-		}
-	}
-	return err
 }
 
 func (s *source) copyFile(from, to string) error {
@@ -123,10 +112,15 @@ func (s *source) copyFile(from, to string) error {
 
 // checkUnchanged is for the commands that need no server, and so take no lock.
 func (s *source) checkUnchanged() error {
+	const changed = "%s has changed meanwhile: stop all that uses the data directory, such as \"caisson run\" and \"caisson mcp\""
 	for path, was := range s.copied {
 		if now, err := os.Stat(path); err != nil || now.Size() != was.Size() || !now.ModTime().Equal(was.ModTime()) {
-			return fmt.Errorf("%s has changed meanwhile: stop all that uses the data directory, such as \"caisson run\" and \"caisson mcp\"", path)
+			return fmt.Errorf(changed, path)
 		}
+	}
+	wal := s.dirs.Database() + walSuffix
+	if now, err := os.Stat(wal); err == nil && now.Size() > 0 && s.copied[wal] == nil {
+		return fmt.Errorf(changed, s.dirs.Database())
 	}
 	return nil
 }

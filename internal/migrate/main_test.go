@@ -1,0 +1,11 @@
+package migrate
+
+import (
+	"testing"
+
+	"github.com/caisson-sandbox/caisson/internal/testmain"
+)
+
+func TestMain(m *testing.M) { testmain.Run(m) }
+
+var must = testmain.Must
