@@ -30,7 +30,7 @@ archive() {
 make_tree() {
 	local programs=(caisson) data=() inside=()
 	mkdir -p "$tree"/{bin,completions}
-	git ls-files -z README.md LICENSE docs examples packaging/production.yaml internal/api/admin/openapi.yaml |
+	git ls-files -z README.md LICENSE docs examples packaging/{helm,production.yaml} internal/api/admin/openapi.yaml |
 		xargs -0 cp --parents -t "$tree"
 	if [[ $os == linux ]]; then
 		programs+=(caisson-{shim,runsc,vm,pod,wasm} runc runsc gvisor-bin/gvisor_sentry)

@@ -74,6 +74,7 @@ def render(*settings):
         ("clusterTLS.frontSecret=one", "both clusterTLS.frontSecret and clusterTLS.workerSecret"),
         ("worker.autoscaling.minReplicas=30", "above its maxReplicas"),
         ("worker.resources.requests.cpu=null", "needs worker.resources.requests.cpu"),
+        ("podTier.runtimeClasses={runc},podTier.namespace=a.b", "Set podTier.namespace"),
         ("worker.maxSurge=0", "/worker/maxSurge"),
         ("worker.replicsa=3", "replicsa"),
     ],

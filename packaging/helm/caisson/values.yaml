@@ -90,7 +90,7 @@ front:
     cpuPercent: 60
   maxUnavailable: 1     # of the disruption budget
   serviceAccountAnnotations: {}
-  scratch: {}           # a volume's source; the default is an emptyDir
+  scratch: {}           # a volume's source, of which each pod gets its own; the default is an emptyDir
   extraArgs: []
   extraEnv: []
   extraVolumes: []
@@ -122,11 +122,12 @@ worker:
     maxReplicas: 20
     cpuPercent: 60
     memoryPercent: 50
-    sandboxesPerWorker: 0     # a target for caisson_sandboxes_running; needs an adapter for custom metrics
+    sandboxesPerWorker: 0     # a target for caisson_sandboxes_running; needs an adapter for custom metrics, and networkPolicy.metricsFrom
     scaleDownSeconds: 600     # the load must stay low this long for each worker that is removed
   maxSurge: 25%         # of a rollout
   maxUnavailable: 1     # of the disruption budget
-  # Templates and sandboxes' files are here. A fast local disk is best.
+  # Templates and sandboxes' files are here. A fast local disk is best. No two pods may share it, so
+  # take an emptyDir or an ephemeral volume, and no hostPath.
   scratch: {}
   extraArgs: []
   extraEnv: []

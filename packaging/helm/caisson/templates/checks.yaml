@@ -34,6 +34,9 @@
 {{- if eq .podTier.namespace $.Release.Namespace }}
 {{- $problems = append $problems "podTier.namespace must not be the release's own, whose Secrets a pod could read." }}
 {{- end }}
+{{- if and .podTier.runtimeClasses (not (include "caisson.podNamespace" $ | regexMatch "^\"[^.]{1,63}\"$")) }}
+{{- $problems = append $problems (printf "Set podTier.namespace to a name of at most 63 characters and no dots, which %s is not." (include "caisson.podNamespace" $)) }}
+{{- end }}
 {{- range $name, $role := pick . "front" "worker" }}
 {{- with $scaling := $role.autoscaling }}
 {{- if .enabled }}

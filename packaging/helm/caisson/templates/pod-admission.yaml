@@ -31,7 +31,7 @@ spec:
         !has(variables.pod.volumes) && !has(variables.pod.resourceClaims) && !has(variables.container.envFrom) &&
         variables.container.?env.orValue([]).all(v, !has(v.valueFrom) && v.name.startsWith('CAISSON_')) &&
         variables.pod.serviceAccountName == 'sandbox' && !variables.pod.enableServiceLinks
-    - message: a sandbox's pod shares nothing with its node, and does not pick one
+    - message: a sandbox's pod shares nothing with its node, and goes through the scheduler
       expression: >-
         !variables.pod.?hostNetwork.orValue(false) && !variables.pod.?hostPID.orValue(false) && !variables.pod.?hostIPC.orValue(false) &&
         !has(variables.container.ports) && !has(variables.pod.nodeName) && !variables.pod.?securityContext.?sysctls.hasValue()
