@@ -22,6 +22,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/home"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
+	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/testmain"
 )
 
@@ -170,6 +171,34 @@ func TestARefusedArchiveLeavesNothing(t *testing.T) {
 		}
 	}
 	must(t, restore(packed(sound), work+"/data"))
+}
+
+func TestACheckRefusesTheDatabaseOfANewerCaisson(t *testing.T) {
+	from, drafts := home.Dirs{Data: t.TempDir()}, t.TempDir()
+	t.Setenv("TMPDIR", drafts)
+	checkAfter := func(statement string) error {
+		records, err := store.Open(t.Context(), from.Database())
+		must(t, err)
+		_, err = records.DB().Exec(statement)
+		must(t, errors.Join(err, records.Close()))
+		database, err := os.ReadFile(from.Database())
+		must(t, err)
+		// Not by Write, which refuses such a database itself.
+		var plain bytes.Buffer
+		w := &writer{ctx: t.Context(), tar: tar.NewWriter(&plain), checksum: newChecksum(), buffer: make([]byte, 512)}
+		must(t, errors.Join(w.addText(aboutName, `{"version": 1}`), w.addText(dataPrefix+databaseName, string(database))))
+		must(t, errors.Join(w.addText(checksumName, w.checksum.line()), w.tar.Close()))
+		_, err = Check(t.Context(), bytes.NewReader(packed(plain.Bytes())))
+		return err
+	}
+	must(t, checkAfter(`SELECT 1`))
+	err := checkAfter(`INSERT INTO goose_db_version (version_id, is_applied) VALUES (9999, 1)`)
+	if err == nil || !strings.Contains(err.Error(), "a newer Caisson has taken it to version 9999") {
+		t.Errorf("got %v", err)
+	}
+	if left := survey(t, drafts); len(left) > 0 {
+		t.Errorf("it left %q", left)
+	}
 }
 
 func TestNoFlippedBitChangesWhatIsRestored(t *testing.T) {

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"path"
 	"path/filepath"
 	"strings"
@@ -14,6 +15,7 @@ import (
 	"github.com/klauspost/compress/zstd"
 
 	"github.com/caisson-sandbox/caisson/internal/home"
+	"github.com/caisson-sandbox/caisson/internal/store"
 )
 
 // ErrDamaged is wrapped by the error for an archive that is not as a backup wrote it.
@@ -44,12 +46,35 @@ func unreadable(err error) error {
 	return damaged("%v", err)
 }
 
-// Check reads a whole archive as a restore does, and writes nothing.
+// Check reads a whole archive as a restore does. It writes only a temporary copy of the database, to see that this Caisson can open it.
 func Check(ctx context.Context, from io.Reader) (Summary, error) {
-	return read(ctx, from, func(_ string, _ *tar.Header, content io.Reader) error {
-		_, err := io.Copy(io.Discard, content)
-		return err
+	var database string
+	drafts, err := os.MkdirTemp("", "caisson-check-")
+	if err != nil {
+		return Summary{}, fmt.Errorf("making room for the backup's database: %w", err)
+	}
+	defer os.RemoveAll(drafts)
+	summary, err := read(ctx, from, func(name string, _ *tar.Header, content io.Reader) error {
+		if name != databaseName {
+			_, err := io.Copy(io.Discard, content)
+			return err
+		}
+		database = filepath.Join(drafts, databaseName)
+		file, err := os.OpenFile(database, os.O_WRONLY|os.O_CREATE|os.O_TRUNC, 0o600)
+		if err != nil {
+			return err
+		}
+		_, err = io.Copy(file, content)
+		return errors.Join(err, file.Close())
 	})
+	if err != nil || database == "" {
+		return summary, err
+	}
+	records, err := store.Open(ctx, database)
+	if err != nil {
+		return summary, fmt.Errorf("the backup cannot be restored: %w", err)
+	}
+	return summary, records.Close()
 }
 
 // read hands over each entry, whose name is below the data directory, and whose content use must read to its end.
