@@ -23,12 +23,12 @@ type kernelActivity struct {
 }
 
 func (a *agent) activity() (wire.Activity, error) {
-	if running := a.processes.list(); len(running) > 0 {
+	if running := a.processes.List(); len(running) > 0 {
 		return wire.Activity{Busy: fmt.Sprintf("command %d is running", running[0].PID)}, nil
 	}
 	own := map[int]bool{1: true}
 	deadline := time.Now().Add(activityPatience)
-	for _, c := range a.contexts.snapshot() {
+	for _, c := range a.contexts.All() {
 		if busy := c.activity(own, deadline); busy != "" {
 			return wire.Activity{Busy: fmt.Sprintf("the %s kernel %s", c.Language, busy)}, nil
 		}

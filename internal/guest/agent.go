@@ -16,6 +16,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/guest/roster"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -30,7 +31,7 @@ type agent struct {
 	reaper       *reaper
 	jobs         *jobs
 	memory       *memoryWatch
-	processes    processTable
+	processes    roster.Commands[*process]
 	contexts     contextTable
 	watches      watchTable
 	// profile is what is known of the login profile.
@@ -137,7 +138,7 @@ func (a *agent) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	case r.Signal != nil:
 		return nil, a.signal(*r.Signal)
 	case r.Processes != nil:
-		return a.processes.list(), nil
+		return a.processes.List(), nil
 	case r.ReadFile != nil:
 		return nil, a.readFile(stream, wire.ReadRange{Path: *r.ReadFile})
 	case r.ReadRange != nil:

@@ -7,6 +7,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/guest/roster"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -59,7 +60,7 @@ func (a *agent) execute(stream *wire.Stream, cell wire.Cell) (wire.CellEnd, erro
 
 func (a *agent) contextOf(cell wire.Cell) (*codeContext, error) {
 	if cell.Context != "" {
-		return a.contexts.find(cell.Context)
+		return a.contexts.Find(cell.Context)
 	}
 	language, err := canonicalLanguage(cell.Language)
 	if err != nil {
@@ -80,7 +81,7 @@ func (c *codeContext) takeTurn(ctx context.Context) error {
 	defer c.mu.Unlock()
 	if c.removed {
 		c.endTurn()
-		return errNoContext(c.ID)
+		return roster.NoContext(c.ID)
 	}
 	return nil
 }

@@ -3,16 +3,13 @@ package guest
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
 
+	"github.com/caisson-sandbox/caisson/internal/guest/roster"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
-
-const maxContexts = 64
 
 var (
 	languageAliases = map[string]string{"": "python", "python3": "python", "js": "javascript", "ts": "typescript", "sh": "bash"}
@@ -34,10 +31,11 @@ type codeContext struct {
 	removed bool
 }
 
-type contextTable struct {
-	mu  sync.Mutex
-	all []*codeContext
+func newContext(spec wire.Context) *codeContext {
+	return &codeContext{Context: spec, turn: make(chan struct{}, 1), wanted: make(chan struct{})}
 }
+
+type contextTable struct{ roster.Contexts[*codeContext] }
 
 func canonicalLanguage(name string) (string, error) {
 	language := strings.ToLower(name)
@@ -55,57 +53,19 @@ func (t *contextTable) addDefaults() {
 }
 
 func (t *contextTable) defaultFor(language string) *codeContext {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	id := "default-" + language
-	if c := t.findLocked(id); c != nil {
-		return c
-	}
-	return t.addLocked(wire.Context{ID: id, Language: language})
-}
-
-func (t *contextTable) addLocked(spec wire.Context) *codeContext {
-	c := &codeContext{Context: spec, turn: make(chan struct{}, 1), wanted: make(chan struct{})}
-	t.all = append(t.all, c)
-	return c
-}
-
-func (t *contextTable) findLocked(id string) *codeContext {
-	if i := slices.IndexFunc(t.all, func(c *codeContext) bool { return c.ID == id }); i >= 0 {
-		return t.all[i]
-	}
-	return nil
-}
-
-func (t *contextTable) find(id string) (*codeContext, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if c := t.findLocked(id); c != nil {
-		return c, nil
-	}
-	return nil, errNoContext(id)
-}
-
-func errNoContext(id string) error {
-	return wire.Errorf(wire.CodeNotFound, "context %q not found", id)
-}
-
-func (t *contextTable) snapshot() []*codeContext {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	return slices.Clone(t.all)
+	return t.Default(language, newContext)
 }
 
 func (t *contextTable) list(defaultDir string) []wire.Context {
 	list := []wire.Context{}
-	for _, c := range t.snapshot() {
+	for _, c := range t.All() {
 		list = append(list, wire.Context{ID: c.ID, Language: c.Language, Dir: cmp.Or(c.Dir, defaultDir)})
 	}
 	return list
 }
 
 func (t *contextTable) setupKernels(env map[string]string) {
-	for _, c := range t.snapshot() {
+	for _, c := range t.All() {
 		if k := c.current(); k != nil {
 			_ = k.send("setup", map[string]any{"env": env}) // a dead kernel's successor starts with env
 		}
@@ -168,7 +128,7 @@ func (c *codeContext) stopKernel() wire.Exit {
 
 // seize takes the turn from a cell that may never end, and stops the kernel.
 func (t *contextTable) seize(ctx context.Context, id string) (*codeContext, error) {
-	c, err := t.find(id)
+	c, err := t.Find(id)
 	if err != nil {
 		return nil, err
 	}
@@ -203,20 +163,20 @@ func (a *agent) createContext(ctx context.Context, spec wire.Context) (_ wire.Co
 	if err != nil {
 		return spec, err
 	}
-	if len(a.contexts.snapshot()) >= maxContexts {
-		return spec, wire.Errorf(wire.CodeExhausted, "a sandbox has at most %d contexts: remove one first", maxContexts)
+	if err := a.contexts.CheckRoom(); err != nil {
+		return spec, err
 	}
-	var id [16]byte
-	rand.Read(id[:])
-	spec.ID = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+	spec.ID = roster.NewContextID()
 	k, err := a.startKernel(ctx, spec)
 	if err != nil {
 		return spec, err
 	}
-	a.contexts.mu.Lock()
-	defer a.contexts.mu.Unlock()
-	a.contexts.addLocked(spec).setKernel(k)
-	return spec, nil
+	c := newContext(spec)
+	c.setKernel(k)
+	if err = a.contexts.Add(spec.ID, c); err != nil {
+		k.stop() // other calls have taken the room meanwhile
+	}
+	return spec, err
 }
 
 func (a *agent) restartContext(ctx context.Context, id string) error {
@@ -238,8 +198,6 @@ func (a *agent) removeContext(ctx context.Context, id string) error {
 	c.mu.Lock()
 	c.removed = true
 	c.mu.Unlock()
-	a.contexts.mu.Lock()
-	defer a.contexts.mu.Unlock()
-	a.contexts.all = slices.DeleteFunc(a.contexts.all, func(other *codeContext) bool { return other == c })
+	a.contexts.Remove(id)
 	return nil
 }

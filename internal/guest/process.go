@@ -1,7 +1,6 @@
 package guest
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"os"
@@ -30,17 +29,12 @@ type process struct {
 	watchers []*wire.Stream
 }
 
-type processTable struct {
-	mu      sync.Mutex
-	running []*process
-}
-
 func (a *agent) start(stream *wire.Stream, command wire.Command) (wire.Exit, error) {
 	p, begin, err := a.newProcess(command)
 	if err != nil {
 		return wire.Exit{}, err
 	}
-	a.processes.add(p)
+	a.processes.Add(wire.Process{PID: p.pid, Command: command}, p)
 	p.addWatcher(stream)
 	p.redirect(p.broadcast)
 	begin()
@@ -112,14 +106,14 @@ func (a *agent) supervise(p *process) {
 			p.job.kill()
 		}
 	}
-	a.processes.remove(p)
+	a.processes.Remove(p)
 	p.stdin.Close()
 	p.result = p.finish()
 	close(p.ended)
 }
 
 func (a *agent) attach(stream *wire.Stream, selector wire.Selector) (wire.Exit, error) {
-	p, err := a.processes.find(selector)
+	p, err := a.processes.Find(selector)
 	if err != nil {
 		return wire.Exit{}, err
 	}
@@ -156,7 +150,7 @@ func (p *process) broadcast(kind wire.Kind, data []byte) {
 }
 
 func (a *agent) input(ctx context.Context, input wire.Input) error {
-	p, err := a.processes.find(input.Selector)
+	p, err := a.processes.Find(input.Selector)
 	if err != nil {
 		return err
 	}
@@ -210,7 +204,7 @@ func writeUntil(ctx context.Context, pipe *os.File, data []byte) error {
 }
 
 func (a *agent) signal(request wire.Signal) error {
-	p, err := a.processes.find(request.Selector)
+	p, err := a.processes.Find(request.Selector)
 	if err != nil {
 		return err
 	}
@@ -218,7 +212,7 @@ func (a *agent) signal(request wire.Signal) error {
 		p.job.kill()
 		select {
 		case <-p.exited:
-			a.processes.remove(p) // a list that follows must not show it
+			a.processes.Remove(p) // a list that follows must not show it
 		case <-time.After(time.Second):
 		}
 		return nil
@@ -227,41 +221,4 @@ func (a *agent) signal(request wire.Signal) error {
 		return err
 	}
 	return nil
-}
-
-func (t *processTable) add(p *process) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = append(t.running, p)
-}
-
-func (t *processTable) remove(p *process) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = slices.DeleteFunc(t.running, func(other *process) bool { return other == p })
-}
-
-func (t *processTable) find(selector wire.Selector) (*process, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, p := range t.running {
-		if p.pid == selector.PID || selector.PID == 0 && selector.Tag != "" && p.command.Tag == selector.Tag {
-			return p, nil
-		}
-	}
-	if selector.Tag != "" {
-		return nil, wire.Errorf(wire.CodeNotFound, "process with tag %q not found", selector.Tag)
-	}
-	return nil, wire.Errorf(wire.CodeNotFound, "process with pid %d not found", selector.PID)
-}
-
-func (t *processTable) list() []wire.Process {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	list := make([]wire.Process, len(t.running))
-	for i, p := range t.running {
-		list[i] = wire.Process{PID: p.pid, Command: p.command}
-	}
-	slices.SortFunc(list, func(a, b wire.Process) int { return cmp.Compare(a.PID, b.PID) })
-	return list
 }

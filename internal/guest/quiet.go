@@ -154,3 +154,12 @@ func (f quietFile) writeAll(p []byte) error {
 		return nil
 	})
 }
+
+// withDescriptor avoids File.Fd, which races with Close.
+func withDescriptor(file *os.File, use func(fd int) error) (err error) {
+	raw, _ := file.SyscallConn() // fails only for a nil file
+	if raw.Control(func(fd uintptr) { err = use(int(fd)) }) != nil {
+		return os.ErrClosed
+	}
+	return err
+}

@@ -61,15 +61,6 @@ func openReplica(master int, owner account) (int, error) {
 	return unix.Open(name, unix.O_RDWR|unix.O_NOCTTY|unix.O_CLOEXEC, 0)
 }
 
-// withDescriptor avoids File.Fd, which races with Close.
-func withDescriptor(file *os.File, use func(fd int) error) (err error) {
-	raw, _ := file.SyscallConn() // fails only for a nil file
-	if raw.Control(func(fd uintptr) { err = use(int(fd)) }) != nil {
-		return os.ErrClosed
-	}
-	return err
-}
-
 func resize(terminal *os.File, size wire.TerminalSize) error {
 	return withDescriptor(terminal, func(fd int) error {
 		return unix.IoctlSetWinsize(fd, unix.TIOCSWINSZ, &unix.Winsize{Col: size.Cols, Row: size.Rows})

@@ -4,8 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -20,11 +18,6 @@ type command struct {
 	request wire.Command
 	ended   chan struct{}
 	result  wire.Exit // set before ended is closed
-}
-
-type commandTable struct {
-	mu      sync.Mutex
-	running []*command
 }
 
 func (w *worker) start(stream *wire.Stream, request wire.Command) (wire.Exit, error) {
@@ -46,21 +39,21 @@ func (w *worker) start(stream *wire.Stream, request wire.Command) (wire.Exit, er
 	if p.output = c.write; !request.Stdin {
 		p.stdin.close()
 	}
-	w.commands.add(c)
+	w.commands.Add(wire.Process{PID: p.pid, Command: request}, c)
 	c.greet(stream)
 	go func() {
 		if request.Timeout > 0 {
 			defer time.AfterFunc(request.Timeout, func() { p.kill(byTimeout) }).Stop()
 		}
 		c.result = p.run()
-		w.commands.remove(c)
+		w.commands.Remove(c)
 		close(c.ended)
 	}()
 	return c.await(stream)
 }
 
 func (w *worker) attach(stream *wire.Stream, selector wire.Selector) (wire.Exit, error) {
-	c, err := w.commands.find(selector)
+	c, err := w.commands.Find(selector)
 	if err != nil {
 		return wire.Exit{}, err
 	}
@@ -81,7 +74,7 @@ func (c *command) await(stream *wire.Stream) (wire.Exit, error) {
 }
 
 func (w *worker) input(ctx context.Context, input wire.Input) error {
-	c, err := w.commands.find(input.Selector)
+	c, err := w.commands.Find(input.Selector)
 	switch {
 	case err != nil:
 		return err
@@ -103,7 +96,7 @@ func (w *worker) input(ctx context.Context, input wire.Input) error {
 
 // signal does what Linux does by default, since a WASI program can handle none.
 func (w *worker) signal(request wire.Signal) error {
-	c, err := w.commands.find(request.Selector)
+	c, err := w.commands.Find(request.Selector)
 	if err != nil {
 		return err
 	}
@@ -117,43 +110,7 @@ func (w *worker) signal(request wire.Signal) error {
 	select {
 	case <-c.ended:
 	case <-time.After(time.Second): // its last output has no reader
-		w.commands.remove(c)
+		w.commands.Remove(c)
 	}
 	return nil
-}
-
-func (t *commandTable) add(c *command) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = append(t.running, c)
-}
-
-func (t *commandTable) remove(c *command) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.running = slices.DeleteFunc(t.running, func(other *command) bool { return other == c })
-}
-
-func (t *commandTable) find(selector wire.Selector) (*command, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	for _, c := range t.running {
-		if c.pid == selector.PID || selector.PID == 0 && selector.Tag != "" && c.request.Tag == selector.Tag {
-			return c, nil
-		}
-	}
-	if selector.Tag != "" {
-		return nil, wire.Errorf(wire.CodeNotFound, "process with tag %q not found", selector.Tag)
-	}
-	return nil, wire.Errorf(wire.CodeNotFound, "process with pid %d not found", selector.PID)
-}
-
-func (t *commandTable) list() []wire.Process {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	list := make([]wire.Process, len(t.running))
-	for i, c := range t.running {
-		list[i] = wire.Process{PID: c.pid, Command: c.request}
-	}
-	return list
 }

@@ -3,17 +3,13 @@ package wasmguest
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
-	"fmt"
-	"slices"
 	"strings"
 	"sync"
 
+	"github.com/caisson-sandbox/caisson/internal/guest/roster"
 	"github.com/caisson-sandbox/caisson/internal/wasmguest/contract"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
-
-const maxContexts = 64
 
 // codeContext is one interpreter. Its kernel starts with its first cell, and again after it dies.
 type codeContext struct {
@@ -28,10 +24,12 @@ type codeContext struct {
 	cells int
 }
 
-type contextTable struct {
-	mu  sync.Mutex
-	all []*codeContext
+func newContext(spec wire.Context) *codeContext {
+	spec.Dir = cmp.Or(spec.Dir, wire.Home)
+	return &codeContext{Context: spec, turn: make(chan struct{}, 1)}
 }
+
+type contextTable struct{ roster.Contexts[*codeContext] }
 
 // language returns the name of the interpreter that runs a language's cells.
 func (w *worker) language(asked string) (string, error) {
@@ -58,7 +56,7 @@ func (w *worker) addDefaultContexts() {
 
 func (w *worker) contextOf(cell wire.Cell) (*codeContext, error) {
 	if cell.Context != "" {
-		return w.contexts.find(cell.Context)
+		return w.contexts.Find(cell.Context)
 	}
 	language, err := w.language(cell.Language)
 	if err != nil {
@@ -75,57 +73,17 @@ func (w *worker) createContext(spec wire.Context) (_ wire.Context, err error) {
 	if err := w.withPath(wire.Path{Path: spec.Dir}, w.disk.MkdirAll); err != nil {
 		return spec, err
 	}
-	var id [16]byte
-	rand.Read(id[:])
-	spec.ID = fmt.Sprintf("%x-%x-%x-%x-%x", id[:4], id[4:6], id[6:8], id[8:10], id[10:])
-	w.contexts.mu.Lock()
-	defer w.contexts.mu.Unlock()
-	if len(w.contexts.all) >= maxContexts {
-		return spec, wire.Errorf(wire.CodeExhausted, "a sandbox has at most %d contexts: remove one first", maxContexts)
-	}
-	w.contexts.addLocked(spec)
-	return spec, nil
-}
-
-func (t *contextTable) addLocked(spec wire.Context) *codeContext {
-	c := &codeContext{Context: spec, turn: make(chan struct{}, 1)}
-	t.all = append(t.all, c)
-	return c
-}
-
-func (t *contextTable) findLocked(id string) *codeContext {
-	if i := slices.IndexFunc(t.all, func(c *codeContext) bool { return c.ID == id }); i >= 0 {
-		return t.all[i]
-	}
-	return nil
+	spec.ID = roster.NewContextID()
+	return spec, w.contexts.Add(spec.ID, newContext(spec))
 }
 
 func (t *contextTable) defaultFor(language string) *codeContext {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	id := "default-" + language
-	if c := t.findLocked(id); c != nil {
-		return c
-	}
-	return t.addLocked(wire.Context{ID: id, Language: language, Dir: wire.Home})
+	return t.Default(language, newContext)
 }
-
-func (t *contextTable) find(id string) (*codeContext, error) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	if c := t.findLocked(id); c != nil {
-		return c, nil
-	}
-	return nil, errNoContext(id)
-}
-
-func errNoContext(id string) error { return wire.Errorf(wire.CodeNotFound, "context %q not found", id) }
 
 func (t *contextTable) list() []wire.Context {
-	t.mu.Lock()
-	defer t.mu.Unlock()
 	list := []wire.Context{}
-	for _, c := range t.all {
+	for _, c := range t.All() {
 		list = append(list, c.Context)
 	}
 	return list
@@ -133,7 +91,7 @@ func (t *contextTable) list() []wire.Context {
 
 // reset takes the turn from a cell that may never end, and drops the kernel.
 func (t *contextTable) reset(ctx context.Context, id string, remove bool) error {
-	c, err := t.find(id)
+	c, err := t.Find(id)
 	if err != nil {
 		return err
 	}
@@ -146,9 +104,9 @@ func (t *contextTable) reset(ctx context.Context, id string, remove bool) error 
 	c.mu.Lock()
 	c.kernel, c.cells, c.removed = nil, 0, remove
 	c.mu.Unlock()
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	t.all = slices.DeleteFunc(t.all, func(other *codeContext) bool { return remove && other == c })
+	if remove {
+		t.Remove(id)
+	}
 	return nil
 }
 
@@ -175,7 +133,7 @@ func (c *codeContext) takeTurn(ctx context.Context) error {
 	}
 	if c.removed {
 		c.endTurn()
-		return errNoContext(c.ID)
+		return roster.NoContext(c.ID)
 	}
 	return nil
 }

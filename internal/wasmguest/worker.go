@@ -12,6 +12,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/guest/roster"
 	"github.com/caisson-sandbox/caisson/internal/wasmguest/confine"
 	"github.com/caisson-sandbox/caisson/internal/wasmguest/contract"
 	"github.com/caisson-sandbox/caisson/internal/wasmguest/disk"
@@ -24,7 +25,7 @@ type worker struct {
 	host     *host
 	memory   *budget
 	modules  *moduleTable
-	commands commandTable
+	commands roster.Commands[*command]
 	contexts contextTable
 
 	// lent holds the interpreters whose libraries are on the disk. The turn to load a module guards it.
@@ -135,7 +136,7 @@ func (w *worker) dispatch(stream *wire.Stream, r wire.Request) (any, error) {
 	case r.Signal != nil:
 		return nil, w.signal(*r.Signal)
 	case r.Processes != nil:
-		return w.commands.list(), nil
+		return w.commands.List(), nil
 	case r.ReadFile != nil:
 		return nil, w.readFile(stream, wire.ReadRange{Path: *r.ReadFile})
 	case r.ReadRange != nil:
