@@ -34,9 +34,5 @@ func (c *Client) VerifyAudit(ctx context.Context, trust audit.Trust) (audit.Verd
 
 // ExportAudit returns a sandbox's record with its proofs, which the caller closes. The team may be empty for the key's own.
 func (c *Client) ExportAudit(ctx context.Context, team, id string) (io.ReadCloser, error) {
-	response, err := c.send(ctx, http.MethodGet, admin.Prefix+"/sandboxes/"+url.PathEscape(id)+"/audit?team="+url.QueryEscape(team), c.keyed(), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
+	return c.download(ctx, admin.Prefix+"/sandboxes/"+url.PathEscape(id)+"/audit?team="+url.QueryEscape(team), c.keyed())
 }

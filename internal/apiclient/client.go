@@ -1,4 +1,5 @@
-// Package apiclient is how the CLI and the benchmark speak to a server.
+// Package apiclient is how Caisson's own commands, probes and benchmarks speak to a server. Unlike the public
+// client, it has the routes for operators, uses the server's own types, and tries each call only once.
 package apiclient
 
 import (
@@ -10,14 +11,9 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strings"
 
-	"github.com/caisson-sandbox/caisson/internal/api/admin"
-	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/cafile"
-	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
 // Client is a server and a key.
@@ -70,6 +66,15 @@ func (c *Client) send(ctx context.Context, method, path string, header http.Head
 	return nil, &Error{Status: response.StatusCode, Message: refusal.Message}
 }
 
+// download returns the body of a GET, for the caller to close.
+func (c *Client) download(ctx context.Context, path string, header http.Header) (io.ReadCloser, error) {
+	response, err := c.send(ctx, http.MethodGet, path, header, nil)
+	if err != nil {
+		return nil, err
+	}
+	return response.Body, nil
+}
+
 // exchange sends and receives JSON. Either value may be nil.
 func (c *Client) exchange(ctx context.Context, method, path string, header http.Header, request, answer any) error {
 	var body io.Reader
@@ -81,6 +86,11 @@ func (c *Client) exchange(ctx context.Context, method, path string, header http.
 		body = bytes.NewReader(encoded)
 		header.Set("Content-Type", "application/json")
 	}
+	return c.receive(ctx, method, path, header, body, answer)
+}
+
+// receive sends a body as it is, and decodes the answer unless that is nil.
+func (c *Client) receive(ctx context.Context, method, path string, header http.Header, body io.Reader, answer any) error {
 	response, err := c.send(ctx, method, path, header, body)
 	if err != nil {
 		return err
@@ -102,56 +112,4 @@ func call[Answer any](ctx context.Context, c *Client, method, path string, reque
 
 func (c *Client) remove(ctx context.Context, path string) error {
 	return c.exchange(ctx, http.MethodDelete, path, c.keyed(), nil, nil)
-}
-
-// Create returns a new sandbox.
-func (c *Client) Create(ctx context.Context, request e2b.CreateRequest) (*Sandbox, error) {
-	created, err := call[e2b.Sandbox](ctx, c, http.MethodPost, "/v2/sandboxes", request)
-	return &Sandbox{created, c}, err
-}
-
-// Open returns a running sandbox, and leaves its deadline as it is.
-func (c *Client) Open(ctx context.Context, id string) (*Sandbox, error) {
-	found, err := call[e2b.Sandbox](ctx, c, http.MethodGet, "/sandboxes/"+url.PathEscape(id), nil)
-	return &Sandbox{found, c}, err
-}
-
-// List returns the running sandboxes, oldest first.
-func (c *Client) List(ctx context.Context) ([]e2b.Sandbox, error) {
-	return call[[]e2b.Sandbox](ctx, c, http.MethodGet, "/sandboxes?order=asc", nil)
-}
-
-// Kill ends a sandbox.
-func (c *Client) Kill(ctx context.Context, id string) error {
-	return c.remove(ctx, "/sandboxes/"+url.PathEscape(id))
-}
-
-// Describe returns what a sandbox was given, and how it ended.
-func (c *Client) Describe(ctx context.Context, id string) (admin.Sandbox, error) {
-	return call[admin.Sandbox](ctx, c, http.MethodGet, admin.Prefix+"/sandboxes/"+url.PathEscape(id), nil)
-}
-
-// Usage returns what a sandbox costs the host.
-func (c *Client) Usage(ctx context.Context, id string) (node.Usage, error) {
-	return call[node.Usage](ctx, c, http.MethodGet, admin.Prefix+"/sandboxes/"+url.PathEscape(id)+"/usage", nil)
-}
-
-// Status returns the server's load, and whose key this is.
-func (c *Client) Status(ctx context.Context) (admin.Status, error) {
-	return call[admin.Status](ctx, c, http.MethodGet, admin.Prefix+"/status", nil)
-}
-
-// Keys lists those of a team, or with none of the key's own.
-func (c *Client) Keys(ctx context.Context, team string) ([]control.Key, error) {
-	return call[[]control.Key](ctx, c, http.MethodGet, admin.Prefix+"/keys?team="+url.QueryEscape(team), nil)
-}
-
-// CreateKey makes a key.
-func (c *Client) CreateKey(ctx context.Context, request admin.KeyRequest) (control.Key, error) {
-	return call[control.Key](ctx, c, http.MethodPost, admin.Prefix+"/keys", request)
-}
-
-// RevokeKey ends a key.
-func (c *Client) RevokeKey(ctx context.Context, id string) error {
-	return c.remove(ctx, admin.Prefix+"/keys/"+url.PathEscape(id))
 }

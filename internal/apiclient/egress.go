@@ -39,11 +39,7 @@ func (c *Client) Approvals(ctx context.Context) ([]control.Approval, error) {
 
 // ApprovalBody returns the body that would be sent, for the caller to close.
 func (c *Client) ApprovalBody(ctx context.Context, id string) (io.ReadCloser, error) {
-	response, err := c.send(ctx, http.MethodGet, admin.Prefix+"/approvals/"+url.PathEscape(id)+"/body", c.keyed(), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
+	return c.download(ctx, admin.Prefix+"/approvals/"+url.PathEscape(id)+"/body", c.keyed())
 }
 
 // Answer settles an approval.

@@ -3,7 +3,6 @@ package apiclient
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"net/http"
 	"net/url"
 
@@ -15,11 +14,11 @@ import (
 func (c *Client) GuardBytes(ctx context.Context, text []byte, profile, channel string) (result control.GuardResult, err error) {
 	header, query := c.keyed(), url.Values{"profile": {profile}, "channel": {channel}}
 	header.Set("Content-Type", "text/plain")
-	response, err := c.send(ctx, http.MethodPost, admin.Prefix+"/guard?"+query.Encode(), header, bytes.NewReader(text))
-	if err != nil {
-		return result, err
-	}
-	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&result)
+	err = c.receive(ctx, http.MethodPost, admin.Prefix+"/guard?"+query.Encode(), header, bytes.NewReader(text), &result)
 	return result, err
+}
+
+// GuardText treats a text as a sandbox's output is treated.
+func (c *Client) GuardText(ctx context.Context, request control.GuardRequest) (control.GuardResult, error) {
+	return call[control.GuardResult](ctx, c, http.MethodPost, admin.Prefix+"/guard", request)
 }

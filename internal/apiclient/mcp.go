@@ -39,15 +39,11 @@ func (c *Client) InspectMCP(ctx context.Context, request control.MCPRequest) (fo
 	if err != nil {
 		return found, err
 	}
-	response, err := c.send(ctx, http.MethodPost, admin.Prefix+"/mcp/inspections", c.keyed(), body)
-	if err != nil {
-		return found, err
-	}
-	defer response.Body.Close()
-	return found, json.NewDecoder(response.Body).Decode(&found)
+	err = c.receive(ctx, http.MethodPost, admin.Prefix+"/mcp/inspections", c.keyed(), body, &found)
+	return found, err
 }
 
-// MCPSession is one of the gateway's. It is an gateway.Conn, and must be read until it ends.
+// MCPSession is one of the gateway's. It is a gateway.Conn, and must be read until it ends.
 type MCPSession struct {
 	conn  io.ReadWriteCloser
 	lines *bufio.Reader
@@ -111,7 +107,7 @@ func (s *MCPSession) Read() ([]byte, error) {
 func (s *MCPSession) send(kind byte, content []byte) error {
 	s.writing.Lock()
 	defer s.writing.Unlock()
-	_, err := s.conn.Write(append(append(append(make([]byte, 0, len(content)+2), kind), content...), '\n'))
+	_, err := s.conn.Write(admin.MCPFrame(kind, content))
 	return err
 }
 

@@ -38,3 +38,8 @@ func (c *Client) Workers(ctx context.Context) ([]control.WorkerStatus, error) {
 func (c *Client) WebhookKey(ctx context.Context) (admin.WebhookKey, error) {
 	return call[admin.WebhookKey](ctx, c, http.MethodGet, admin.Prefix+"/cluster/webhook-key", nil)
 }
+
+// Status returns the server's load, and whose key this is.
+func (c *Client) Status(ctx context.Context) (admin.Status, error) {
+	return call[admin.Status](ctx, c, http.MethodGet, admin.Prefix+"/status", nil)
+}

@@ -10,7 +10,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/url"
 	"strconv"
 	"time"
 
@@ -109,42 +108,6 @@ func (s *Sandbox) CloseStdin(ctx context.Context, pid int) error {
 func (s *Sandbox) Signal(ctx context.Context, pid, number int) error {
 	request := e2b.ProcessRequest{Process: wire.Selector{PID: pid}, Signal: json.RawMessage(strconv.Itoa(number))}
 	return s.unary(ctx, e2b.ProcessService+"SendSignal", request, nil)
-}
-
-// MakeDir makes a folder that does not exist yet.
-func (s *Sandbox) MakeDir(ctx context.Context, path string) error {
-	return s.unary(ctx, e2b.FilesystemService+"MakeDir", e2b.PathRequest{Path: path}, nil)
-}
-
-// ListDir lists a folder to a depth.
-func (s *Sandbox) ListDir(ctx context.Context, path string, depth int) ([]e2b.Entry, error) {
-	var answer struct{ Entries []e2b.Entry }
-	err := s.unary(ctx, e2b.FilesystemService+"ListDir", e2b.PathRequest{Path: path, Depth: depth}, &answer)
-	return answer.Entries, err
-}
-
-// UploadInput makes a file that the sandbox's user can read but not change.
-func (s *Sandbox) UploadInput(ctx context.Context, path string, executable bool, content io.Reader) error {
-	header := s.header(e2b.DaemonPort)
-	header.Set("Content-Type", "application/octet-stream")
-	header.Set(e2b.ReadOnlyHeader, "true")
-	header.Set(e2b.ExecutableHeader, strconv.FormatBool(executable))
-	response, err := s.client.send(ctx, http.MethodPost, "/files?path="+url.QueryEscape(path), header, content)
-	if err != nil {
-		return err
-	}
-	defer response.Body.Close()
-	_, err = io.Copy(io.Discard, response.Body)
-	return err
-}
-
-// Download returns a file's content, for the caller to close.
-func (s *Sandbox) Download(ctx context.Context, path string) (io.ReadCloser, error) {
-	response, err := s.client.send(ctx, http.MethodGet, "/files?path="+url.QueryEscape(path), s.header(e2b.DaemonPort), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
 }
 
 // Evaluate runs a Python cell, and returns the text of its value.

@@ -48,3 +48,18 @@ func (c *Client) TeamUsage(ctx context.Context, query control.UsageQuery) ([]con
 	}
 	return call[[]control.TeamUsage](ctx, c, http.MethodGet, admin.Prefix+"/usage?"+values.Encode(), nil)
 }
+
+// Keys lists those of a team, or with none of the key's own.
+func (c *Client) Keys(ctx context.Context, team string) ([]control.Key, error) {
+	return call[[]control.Key](ctx, c, http.MethodGet, admin.Prefix+"/keys?team="+url.QueryEscape(team), nil)
+}
+
+// CreateKey makes a key.
+func (c *Client) CreateKey(ctx context.Context, request admin.KeyRequest) (control.Key, error) {
+	return call[control.Key](ctx, c, http.MethodPost, admin.Prefix+"/keys", request)
+}
+
+// RevokeKey ends a key.
+func (c *Client) RevokeKey(ctx context.Context, id string) error {
+	return c.remove(ctx, admin.Prefix+"/keys/"+url.PathEscape(id))
+}

@@ -40,12 +40,7 @@ func (c *Client) Prefetch(ctx context.Context, reference string, progress func(l
 
 // ImportImage sends an image's configuration byte for byte, since its digest names the image.
 func (c *Client) ImportImage(ctx context.Context, config []byte) (imported control.Imported, _ error) {
-	response, err := c.send(ctx, http.MethodPost, admin.Prefix+"/images", c.keyed(), bytes.NewReader(config))
-	if err != nil {
-		return imported, err
-	}
-	defer response.Body.Close()
-	err = json.NewDecoder(response.Body).Decode(&imported)
+	err := c.receive(ctx, http.MethodPost, admin.Prefix+"/images", c.keyed(), bytes.NewReader(config), &imported)
 	return imported, err
 }
 
@@ -119,9 +114,4 @@ func (b TemplateBuild) Status(ctx context.Context, offset int) (e2b.BuildStatus,
 // Cancel stops it.
 func (b TemplateBuild) Cancel(ctx context.Context) error {
 	return b.client.exchange(ctx, http.MethodPost, admin.Prefix+b.path()+"/cancel", b.client.keyed(), nil, nil)
-}
-
-// Exists is false only if the sandbox says that it has no such file.
-func (s *Sandbox) Exists(ctx context.Context, path string) bool {
-	return !IsStatus(s.unary(ctx, e2b.FilesystemService+"Stat", e2b.PathRequest{Path: path}, nil), http.StatusNotFound)
 }

@@ -82,11 +82,7 @@ func (v VolumeFiles) Remove(ctx context.Context, path string) error {
 
 // Open returns a file's content, for the caller to close.
 func (v VolumeFiles) Open(ctx context.Context, path string) (io.ReadCloser, error) {
-	response, err := v.client.send(ctx, http.MethodGet, v.route("file", path), v.header(), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
+	return v.client.download(ctx, v.route("file", path), v.header())
 }
 
 // Write creates or replaces a file, and makes its parents.

@@ -47,11 +47,7 @@ func (c *Client) ReviewWorkspace(ctx context.Context, id string) (control.Review
 
 // WorkspacePatch returns a review's, for the caller to close.
 func (c *Client) WorkspacePatch(ctx context.Context, id, review string) (io.ReadCloser, error) {
-	response, err := c.send(ctx, http.MethodGet, workspacePath(id)+"/reviews/"+url.PathEscape(review)+"/patch", c.keyed(), nil)
-	if err != nil {
-		return nil, err
-	}
-	return response.Body, nil
+	return c.download(ctx, workspacePath(id)+"/reviews/"+url.PathEscape(review)+"/patch", c.keyed())
 }
 
 // ApplyWorkspace makes a branch of a review, and may wait for approval.

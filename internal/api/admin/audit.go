@@ -1,15 +1,11 @@
 package admin
 
 import (
-	"cmp"
 	"net/http"
-	"strconv"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -23,35 +19,13 @@ func (d door) registerAudit(mux *http.ServeMux) {
 
 func (d door) auditEvents(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	query := control.AuditQuery{Limit: 1000}
-	for name, values := range r.URL.Query() {
-		var err error
-		switch value := values[0]; name {
-		case "sandbox":
-			query.Sandbox = value
-		case "team":
-			query.Team = value
-		case "action":
-			query.Action = value
-		case "principal":
-			query.Principal = value
-		case "source":
-			query.Source = audit.Source(value)
-		case "since":
-			query.Since, err = time.Parse(time.RFC3339, value)
-		case "until":
-			query.Until, err = time.Parse(time.RFC3339, value)
-		case "from":
-			query.From, err = strconv.ParseInt(value, 10, 64)
-		case "limit":
-			query.Limit, err = strconv.Atoi(value)
-		case "last":
-			query.Backward, err = strconv.ParseBool(cmp.Or(value, "true"))
-		default:
-			return nil, fault.New(fault.Invalid, "there is no parameter %.64q: they are team, sandbox, action, principal, source, since, until, from, limit and last", name)
-		}
-		if err != nil || len(values) > 1 {
-			return nil, fault.New(fault.Invalid, "%s cannot be %.64q: give each parameter once, times as in 2026-01-31T12:00:00Z, and whole numbers", name, values[0])
-		}
+	err := readQuery(r, []parameter{
+		{"team", &query.Team}, {"sandbox", &query.Sandbox}, {"action", &query.Action}, {"principal", &query.Principal},
+		{"source", (*string)(&query.Source)}, {"since", &query.Since}, {"until", &query.Until},
+		{"from", &query.From}, {"limit", &query.Limit}, {"last", &query.Backward},
+	})
+	if err != nil {
+		return nil, err
 	}
 	return d.Control.AuditEvents(r.Context(), by, query)
 }

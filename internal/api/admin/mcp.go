@@ -40,6 +40,11 @@ const (
 	drainFor = time.Minute
 )
 
+// MCPFrame returns a line of that protocol. The content must have no line break.
+func MCPFrame(kind byte, content []byte) []byte {
+	return append(append(append(make([]byte, 0, len(content)+2), kind), content...), '\n')
+}
+
 func (d door) registerMCP(mux *http.ServeMux) {
 	mux.Handle("POST "+Prefix+"/mcp/inspections", d.Keyed(http.StatusOK, func(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		request, err := d.readMCPRequest(r, by)
@@ -138,7 +143,7 @@ func (d door) serveMCP(w http.ResponseWriter, r *http.Request, by control.Princi
 // sendMCP writes each frame with one call, so that two never mix.
 func sendMCP(conn net.Conn, session *gateway.Session, told chan string) {
 	send := func(kind byte, content []byte) error {
-		_, err := conn.Write(append(append(append(make([]byte, 0, len(content)+2), kind), content...), '\n'))
+		_, err := conn.Write(MCPFrame(kind, content))
 		return err
 	}
 	ended, logged := make(chan struct{}), make(chan struct{})

@@ -2,9 +2,6 @@ package admin
 
 import (
 	"net/http"
-	"slices"
-	"strconv"
-	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -48,39 +45,19 @@ func (d door) overview(_ http.ResponseWriter, r *http.Request, by control.Princi
 	return map[string]any{"sandboxes": shown, "matching": found.Matching, "running": found.Running, "paused": found.Paused}, err
 }
 
-// wholeNumbers reads a query that has only such parameters.
-func wholeNumbers(r *http.Request, names ...string) (map[string]int64, error) {
-	numbers := map[string]int64{}
-	for name, values := range r.URL.Query() {
-		number, err := strconv.ParseInt(values[0], 10, 64)
-		if !slices.Contains(names, name) || err != nil || len(values) > 1 {
-			return nil, fault.New(fault.Invalid, "%.64q cannot be %.64q: the parameters are whole numbers, each given once: %s", name, values[0], strings.Join(names, ", "))
-		}
-		numbers[name] = number
-	}
-	return numbers, nil
-}
-
 func (d door) timeline(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	numbers, err := wholeNumbers(r, "from", "limit")
-	if err != nil {
-		return nil, err
-	}
 	query := control.TimelineQuery{Limit: defaultTimeline}
-	if limit, given := numbers["limit"]; given {
-		query.Limit = int(limit)
-	}
-	if from, given := numbers["from"]; given {
-		query.From = &from
+	if err := readQuery(r, []parameter{{"from", &query.From}, {"limit", &query.Limit}}); err != nil {
+		return nil, err
 	}
 	return d.Observer.Timeline(r.Context(), by, r.PathValue("id"), query)
 }
 
 func (d door) recentOutput(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
-	numbers, err := wholeNumbers(r, "after")
-	if err != nil {
+	var after int64
+	if err := readQuery(r, []parameter{{"after", &after}}); err != nil {
 		return nil, err
 	}
 	w.Header().Set("Cache-Control", "no-store")
-	return d.Observer.RecentOutput(r.Context(), by, r.PathValue("id"), numbers["after"])
+	return d.Observer.RecentOutput(r.Context(), by, r.PathValue("id"), after)
 }

@@ -1,7 +1,6 @@
 package admin
 
 import (
-	"cmp"
 	"encoding/csv"
 	"io"
 	"net/http"
@@ -19,27 +18,11 @@ import (
 func (d door) teamUsage(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	var query control.UsageQuery
 	format := "json"
-	for name, values := range r.URL.Query() {
-		var err error
-		switch value := values[0]; name {
-		case "team":
-			query.Team = value
-		case "from":
-			query.From, err = time.Parse(time.RFC3339, value)
-		case "to":
-			query.To, err = time.Parse(time.RFC3339, value)
-		case "per":
-			query.Per = value
-		case "principals":
-			query.Principals, err = strconv.ParseBool(cmp.Or(value, "true"))
-		case "format":
-			format = value
-		default:
-			return nil, fault.New(fault.Invalid, "there is no parameter %.64q: they are team, from, to, per, principals and format", name)
-		}
-		if err != nil || len(values) > 1 {
-			return nil, fault.New(fault.Invalid, "%s cannot be %.64q: give each parameter once, and times as in 2026-01-31T12:00:00Z", name, values[0])
-		}
+	err := readQuery(r, []parameter{
+		{"team", &query.Team}, {"from", &query.From}, {"to", &query.To}, {"per", &query.Per}, {"principals", &query.Principals}, {"format", &format},
+	})
+	if err != nil {
+		return nil, err
 	}
 	if format != "json" && format != "csv" {
 		return nil, fault.New(fault.Invalid, "the format is json or csv, not %.64q", format)

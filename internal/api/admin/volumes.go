@@ -1,14 +1,9 @@
 package admin
 
 import (
-	"bytes"
-	"encoding/json"
 	"net/http"
 
-	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // VolumeRequest asks for a volume. E2B's routes give its token, and delete it.
@@ -24,30 +19,13 @@ func (d door) registerVolumes(mux *http.ServeMux) {
 	mux.Handle("PATCH "+Prefix+"/volumes/{id}", d.Keyed(http.StatusOK, d.setVolume))
 }
 
-// readVolumeRequest refuses an unknown field, since a misspelt limit would be no limit.
-func readVolumeRequest(w http.ResponseWriter, r *http.Request, into any) error {
-	body, err := httpio.ReadBody(w, r, policy.MiB)
-	if err == nil {
-		err = httpio.DecodeJSON(body, into)
-	}
-	if err != nil {
-		return err
-	}
-	strict := json.NewDecoder(bytes.NewReader(body))
-	strict.DisallowUnknownFields()
-	if err := strict.Decode(into); err != nil {
-		return fault.New(fault.Invalid, "the request's body cannot be used: %.200v", err)
-	}
-	return nil
-}
-
 func (d door) listVolumes(_ http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	return d.Control.Volumes(r.Context(), by, true)
 }
 
 func (d door) createVolume(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	var request VolumeRequest
-	if err := readVolumeRequest(w, r, &request); err != nil {
+	if err := readRequired(w, r, &request); err != nil {
 		return nil, err
 	}
 	return d.Control.CreateVolume(r.Context(), by, request.Name, request.VolumeSettings)
@@ -59,7 +37,7 @@ func (d door) volume(_ http.ResponseWriter, r *http.Request, by control.Principa
 
 func (d door) setVolume(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 	var settings control.VolumeSettings
-	if err := readVolumeRequest(w, r, &settings); err != nil {
+	if err := readRequired(w, r, &settings); err != nil {
 		return nil, err
 	}
 	return d.Control.SetVolume(r.Context(), by, r.PathValue("id"), settings)

@@ -17,7 +17,7 @@ func (d door) registerWorkspaces(mux *http.ServeMux) {
 	}))
 	mux.Handle("POST "+all, d.Keyed(http.StatusCreated, func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		var request control.WorkspaceRequest
-		if err := readVolumeRequest(w, r, &request); err != nil {
+		if err := readRequired(w, r, &request); err != nil {
 			return nil, err
 		}
 		return d.Control.CreateWorkspace(r.Context(), by, request)
@@ -40,7 +40,7 @@ func (d door) registerWorkspaces(mux *http.ServeMux) {
 	}))
 	mux.Handle("POST "+one+"/apply", d.Keyed(http.StatusCreated, func(w http.ResponseWriter, r *http.Request, by control.Principal) (any, error) {
 		var request control.ApplyRequest
-		if err := readVolumeRequest(w, r, &request); err != nil {
+		if err := readRequired(w, r, &request); err != nil {
 			return nil, err
 		}
 		return d.Control.ApplyWorkspace(r.Context(), by, r.PathValue("id"), request)

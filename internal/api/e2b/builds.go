@@ -2,9 +2,9 @@ package e2b
 
 import (
 	"cmp"
+	"math"
 	"net/http"
 	"slices"
-	"strconv"
 
 	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/build"
@@ -162,20 +162,18 @@ type logQuery struct {
 }
 
 func readLogQuery(r *http.Request) (logQuery, error) {
-	numbers := map[string]int64{"logsOffset": 0, "limit": linesAtOnce, "cursor": 0}
-	for name := range numbers {
-		if text := r.URL.Query().Get(name); text != "" {
-			number, err := strconv.ParseInt(text, 10, 64)
-			if numbers[name] = number; err != nil || number < 0 {
-				return logQuery{}, fault.New(fault.Invalid, "%s must be a whole number, and not negative", name)
-			}
-		}
+	values := r.URL.Query()
+	offset, offsetErr := queryNumber(values, "logsOffset", 0, math.MaxInt64)
+	limit, limitErr := queryNumber(values, "limit", linesAtOnce, math.MaxInt64)
+	cursor, cursorErr := queryNumber(values, "cursor", 0, math.MaxInt64)
+	if err := cmp.Or(offsetErr, limitErr, cursorErr); err != nil {
+		return logQuery{}, err
 	}
-	level := slices.Index(logLevels, cmp.Or(r.URL.Query().Get("level"), logLevels[0]))
+	level := slices.Index(logLevels, cmp.Or(values.Get("level"), logLevels[0]))
 	if level < 0 {
 		return logQuery{}, fault.New(fault.Invalid, "level must be debug, info, warn or error")
 	}
-	return logQuery{int(numbers["logsOffset"]), int(min(numbers["limit"], linesAtOnce)), numbers["cursor"], level}, nil
+	return logQuery{int(offset), int(min(limit, linesAtOnce)), cursor, level}, nil
 }
 
 func (q logQuery) wants(line control.BuildLine) bool {

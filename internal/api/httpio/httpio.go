@@ -253,6 +253,11 @@ func ReadKnownJSON(w http.ResponseWriter, r *http.Request, into any) error {
 	if err != nil || len(body) == 0 {
 		return err
 	}
+	return DecodeKnownJSON(body, into)
+}
+
+// DecodeKnownJSON is DecodeJSON, and refuses an unknown field.
+func DecodeKnownJSON(body []byte, into any) error {
 	if err := DecodeJSON(body, into); err != nil {
 		return err
 	}
