@@ -3,21 +3,17 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
 	"strconv"
 	"time"
 
 	"github.com/dustin/go-humanize"
 	"github.com/spf13/cobra"
-	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/alert"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/node"
 )
 
 const (
@@ -111,9 +107,7 @@ func (a *app) listAlerts(ctx context.Context, f alertFlags) error {
 
 func printAlert(raised control.Alert, asJSON bool) error {
 	if asJSON {
-		encoded, _ := json.Marshal(raised) // it is plain data
-		_, err := os.Stdout.Write(printableJSON(string(encoded) + "\n"))
-		return err
+		return printJSONLine(raised)
 	}
 	what := raised.Message
 	if raised.Subject != "" {
@@ -156,14 +150,4 @@ func (a *app) baselinesCommand() *cobra.Command {
 	}
 	cmd.Flags().BoolVar(&asJSON, "json", false, "print JSON, with the endpoints")
 	return cmd
-}
-
-// blameAlert is for a task whose sandbox had gone before it was killed. Code may end ahead of the alert that it set off.
-func (t *task) blameAlert(o outcome) outcome {
-	ctx, cancel := cleanupContext()
-	defer cancel()
-	if record, _ := t.client.Describe(ctx, t.sandbox.SandboxID); record.Cause == node.Alerted {
-		o.Status, o.Limit, o.Reason, o.Error = statusSignal+int(unix.SIGKILL), "", record.Reason, ""
-	}
-	return o
 }

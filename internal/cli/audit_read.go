@@ -5,7 +5,6 @@ import (
 	"cmp"
 	"context"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"net/url"
 	"os"
@@ -18,7 +17,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/control"
-	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 const (
@@ -140,30 +138,4 @@ func (f *auditFlags) printPage(ctx context.Context, client *apiclient.Client, qu
 		}
 	}
 	return page, out.Flush()
-}
-
-// momentFlag holds a time in RFC 3339's form.
-type momentFlag string
-
-func (m *momentFlag) Type() string   { return "time" }
-func (m *momentFlag) String() string { return string(*m) }
-
-func (m *momentFlag) Set(text string) error {
-	at, err := parseMoment(text, time.Local)
-	*m = momentFlag(at.Format(time.RFC3339Nano))
-	return err
-}
-
-// parseMoment reads a time, a date in a zone, or a duration ago.
-func parseMoment(text string, zone *time.Location) (time.Time, error) {
-	for _, layout := range []string{time.RFC3339, time.DateTime, "2006-01-02T15:04:05", "2006-01-02 15:04", time.DateOnly} {
-		if at, err := time.ParseInLocation(layout, text, zone); err == nil {
-			return at, nil
-		}
-	}
-	ago, err := policy.ParseDuration(text)
-	if err != nil || ago < 0 {
-		return time.Time{}, errors.New("give a duration such as 15m or 7d, a date such as 2026-01-31, or a time such as 2026-01-31T12:00:00Z")
-	}
-	return time.Now().Add(-ago), nil
 }

@@ -181,13 +181,11 @@ func (f verifyFlags) verifyExport(path string, trust audit.Trust) (err error) {
 	if trust.Checkpoint != "" {
 		return errors.New("--checkpoint is for a whole log: an export carries its own, and its signature shows a cut")
 	}
-	file := os.Stdin
-	if path != "-" {
-		if file, err = os.Open(path); err != nil {
-			return err
-		}
-		defer file.Close()
+	file, err := openInput(path)
+	if err != nil {
+		return err
 	}
+	defer file.Close()
 	export, err := audit.VerifyExport(file, trust.Key)
 	if found, damaged := errors.AsType[*audit.Damage](err); damaged {
 		return f.printVerdict(audit.Verdict{Problems: []string{found.What}})

@@ -138,14 +138,10 @@ func (a *app) makeBill(ctx context.Context, f bomFlags) (*bom.Bill, error) {
 
 // ownBill asks the server, unless there is none or the user has brought a policy.
 func (a *app) ownBill(ctx context.Context, f bomFlags, parts []string, loaded *policy.Policy) (*bom.Bill, error) {
-	if f.policyFile == "" {
-		if client, err := a.findServer(control.AdminKey, 0); err == nil {
-			return client.BOM(ctx, parts, f.templates)
-		} else if !errors.Is(err, errNoServer) {
-			return nil, err
-		}
-	} else if os.Getenv(urlVariable) != "" {
-		return nil, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+	if client, err := a.serverUnless(f.policyFile, control.AdminKey); err == nil {
+		return client.BOM(ctx, parts, f.templates)
+	} else if !errors.Is(err, errNoServer) {
+		return nil, err
 	}
 	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: loaded, Version: version, Progress: os.Stderr, Log: newLog(slog.LevelWarn)})
 	if err != nil {

@@ -60,6 +60,17 @@ func (a *app) findServer(key string, patience time.Duration) (*apiclient.Client,
 	return client, err
 }
 
+// serverUnless is findServer, unless the user has brought a policy, which a server would not take. Then there is none.
+func (a *app) serverUnless(policyFile, key string) (*apiclient.Client, error) {
+	switch url := os.Getenv(urlVariable); {
+	case policyFile == "":
+		return a.findServer(key, 0)
+	case url != "":
+		return nil, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %s", url, urlVariable)
+	}
+	return nil, errNoServer
+}
+
 // withServer wraps a command that needs a server.
 func (a *app) withServer(ctx context.Context, use func(context.Context, *apiclient.Client) error) error {
 	client, err := a.findServer(control.AdminKey, 0)
@@ -95,19 +106,14 @@ type core struct {
 	embedded *server.Embedded
 }
 
-// serverOrEmbedded embeds Caisson if there is no server, or if the user has
-// brought a policy, which a server would not take.
+// serverOrEmbedded embeds Caisson if there is no server to use.
 func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (core, error) {
-	if host.policyFile == "" {
-		if client, err := a.findServer(control.OperatorKey, 0); !errors.Is(err, errNoServer) {
-			approver, _ := a.findServer(control.AdminKey, 0)
-			if os.Getenv(urlVariable) != "" {
-				approver = nil
-			}
-			return core{client, approver, func() {}, nil}, err
+	if client, err := a.serverUnless(host.policyFile, control.OperatorKey); !errors.Is(err, errNoServer) {
+		var approver *apiclient.Client
+		if os.Getenv(urlVariable) == "" {
+			approver, _ = a.findServer(control.AdminKey, 0)
 		}
-	} else if os.Getenv(urlVariable) != "" {
-		return core{}, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+		return core{client, approver, func() {}, nil}, err
 	}
 	options, err := a.options(host, slog.LevelWarn)
 	if err != nil {
@@ -122,6 +128,24 @@ func (a *app) serverOrEmbedded(ctx context.Context, host hostFlags) (core, error
 			warn("%v", err)
 		}
 	}, embedded}, nil
+}
+
+// withoutSandboxes is serverOrEmbedded for work that needs nothing of the host.
+func (a *app) withoutSandboxes(ctx context.Context, policyFile string, use func(*apiclient.Client) error) error {
+	if client, err := a.serverUnless(policyFile, control.OperatorKey); err == nil {
+		return use(client)
+	} else if !errors.Is(err, errNoServer) {
+		return err
+	}
+	rules, err := policy.Load(policyFile)
+	if err != nil {
+		return err
+	}
+	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: rules, Version: version, Log: newLog(slog.LevelWarn)})
+	if err != nil {
+		return err
+	}
+	return errors.Join(use(embedded.Client(control.OperatorKey)), embedded.Close())
 }
 
 func newLog(level slog.Level) *slog.Logger {

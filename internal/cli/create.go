@@ -76,3 +76,10 @@ func parseMount(text string) (mount client.Mount, err error) {
 	}
 	return client.Mount{Volume: name, Path: at, ReadOnly: readOnly}, nil
 }
+
+// showNotice passes on what the server has to say of a create or a resume.
+func showNotice(sandbox *client.Sandbox) {
+	if notice := sandbox.Notice(); notice != "" {
+		warn("%s", notice)
+	}
+}

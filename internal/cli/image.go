@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"log/slog"
 	"os"
 	"slices"
 	"strings"
@@ -19,8 +18,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/image"
-	"github.com/caisson-sandbox/caisson/internal/policy"
-	"github.com/caisson-sandbox/caisson/internal/server"
 )
 
 const imageForms = "in a registry, or an OCI layout or a file from docker save as PATH[:NAME]"
@@ -87,7 +84,7 @@ not stop the others.`,
 			}
 			ctx, stop := untilSignalled(cmd.Context())
 			defer stop()
-			return a.withImages(ctx, policyFile, func(client *apiclient.Client) error { return prefetchAll(ctx, client, names, jobs) })
+			return a.withoutSandboxes(ctx, policyFile, func(client *apiclient.Client) error { return prefetchAll(ctx, client, names, jobs) })
 		},
 	}
 	cmd.Flags().StringVarP(&listFile, "file", "f", "", "read more from a `file`, one to a line; - is standard input")
@@ -96,41 +93,15 @@ not stop the others.`,
 	return cmd
 }
 
-// withImages is serverOrEmbedded for work that needs no sandbox.
-func (a *app) withImages(ctx context.Context, policyFile string, use func(*apiclient.Client) error) error {
-	if policyFile == "" {
-		client, err := a.findServer(control.OperatorKey, 0)
-		if err == nil {
-			return use(client)
-		}
-		if !errors.Is(err, errNoServer) {
-			return err
-		}
-	} else if os.Getenv(urlVariable) != "" {
-		return fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
-	}
-	rules, err := policy.Load(policyFile)
-	if err != nil {
-		return err
-	}
-	embedded, err := server.EmbedWithoutNode(ctx, server.Options{Dirs: a.dirs, Policy: rules, Log: newLog(slog.LevelWarn)})
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(embedded.Client(control.OperatorKey)), embedded.Close())
-}
-
 func readImageList(name string) (names []string, err error) {
-	file := os.Stdin
 	if name == "" {
 		return nil, nil
 	}
-	if name != "-" {
-		if file, err = os.Open(name); err != nil {
-			return nil, err
-		}
-		defer file.Close()
+	file, err := openInput(name)
+	if err != nil {
+		return nil, err
 	}
+	defer file.Close()
 	lines := bufio.NewScanner(file)
 	for lines.Scan() {
 		line, _, _ := strings.Cut(strings.TrimPrefix(lines.Text(), "\ufeff"), "#")

@@ -14,34 +14,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
-type clientFunc = func(ctx context.Context, client *apiclient.Client, args []string) error
-
-// serverCommand returns a command that takes so many arguments and needs a server.
-func (a *app) serverCommand(use, short string, count int, run clientFunc) *cobra.Command {
-	return clientCommand(a.withServer, use, short, count, run)
-}
-
-// dataCommand is serverCommand for one that can do without.
-func (a *app) dataCommand(use, short string, count int, run clientFunc) *cobra.Command {
-	return clientCommand(a.withData, use, short, count, run)
-}
-
-func clientCommand(with func(context.Context, func(context.Context, *apiclient.Client) error) error, use, short string, count int, run clientFunc) *cobra.Command {
-	return &cobra.Command{
-		Use: use, Short: short, Args: cobra.ExactArgs(count),
-		RunE: func(cmd *cobra.Command, args []string) error {
-			return with(cmd.Context(), func(ctx context.Context, client *apiclient.Client) error { return run(ctx, client, args) })
-		},
-	}
-}
-
-// group returns a command that only holds others.
-func group(use, short string, commands ...*cobra.Command) *cobra.Command {
-	cmd := &cobra.Command{Use: use, Short: short, Args: cobra.NoArgs, RunE: func(cmd *cobra.Command, _ []string) error { return cmd.Help() }}
-	cmd.AddCommand(commands...)
-	return cmd
-}
-
 func (a *app) keyCommand() *cobra.Command {
 	var request admin.KeyRequest
 	create := a.serverCommand("create NAME", "Make a key, and print its secret this once", 1,

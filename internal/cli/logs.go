@@ -2,9 +2,7 @@ package cli
 
 import (
 	"context"
-	"encoding/json"
 	"fmt"
-	"os"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -39,11 +37,7 @@ func (a *app) logsCommand() *cobra.Command {
 
 func printLogEntry(entry client.LogEntry, asJSON bool) error {
 	if asJSON {
-		encoded, err := json.Marshal(entry)
-		if err == nil {
-			_, err = os.Stdout.Write(printableJSON(string(encoded) + "\n"))
-		}
-		return err
+		return printJSONLine(entry)
 	}
 	// The message has the fields in it.
 	_, err := fmt.Println(printable(fmt.Sprintf("%s %-5s %s", entry.Time.Local().Format(time.DateTime+".000"), entry.Level, entry.Message)))

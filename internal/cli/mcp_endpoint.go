@@ -35,16 +35,12 @@ type mcpCore struct {
 // agentCore is serverOrEmbedded for a command that a model drives. An embedded
 // Caisson with no policy file has builtIn, unless that is nil.
 func (a *app) agentCore(ctx context.Context, host hostFlags, builtIn *policy.Policy) (mcpCore, error) {
-	if host.policyFile == "" {
-		client, err := a.findServer(control.AgentKey, 0)
-		if err == nil {
-			_, err = agentOf(ctx, client)
-		}
-		if !errors.Is(err, errNoServer) {
-			return mcpCore{client: client}, err
-		}
-	} else if os.Getenv(urlVariable) != "" {
-		return mcpCore{}, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %[1]s", urlVariable)
+	client, err := a.serverUnless(host.policyFile, control.AgentKey)
+	if err == nil {
+		_, err = agentOf(ctx, client)
+	}
+	if !errors.Is(err, errNoServer) {
+		return mcpCore{client: client}, err
 	}
 	options, err := a.options(host, slog.LevelWarn)
 	if err != nil {

@@ -168,13 +168,6 @@ func summaryOfPin(server lockfile.Server) string {
 	return printable(summary)
 }
 
-func countOf(count int, what string) string {
-	if count != 1 {
-		what += "s"
-	}
-	return fmt.Sprint(count, " ", what)
-}
-
 func confirmPin(path string) error {
 	if !term.IsTerminal(int(os.Stdin.Fd())) {
 		return fmt.Errorf("%s is unchanged: a person accepts this on a terminal, or with --yes", path)

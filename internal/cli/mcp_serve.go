@@ -5,14 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"maps"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/mcp"
 	"github.com/spf13/cobra"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/mcp/endpoint"
 	"github.com/caisson-sandbox/caisson/internal/mcp/sandboxtools"
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -26,13 +24,13 @@ const mcpLease = 3 * time.Minute
 const withPackages = "{version: 1, profiles: {standard: {egress: {packages: true}}, strict: {egress: {packages: true}}}}"
 
 type mcpServeFlags struct {
-	host                        hostFlags
-	door                        endpointFlags
-	create                      e2b.CreateRequest
-	profile, tier, cpus, memory string
-	private, sessionless        bool
-	workspace                   string
-	idle                        durationFlag
+	choices
+	host        hostFlags
+	door        endpointFlags
+	create      e2b.CreateRequest
+	sessionless bool
+	workspace   string
+	idle        durationFlag
 }
 
 func (a *app) mcpServeCommand() *cobra.Command {
@@ -83,15 +81,6 @@ func (f *mcpServeFlags) check() error {
 	return f.door.check()
 }
 
-func (f *mcpServeFlags) choices() map[string]string {
-	choices := map[string]string{control.ChoiceProfile: f.profile, control.ChoiceTier: f.tier, control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory}
-	if f.private {
-		choices[control.ChoicePrivate] = "true"
-	}
-	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
-	return choices
-}
-
 func (a *app) mcpServe(ctx context.Context, f *mcpServeFlags) (err error) {
 	var builtIn *policy.Policy
 	if f.create.Grants.Packages {
@@ -108,7 +97,7 @@ func (a *app) mcpServe(ctx context.Context, f *mcpServeFlags) (err error) {
 	ctx, stop := untilSignalled(ctx)
 	defer stop()
 
-	f.create.Metadata = f.choices()
+	f.create.Metadata = f.metadata()
 	log, overHTTP := newLog(slog.LevelInfo), f.door.Listen != ""
 	open := func(ctx context.Context, caller endpoint.Caller) (*mcp.Server, func(), error) {
 		options := sandboxtools.Options{API: reached.as(caller), Create: f.create, Workspace: repository, Subject: caller.Subject, Version: version, Log: log}

@@ -33,8 +33,8 @@ func (a *app) workspaceCore(ctx context.Context, host hostFlags, builtIn *policy
 		}
 		return reached, asked, err
 	}
-	if os.Getenv(urlVariable) != "" {
-		return mcpCore{}, "", fmt.Errorf("the server at %s has its own policy: give --workspace one of its workspaces.repositories, or unset %[1]s", urlVariable)
+	if url := os.Getenv(urlVariable); url != "" {
+		return mcpCore{}, "", fmt.Errorf("the server at %s has its own policy: give --workspace one of its workspaces.repositories, or unset %s", url, urlVariable)
 	}
 	options, err := a.options(host, slog.LevelWarn)
 	if err != nil {

@@ -57,19 +57,17 @@ func Main() int {
 		return fmt.Errorf("%w; see \"%s --help\"", err, cmd.CommandPath())
 	})
 	run, exec, shell, replay := a.runCommand(), a.execCommand(), a.shellCommand(), a.replayCommand()
-	root.AddCommand(run, exec, shell, a.serveCommand(), a.envCommand(), a.createCommand(), a.lsCommand(), a.killCommand(),
-		a.cpCommand(), a.logsCommand(), a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.snapshotCommand(), a.keyCommand(),
+	scan, verify := a.scanCommand(), a.verifyCommand()
+	root.AddCommand(
+		run, exec, shell, a.createCommand(), a.lsCommand(), a.killCommand(), a.cpCommand(), a.logsCommand(),
+		a.pauseCommand(), a.resumeCommand(), a.forkCommand(), a.snapshotCommand(), a.templateCommand(), a.volumeCommand(),
 		a.policyCommand(), a.secretCommand(), a.approvalsCommand(), replay, a.cassetteCommand(),
-		a.templateCommand(), a.volumeCommand(), a.mcpCommand(), a.doctorCommand(), a.benchCommand(), versionCommand())
-	scan := a.scanCommand()
-	root.AddCommand(scan, skillCommand())
-	root.AddCommand(a.teamCommand(), a.usageCommand())
-	root.AddCommand(a.clusterCommand(), a.drainCommand(), a.backupCommand(), a.restoreCommand(), a.migrateCommand())
-	root.AddCommand(a.consoleCommand())
-	root.AddCommand(a.alertsCommand(), a.workspaceCommand())
-	root.AddCommand(a.reportCommand(), a.auditCommand(), a.bomCommand())
-	verify := a.verifyCommand()
-	root.AddCommand(verify)
+		a.mcpCommand(), a.workspaceCommand(), scan, skillCommand(),
+		a.auditCommand(), a.reportCommand(), a.alertsCommand(), a.bomCommand(), verify,
+		a.serveCommand(), a.envCommand(), a.consoleCommand(), a.keyCommand(), a.teamCommand(), a.usageCommand(),
+		a.clusterCommand(), a.drainCommand(), a.backupCommand(), a.restoreCommand(), a.migrateCommand(),
+		a.doctorCommand(), a.benchCommand(), versionCommand(),
+	)
 	root.SetArgs(cgroup.Args())
 
 	cmd, err := root.ExecuteC()

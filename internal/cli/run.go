@@ -23,16 +23,15 @@ import (
 
 // runFlags are the flags of caisson run.
 type runFlags struct {
-	host                                 hostFlags
-	code, lang, template, image          string
-	profile, tier, cpus, memory          string
-	timeout                              durationFlag
-	env                                  envFlag
-	in                                   []string
-	out                                  string
-	json, report, deterministic, private bool
-	grants                               policy.OperatorGrants
-	record, replay                       string
+	choices
+	host                        hostFlags
+	code, lang, template, image string
+	timeout                     durationFlag
+	env                         envFlag
+	in                          []string
+	out                         string
+	json, report                bool
+	grants                      policy.OperatorGrants
 }
 
 // runResult is what run --json prints.
@@ -115,21 +114,13 @@ func (f runFlags) program(cmd *cobra.Command, args []string) (program, error) {
 }
 
 func (f runFlags) createRequest(p program) e2b.CreateRequest {
-	choices := map[string]string{
-		control.ChoiceOneShot: "true", control.ChoiceProfile: f.profile, control.ChoiceTier: cmp.Or(f.tier, p.tier),
-		control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory, control.ChoiceRecord: f.record, control.ChoiceReplay: f.replay,
-	}
-	if f.deterministic {
-		choices[control.ChoiceDeterministic] = "true"
-	}
-	if f.private {
-		choices[control.ChoicePrivate] = "true"
-	}
-	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
+	f.tier = cmp.Or(f.tier, p.tier)
+	metadata := f.metadata()
+	metadata[control.ChoiceOneShot] = "true"
 	env := map[string]string{outVariable: guestOutDir}
 	maps.Copy(env, f.env)
 	return e2b.CreateRequest{
-		TemplateID: cmp.Or(f.template, p.template), Timeout: new(time.Duration(f.timeout).Seconds()), Metadata: choices, EnvVars: env,
+		TemplateID: cmp.Or(f.template, p.template), Timeout: new(time.Duration(f.timeout).Seconds()), Metadata: metadata, EnvVars: env,
 		Grants: f.grants,
 	}
 }
@@ -240,42 +231,6 @@ func openOutDir(dir string) (*os.Root, error) {
 		return nil, fmt.Errorf("--out: %w", err)
 	}
 	return os.OpenRoot(dir)
-}
-
-// create outwaits a server that is full, or still building the template.
-func (t *task) create(request e2b.CreateRequest) (*apiclient.Sandbox, error) {
-	const tries = 30
-	for try := 1; ; try++ {
-		sandbox, err := t.client.Create(t.ctx, request)
-		if err == nil && sandbox.Notice != "" {
-			warn("%s", sandbox.Notice)
-		}
-		if try == tries || !apiclient.IsStatus(err, http.StatusTooManyRequests) {
-			return sandbox, err
-		}
-		warn("%v; still waiting", err)
-	}
-}
-
-func (t *task) kill() {
-	if _, err := t.killOrWithhold(); err != nil {
-		warn("%v", err)
-	}
-}
-
-// killOrWithhold fails if the server will not say that the sandbox is gone, as while a sink lacks its record.
-func (t *task) killOrWithhold() (wasGone bool, _ error) {
-	ctx, cancel := cleanupContext()
-	defer cancel()
-	switch err := t.client.Kill(ctx, t.sandbox.SandboxID); {
-	case apiclient.IsStatus(err, http.StatusServiceUnavailable):
-		return false, err
-	case apiclient.IsStatus(err, http.StatusNotFound):
-		return true, nil
-	case err != nil:
-		warn("sandbox %s is left to its timeout: %v", t.sandbox.SandboxID, err)
-	}
-	return false, nil
 }
 
 func (t *task) collect(in *inputs, out *os.Root, result *runResult) error {

@@ -8,7 +8,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"log/slog"
 	"os"
 	"slices"
 	"time"
@@ -20,8 +19,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/finding"
 	"github.com/caisson-sandbox/caisson/internal/guard"
-	"github.com/caisson-sandbox/caisson/internal/policy"
-	"github.com/caisson-sandbox/caisson/internal/server"
 )
 
 func (a *app) scanTextCommand() *cobra.Command {
@@ -48,16 +45,15 @@ func (a *app) scanTextCommand() *cobra.Command {
 			}
 			files = []string{"-"}
 		}
-		client, release, err := a.guardClient(cmd.Context(), policyFile)
-		if err != nil {
-			return err
-		}
-		for _, file := range files {
-			if err = scan.add(cmd.Context(), client, file); err != nil {
-				break
+		err := a.withoutSandboxes(cmd.Context(), policyFile, func(client *apiclient.Client) error {
+			for _, file := range files {
+				if err := scan.add(cmd.Context(), client, file); err != nil {
+					return err
+				}
 			}
-		}
-		if err = errors.Join(err, release()); err != nil {
+			return nil
+		})
+		if err != nil {
 			return err
 		}
 		report := scan.report
@@ -76,26 +72,6 @@ func (a *app) scanTextCommand() *cobra.Command {
 		return nil
 	}
 	return cmd
-}
-
-// guardClient is like serverOrEmbedded, but needs nothing of the host.
-func (a *app) guardClient(ctx context.Context, policyFile string) (_ *apiclient.Client, release func() error, err error) {
-	if policyFile == "" {
-		if client, err := a.findServer(control.OperatorKey, 0); !errors.Is(err, errNoServer) {
-			return client, func() error { return nil }, err
-		}
-	} else if os.Getenv(urlVariable) != "" {
-		return nil, nil, fmt.Errorf("the server at %s has its own policy: leave out --policy, or unset %s", os.Getenv(urlVariable), urlVariable)
-	}
-	options := server.Options{Dirs: a.dirs, Version: version, Log: newLog(slog.LevelWarn)}
-	if options.Policy, err = policy.Load(policyFile); err != nil {
-		return nil, nil, err
-	}
-	embedded, err := server.EmbedWithoutNode(ctx, options)
-	if err != nil {
-		return nil, nil, err
-	}
-	return embedded.Client(control.OperatorKey), embedded.Close, nil
 }
 
 type textScan struct {
@@ -155,13 +131,11 @@ func (s *textScan) add(ctx context.Context, client *apiclient.Client, file strin
 }
 
 func readText(file string) (text []byte, err error) {
-	from := os.Stdin
-	if file != "-" {
-		if from, err = os.Open(file); err != nil {
-			return nil, err
-		}
-		defer from.Close()
+	from, err := openInput(file)
+	if err != nil {
+		return nil, err
 	}
+	defer from.Close()
 	if text, err = io.ReadAll(io.LimitReader(from, int64(control.MaxGuardText)+1)); len(text) > int(control.MaxGuardText) {
 		return nil, fmt.Errorf("it is larger than %v", control.MaxGuardText)
 	}

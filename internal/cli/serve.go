@@ -3,32 +3,18 @@ package cli
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
 	"os/signal"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	"golang.org/x/sys/unix"
 
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/server"
-	"github.com/spf13/pflag"
 )
-
-// untilSignalled returns a context that the first signal ends. A second ends the process.
-func untilSignalled(parent context.Context) (context.Context, context.CancelFunc) {
-	signals := []os.Signal{unix.SIGINT, unix.SIGTERM}
-	if !signal.Ignored(unix.SIGHUP) { // as under nohup
-		signals = append(signals, unix.SIGHUP)
-	}
-	ctx, stop := signal.NotifyContext(parent, signals...)
-	context.AfterFunc(ctx, stop)
-	return ctx, stop
-}
 
 func (a *app) serveCommand() *cobra.Command {
 	var host hostFlags
@@ -132,54 +118,4 @@ type notingValue struct {
 func (v notingValue) Set(text string) error {
 	v.given()
 	return v.Value.Set(text)
-}
-
-// envPatience lets "caisson serve &" be followed at once by "caisson env".
-const envPatience = 3 * time.Second
-
-func (a *app) envCommand() *cobra.Command {
-	return &cobra.Command{
-		Use:     "env",
-		Short:   "Print the export lines that aim E2B's SDKs at the server",
-		Example: `  eval "$(caisson env)"`,
-		Args:    cobra.NoArgs,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			client, err := a.findServer(control.AgentKey, envPatience)
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), 30*time.Second)
-			defer cancel()
-			status, err := client.Status(ctx)
-			if err != nil {
-				return err
-			}
-			if status.Caller.Role != control.Agent {
-				return fmt.Errorf("%s is an %s key, and only an agent key is for an agent's environment", keyVariable, status.Caller.Role)
-			}
-			url := strings.TrimSuffix(client.URL, "/")
-			_, authority, _ := strings.Cut(url, "://")
-			trust, err := a.trustVariables()
-			if err != nil {
-				return err
-			}
-			for _, pair := range append([][2]string{
-				{"E2B_API_URL", url}, {"E2B_SANDBOX_URL", url}, {"E2B_VOLUME_API_URL", url},
-				// So that nothing that a client derives from it leads to E2B's own service.
-				{"E2B_DOMAIN", strings.Replace(authority, "127.0.0.1", "localhost", 1)},
-				{"E2B_API_KEY", client.Key},
-			}, trust...) {
-				fmt.Printf("export %s=%s\n", pair[0], shellQuote(pair[1]))
-			}
-			return nil
-		},
-	}
-}
-
-func shellQuote(word string) string {
-	const plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:"
-	if word != "" && strings.Trim(word, plain) == "" {
-		return word
-	}
-	return "'" + strings.ReplaceAll(word, "'", `'\''`) + "'"
 }

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"maps"
 	"os"
 	"time"
 
@@ -29,10 +28,11 @@ type shellFlags struct {
 	dir, user string
 
 	// These are for a new sandbox.
-	host                                  hostFlags
-	template, profile, tier, cpus, memory string
-	timeout                               durationFlag
-	grants                                policy.OperatorGrants
+	choices
+	host     hostFlags
+	template string
+	timeout  durationFlag
+	grants   policy.OperatorGrants
 }
 
 var newSandboxFlags = []string{"template", "profile", "tier", "cpus", "memory", "timeout", "allow", "allow-private", "allow-packages", "policy", "waive"}
@@ -91,13 +91,11 @@ func (a *app) shellInNew(ctx context.Context, f shellFlags) outcome {
 		return failure(err)
 	}
 	defer reached.release()
-	choices := map[string]string{control.ChoiceProfile: f.profile, control.ChoiceTier: f.tier, control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory}
-	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
 
 	t := newTask(ctx, reached.client, forGuestOutput(os.Stdout), forGuestOutput(os.Stderr))
 	defer t.giveUp(nil)
 	timeout := cmp.Or(time.Duration(f.timeout), shellLease)
-	sandbox, err := t.create(e2b.CreateRequest{TemplateID: f.template, Timeout: new(timeout.Seconds()), Metadata: choices, Grants: f.grants})
+	sandbox, err := t.create(e2b.CreateRequest{TemplateID: f.template, Timeout: new(timeout.Seconds()), Metadata: f.metadata(), Grants: f.grants})
 	if err != nil {
 		return t.conclude(nil, err)
 	}

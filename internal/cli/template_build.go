@@ -115,13 +115,11 @@ func (f *buildFlags) readDockerfile(dir string) error {
 	if f.file == "" {
 		f.file = filepath.Join(dir, "Dockerfile")
 	}
-	file, err := os.Stdin, error(nil)
-	if f.file != "-" {
-		if file, err = os.Open(f.file); err != nil {
-			return fmt.Errorf("reading the Dockerfile: %w", err)
-		}
-		defer file.Close()
+	file, err := openInput(f.file)
+	if err != nil {
+		return fmt.Errorf("reading the Dockerfile: %w", err)
 	}
+	defer file.Close()
 	text, err := io.ReadAll(io.LimitReader(file, build.MaxDockerfile+1))
 	if err != nil {
 		return err

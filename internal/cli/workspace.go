@@ -71,9 +71,9 @@ func (a *app) withWorkspaces(ctx context.Context, use func(core) error) error {
 
 // workspaceFlags describe a workspace's sandbox.
 type workspaceFlags struct {
-	request               control.WorkspaceRequest
-	timeout               durationFlag
-	profile, cpus, memory string
+	choices
+	request control.WorkspaceRequest
+	timeout durationFlag
 }
 
 func (f *workspaceFlags) add(flags *pflag.FlagSet) {
@@ -105,9 +105,7 @@ func (f workspaceFlags) create(ctx context.Context, client *apiclient.Client, ar
 			return created, err
 		}
 	}
-	choices := map[string]string{control.ChoiceProfile: f.profile, control.ChoiceCPUs: f.cpus, control.ChoiceMemory: f.memory}
-	maps.DeleteFunc(choices, func(_, value string) bool { return value == "" })
-	maps.Copy(request.Metadata, choices)
+	maps.Copy(request.Metadata, f.metadata())
 	if created, err = client.CreateWorkspace(ctx, request); err != nil {
 		return created, err
 	}
