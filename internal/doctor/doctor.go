@@ -170,7 +170,6 @@ func cache(dir string) Finding {
 	return Finding{"cache", OK, detail, ""}
 }
 
-// sandbox starts a node, and if a template is built runs a command in it.
 func namespaceFix() string {
 	switch {
 	case os.Geteuid() == 0:

@@ -79,6 +79,14 @@ func (n *Node) Names() []string {
 	})
 }
 
+// Child returns an entry of a folder, or nil. It follows no link.
+func (n *Node) Child(name string) *Node {
+	if n == nil {
+		return nil
+	}
+	return n.children[name]
+}
+
 func (n *Node) clone() *Node {
 	if !n.IsDir() {
 		return n

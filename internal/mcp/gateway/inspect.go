@@ -8,7 +8,6 @@ import (
 	"fmt"
 
 	"github.com/caisson-sandbox/caisson/internal/mcp/lockfile"
-	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // Inspection is what a server showed when it was started by itself.
@@ -49,7 +48,7 @@ func (found *Inspection) fill(ctx context.Context, s Server, pin *lockfile.Serve
 	l := &link{timeout: s.Rules.StartTimeout, hear: func(*link, string, jsontext.Value) {}, answer: answerAsNobody}
 	l.start(ctx, conn)
 	defer l.close(errors.New("it has been inspected")) //nolint:errcheck // that is why
-	ctx, cancel := context.WithTimeoutCause(ctx, l.timeout, fmt.Errorf("it did not start within %s (%s)", policy.FormatDuration(l.timeout), s.Rules.Key("start_timeout")))
+	ctx, cancel := s.withStartTimeout(ctx)
 	defer cancel()
 	everything := objectOf([]byte(`{"sampling": {"tools": {}}, "elicitation": {"form": {}, "url": {}}, "roots": {"listChanged": true}}`))
 	if err := l.greet(ctx, hello{withSession, everything, ownInfo(version)}); err != nil {

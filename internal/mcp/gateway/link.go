@@ -120,12 +120,6 @@ func (l *link) read() {
 	}
 }
 
-func (p *peer) awaits(id jsontext.Value) bool {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	return p.awaited[Key(id)] != nil
-}
-
 func (l *link) fulfil(ctx context.Context, method string, params jsontext.Value) Message {
 	if method == "ping" {
 		return success(object{})

@@ -208,3 +208,9 @@ func (p *peer) cancel(params jsontext.Value) {
 		cancel(errCancelled)
 	}
 }
+
+func (p *peer) awaits(id jsontext.Value) bool {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.awaited[Key(id)] != nil
+}

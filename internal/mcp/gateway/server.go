@@ -189,9 +189,14 @@ func (s *server) run(ctx context.Context) (time.Duration, error) {
 	return max(time.Since(began), 1), l.close(nil)
 }
 
-func (s *server) introduce(l *link) error {
+// withStartTimeout bounds its handshake and its first lists.
+func (s *Server) withStartTimeout(ctx context.Context) (context.Context, context.CancelFunc) {
 	limit := s.Rules.StartTimeout
-	ctx, cancel := context.WithTimeoutCause(l.ctx, limit, fmt.Errorf("it did not start within %s (%s)", policy.FormatDuration(limit), s.Rules.Key("start_timeout")))
+	return context.WithTimeoutCause(ctx, limit, fmt.Errorf("it did not start within %s (%s)", policy.FormatDuration(limit), s.Rules.Key("start_timeout")))
+}
+
+func (s *server) introduce(l *link) error {
+	ctx, cancel := s.withStartTimeout(l.ctx)
 	defer cancel()
 	said := s.session.hello
 	said.Capabilities = allowedCapabilities(s.Rules, said.Capabilities)

@@ -39,7 +39,7 @@ func TestAChangeOfShapeAloneIsAChange(t *testing.T) {
 }
 
 func TestUpdatesAtOneTimeLoseNothing(t *testing.T) {
-	path := filepath.Join(t.TempDir(), DefaultName)
+	path := filepath.Join(t.TempDir(), "mcp.lock")
 	var updating sync.WaitGroup
 	for i := range 8 {
 		updating.Go(func() {

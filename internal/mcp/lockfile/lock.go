@@ -19,8 +19,6 @@ import (
 )
 
 const (
-	// DefaultName is that of a lock file that belongs to no configuration file.
-	DefaultName = "mcp.lock"
 	// MaxSize is that of a lock file.
 	MaxSize = 16 << 20
 
