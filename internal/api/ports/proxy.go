@@ -12,7 +12,6 @@ import (
 	"net/http/httputil"
 	"slices"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -27,7 +26,6 @@ const (
 	// maxGuestHeaders bounds all that a guest sends before a body.
 	maxGuestHeaders  = 64 * policy.KiB
 	handshakeTimeout = 30 * time.Second
-	copyBuffer       = 32 << 10
 )
 
 // originHeaders change what a client holds true of a whole origin.
@@ -76,7 +74,7 @@ func (rt *Router) forward(w http.ResponseWriter, r *http.Request, to route) {
 			}
 			rt.writeError(w, r, to, err)
 		},
-		FlushInterval: -1, BufferPool: buffers{}, ErrorLog: log.New(io.Discard, "", 0),
+		FlushInterval: -1, BufferPool: httpio.Buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 	}
 	proxy.ServeHTTP(w, r)
 }
@@ -97,12 +95,10 @@ func rewrite(pr *httputil.ProxyRequest, to route, host string) {
 		return
 	}
 	// These were meant for the origin that the request was sent to.
-	for _, name := range []string{"X-API-Key", e2b.AccessTokenHeader, "Cookie"} {
+	for _, name := range []string{e2b.AccessTokenHeader, "Cookie"} {
 		out.Header.Del(name)
 	}
-	if bearer := out.Header.Get("Authorization"); strings.HasPrefix(bearer, "Bearer e2b_") || strings.HasPrefix(bearer, "Bearer session_e2b_") {
-		out.Header.Del("Authorization")
-	}
+	httpio.DropKey(out.Header)
 }
 
 // confine keeps a guest's headers from acting beyond its own origin.
@@ -118,8 +114,7 @@ func confine(header http.Header, to route) {
 		// No cache may give this to a browser, and no browser may run it as a page of this origin.
 		header.Set("Cache-Control", "no-store")
 		header.Add("Vary", e2b.SandboxHeader+", "+e2b.PortHeader)
-		header.Set("Content-Security-Policy", "sandbox; default-src 'none'")
-		header.Set("X-Content-Type-Options", "nosniff")
+		httpio.ForbidPage(header)
 	}
 }
 
@@ -179,10 +174,3 @@ func (*guestConn) RemoteAddr() net.Addr             { return &net.TCPAddr{} }
 func (*guestConn) SetDeadline(time.Time) error      { return errors.ErrUnsupported }
 func (*guestConn) SetReadDeadline(time.Time) error  { return errors.ErrUnsupported }
 func (*guestConn) SetWriteDeadline(time.Time) error { return errors.ErrUnsupported }
-
-type buffers struct{}
-
-var bufferPool = sync.Pool{New: func() any { return new([copyBuffer]byte) }}
-
-func (buffers) Get() []byte  { return bufferPool.Get().(*[copyBuffer]byte)[:] }
-func (buffers) Put(b []byte) { bufferPool.Put((*[copyBuffer]byte)(b)) }

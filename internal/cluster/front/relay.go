@@ -8,21 +8,17 @@ import (
 	"log"
 	"net/http"
 	"net/http/httputil"
-	"strings"
-	"sync"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/api/httpio"
 	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
 
-const (
-	// findPatience is how long a request waits for a worker that will take it. It outlasts the time to give up one that has died.
-	findPatience = 20 * time.Second
-	copyBuffer   = 32 << 10
-)
+// findPatience is how long a request waits for a worker that will take it. It outlasts the time to give up one that has died.
+const findPatience = 20 * time.Second
 
 var errCut = fault.New(fault.Unavailable, "the worker stopped answering during the call, which may or may not have taken effect")
 
@@ -44,6 +40,8 @@ type relay struct {
 	// ctx is the caller's. The proxy's own would pass on a worker's interim answers.
 	ctx  context.Context
 	done func()
+	// hadKey is set if one of Caisson's was taken out of the request.
+	hadKey bool
 }
 
 // serve passes the request on, or returns an error with nothing written.
@@ -58,11 +56,12 @@ func (l *relay) serve(out http.ResponseWriter, r *http.Request) (failure error) 
 		r.Header.Set(telemetry.RequestIDHeader, requestID)
 	}
 	proxy := httputil.ReverseProxy{
-		Rewrite: l.rewrite, Transport: l, BufferPool: buffers{}, ErrorLog: log.New(io.Discard, "", 0),
+		Rewrite: l.rewrite, Transport: l, BufferPool: httpio.Buffers{}, ErrorLog: log.New(io.Discard, "", 0),
 		ModifyResponse: func(response *http.Response) error {
 			if requestID != "" {
 				response.Header.Del(telemetry.RequestIDHeader) // it is the same
 			}
+			l.confine(response.Header)
 			return nil
 		},
 		ErrorHandler: func(_ http.ResponseWriter, _ *http.Request, err error) { failure = err },
@@ -87,9 +86,19 @@ func (l *relay) rewrite(pr *httputil.ProxyRequest) {
 	if l.ownOrigin {
 		return
 	}
-	out.Header.Del("X-Api-Key")
-	if bearer := out.Header.Get("Authorization"); l.hop.Caller != nil || strings.HasPrefix(bearer, "Bearer e2b_") || strings.HasPrefix(bearer, "Bearer session_e2b_") {
+	if l.hadKey = httpio.DropKey(out.Header); l.hop.Caller != nil {
+		l.hadKey = true
 		out.Header.Del("Authorization")
+	}
+}
+
+// confine keeps a worker that has been broken into from getting, by its answer, the keys that it is not sent.
+func (l *relay) confine(header http.Header) {
+	if !l.ownOrigin {
+		httpio.ForbidPage(header) // the console keeps its session in this origin's storage
+	}
+	if l.hadKey {
+		header.Del("Location") // a client that follows it takes its key along
 	}
 }
 
@@ -171,10 +180,3 @@ func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Resp
 	done()
 	return nil, err
 }
-
-type buffers struct{}
-
-var bufferPool = sync.Pool{New: func() any { return new([copyBuffer]byte) }}
-
-func (buffers) Get() []byte  { return bufferPool.Get().(*[copyBuffer]byte)[:] }
-func (buffers) Put(b []byte) { bufferPool.Put((*[copyBuffer]byte)(b)) }

@@ -61,3 +61,28 @@ func TestARelayedBodyWaitsForAWorkerThatTakesIt(t *testing.T) {
 		t.Error("a caller who left has kept others from the worker")
 	}
 }
+
+func TestAWorkersAnswerIsNoPageAndLeadsNoKeyAway(t *testing.T) {
+	f := newFixture(t)
+	w := f.join()
+	w.answer(func(out http.ResponseWriter, _ *http.Request) {
+		out.Header().Set("Location", "/elsewhere")
+		out.WriteHeader(http.StatusTemporaryRedirect)
+	})
+	for name, c := range map[string]struct {
+		key                          string
+		ownOrigin, redirects, isPage bool
+	}{
+		"with a key":            {key: "secret"},
+		"with none":             {redirects: true},
+		"at a guest's own host": {key: "the guest's", ownOrigin: true, redirects: true, isPage: true},
+	} {
+		l := &relay{front: f.Front, ownOrigin: c.ownOrigin, choose: func(context.Context) (*Worker, error) { return w.Worker, nil }}
+		out, r := httptest.NewRecorder(), httptest.NewRequestWithContext(t.Context(), http.MethodGet, "/files", nil)
+		r.Header.Set("X-API-Key", c.key)
+		must(t, l.serve(out, r))
+		if got := out.Header(); (got.Get("Location") != "") != c.redirects || strings.HasPrefix(got.Get("Content-Security-Policy"), "sandbox") == c.isPage {
+			t.Errorf("%s, the answer has %v", name, got)
+		}
+	}
+}
