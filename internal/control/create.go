@@ -270,7 +270,8 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if err != nil {
 		return false, err
 	}
-	defer func() { err = cmp.Or(err, handedOut.AwaitGuest()) }()
+	setUp := sync.OnceValue(handedOut.AwaitGuest)
+	defer func() { err = cmp.Or(err, setUp()) }()
 	record.StartedAt, record.EndAt, e.image = handedOut.At, handedOut.At.Add(timeout), handedOut.Image
 	record.Notice = handedOut.Notice
 	e.setImage(handedOut.Image)
@@ -290,11 +291,16 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	if record.Network, err = c.sealAsked(record.ID, e.asked); err != nil {
 		return true, err
 	}
+	if from.request.Key != "" { // a repeat is answered from the row, so there must be none of a start that fails
+		if err := cmp.Or(recorded(), setUp()); err != nil {
+			return true, err
+		}
+	}
 	return true, c.addRow(context.WithoutCancel(ctx), e)
 }
 
 // recordCreation returns what waits for the record. A worker's takes a commit, which overlaps the start
-// where that runs nothing of the caller's. The entry's lock keeps callers out until it is known to be stored.
+// where that runs nothing of the caller's. The entry's lock keeps callers out until its outcome is known.
 func (c *Control) recordCreation(ctx context.Context, e *entry, from origin, details audit.Details) (recorded func() error, _ error) {
 	event := eventOf(e.record, "sandbox.create", details)
 	overlaps := c.isWorker() && from.capture == nil && from.template.Image.Path == "" && len(e.record.Mounts) == 0
