@@ -67,7 +67,7 @@ func (c *Control) Create(ctx context.Context, by Principal, request CreateReques
 			defer from.capture.Close()
 		}
 		created, err := c.createFrom(ctx, by, request, from)
-		return []Sandbox{created}, err
+		return []Sandbox{created}, c.explainLostVolume(ctx, by.Team, request.Mounts, err)
 	})
 	if err != nil {
 		return Sandbox{}, err
@@ -218,6 +218,9 @@ func (c *Control) start(ctx context.Context, e *entry, request CreateRequest, fr
 	// The entry is live, so a drain or a reload that these miss will find it.
 	if drain := c.draining.state.Load(); drain != nil && (!request.forBuild || time.Now().After(drain.Deadline)) {
 		return false, errDraining
+	}
+	if c.isWorker() && c.worker.isPastDrain() {
+		return false, errDrained
 	}
 	if c.reloaded.Load() {
 		if err := c.policy().Permits(record.Profile); err != nil {

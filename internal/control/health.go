@@ -44,7 +44,7 @@ func (c *Control) Health() Health {
 		h.Cluster = new(c.workers.Census())
 		h.Ready, h.Draining, h.Paused = h.Cluster.Ready, h.Cluster.Leaving, h.Cluster.Paused
 	} else if c.isWorker() {
-		h.Draining, h.Occupancy = c.worker.leaving.Load(), new(float64(h.Capacity-c.node.Room())/float64(max(h.Capacity, 1)))
+		h.Draining, h.Occupancy = c.worker.isLeaving(), new(float64(h.Capacity-c.node.Room())/float64(max(h.Capacity, 1)))
 	}
 	h.Builds = c.Builds()
 	latest, err := c.audit.Latest()

@@ -72,6 +72,21 @@ func (c *Control) resolveMounts(ctx context.Context, team string, profile policy
 	return mounts, nil
 }
 
+// explainLostVolume names the cause of a start's failure, if that is a deletion which overtook it.
+func (c *Control) explainLostVolume(ctx context.Context, team string, asked []MountRequest, failure error) error {
+	if _, explained := fault.As(failure); failure == nil || explained || len(asked) == 0 {
+		return failure
+	}
+	records, err := c.volumeRecords()
+	for i := 0; i < len(asked) && err == nil; i++ {
+		name := strings.TrimSuffix(asked[i].Name, readOnlySuffix)
+		if _, err = findVolume(ctx, records, team, name); fault.Is(err, fault.NotFound) {
+			return fault.New(fault.Conflict, "the volume %.128q was deleted while the sandbox that mounts it started", name)
+		}
+	}
+	return failure
+}
+
 // checkMountPath returns the path in its clean form.
 func checkMountPath(asked string, others []isolation.Mount) (string, error) {
 	refuse := func(format string, args ...any) (string, error) {

@@ -19,6 +19,7 @@ var (
 	ErrStays = errors.New("the sandbox cannot move")
 
 	errMoved     = fault.New(fault.Unavailable, "the sandbox is moving to another worker: call again")
+	errDrained   = fault.New(fault.Unavailable, "the worker is being replaced, and this call outlasted its drain: call again")
 	errUnsettled = fault.New(fault.Unavailable, "the sandbox's record could not be written, since the database or every front was away: call again shortly")
 	errCutByMove = node.PausedBecause("its worker is being replaced, and this call outlasted the drain; the sandbox goes on elsewhere, so call again")
 )
@@ -94,7 +95,7 @@ func (c *Control) adopt(id string) error {
 	case record.State == store.Running && !record.Moving: // a start that was given up, whose row came late
 		c.note(eventOf(record, "sandbox.end", audit.Details{"cause": node.Lost}))
 		return cmp.Or(c.records.EndSandbox(context.Background(), id, c.epoch, time.Now(), string(node.Lost)), ErrElsewhere)
-	case c.worker.leaving.Load():
+	case c.worker.isLeaving():
 		return cmp.Or(c.releaseRow(record), ErrElsewhere)
 	}
 	tape, err := c.borrowFor(record, false)
@@ -152,7 +153,7 @@ func (c *Control) arrive(e *entry) error {
 // StopAdopting starts a worker's drain. Its door turns new work away, and what has got in may finish.
 func (c *Control) StopAdopting(deadline time.Time) {
 	c.note(audit.Event{Action: "server.drain", Details: audit.Details{"deadline": deadline.UTC()}})
-	c.worker.leaving.Store(true)
+	c.worker.drainEnds.Store(&deadline)
 	c.cutBuildsAt(deadline)
 }
 

@@ -55,7 +55,8 @@ type Fronts interface {
 type asWorker struct {
 	Worker
 	adoptions singleflight.Group
-	leaving   atomic.Bool
+	// drainEnds is nil until its drain starts.
+	drainEnds atomic.Pointer[time.Time]
 	// unsettled holds a *write for each row that may not be as it should. A sandbox's ID alone is the key of its end or its release.
 	unsettled sync.Map
 	// loans has each *loan that has not been returned, as a key.
@@ -64,6 +65,11 @@ type asWorker struct {
 	stop    context.CancelFunc
 	stopped sync.WaitGroup
 }
+
+func (w *asWorker) isLeaving() bool { return w.drainEnds.Load() != nil }
+
+// isPastDrain reports whether the drain no longer waits for open calls, and so could miss a sandbox that one starts.
+func (w *asWorker) isPastDrain() bool { return w.isLeaving() && time.Now().After(*w.drainEnds.Load()) }
 
 type write func(context.Context) error
 
