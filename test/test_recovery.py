@@ -4,7 +4,6 @@ import os
 import signal
 
 import pytest
-from e2b import SandboxException
 from harness import Server, eventually, shell
 from harness.host import machines_of_process, processes_naming
 from harness.state import assert_state_kept, give_state
@@ -108,14 +107,21 @@ def test_a_one_shot_sandbox_is_not_kept_for_the_next_server(start_server, end):
     assert server.describe(sandbox_id)["cause"] == "shutdown"
 
 
-def test_a_sandbox_that_the_new_policy_forbids_does_not_resume(start_server):
+def test_a_sandbox_that_the_new_policy_forbids_is_paused_until_one_allows_it(start_server):
     server = start_server()
     sandbox = server.create(template="base")
+    sandbox.files.write("/tmp/kept", "yes")
     server.policy = "version: 1\ndefault_profile: strict\nprofiles:\n  standard: {sudo: false}\n"
     server.restart()
-    assert server.describe(sandbox.sandbox_id)["cause"] == "policy"
-    with pytest.raises(SandboxException, match="policy has changed"):
-        shell(sandbox, "sudo true")
+    record = server.describe(sandbox.sandbox_id)
+    assert record["state"] == "paused" and "no longer allows sudo" in record["notice"]
+    connect = f"/sandboxes/{sandbox.sandbox_id}/connect"
+    assert server.http("POST", connect, json={"timeout": 60}).status_code == 403
+
+    server.policy = "version: 1\n"
+    server.restart()
+    server.http("POST", connect, json={"timeout": 60}).raise_for_status()
+    assert shell(sandbox, "sudo cat /tmp/kept").stdout == "yes"
 
 
 def test_a_runtime_that_dies_is_caisson_s_failure_and_harms_no_other(server, new_sandbox):

@@ -88,15 +88,12 @@ func (c *Control) inherit(stored store.Sandbox) *entry {
 		_ = c.notePaused(e, at, "") // the next start finds the same
 		return e
 	}
-	switch forbidden := c.policy().Permits(record.Profile); {
-	case record.State == store.Paused || record.Lifecycle.PauseAtDeadline: // the policy may yet allow it again
+	switch {
+	case record.State == store.Paused || record.Lifecycle.PauseAtDeadline:
 	case !time.Now().Before(record.EndAt):
 		c.ended(record.ID, node.End{Cause: node.OutOfTime, At: record.EndAt})
 	case isOneShot(record):
 		c.ended(record.ID, node.End{Cause: node.Shutdown, At: time.Now()}) // the watchdog has ended it
-	case forbidden != nil:
-		c.log.Warn("a sandbox does not resume", "sandbox", record.ID, "reason", forbidden)
-		c.ended(record.ID, node.End{Cause: node.PolicyChange, At: time.Now()})
 	}
 	return e
 }
