@@ -60,14 +60,16 @@ func (c *Control) openAudit(ctx context.Context, config Config) (err error) {
 		v.mayPrune = func() bool { return false }
 		return nil
 	}
-	v.shared, _ = c.audit.(*audit.Postgres)
-	isServer := v.shared != nil || config.Node != nil && config.Node.SnapshotDir != ""
+	if c.isFront() {
+		v.shared = c.audit.(*audit.Postgres)
+	}
+	isServer := c.isFront() || config.Node != nil && config.Node.SnapshotDir != ""
 	v.mayPrune = func() bool { return isServer || config.HasServer == nil || !config.HasServer() }
 	if isServer || c.policy().File != "" {
 		c.notePolicy(isServer)
 	}
 	if isServer {
-		if v.shared == nil {
+		if !c.isFront() {
 			c.findUndelivered(ctx)
 		}
 		v.background.Go(c.tendAudit)
@@ -118,7 +120,7 @@ func (c *Control) tendAudit() {
 		case <-time.After(time.Second):
 		}
 		checkpoint, err := c.audit.Seal(ctx)
-		if err == nil && c.evidence.shared != nil {
+		if err == nil && c.isFront() {
 			err = c.releaseDelivered(ctx, endGrace)
 		}
 		// A record takes some hundred bytes, so this many are at most a fraction of a segment.

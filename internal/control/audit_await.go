@@ -114,7 +114,7 @@ func (c *Control) findUndelivered(ctx context.Context) {
 
 // confirmGone is called before a caller is told that a sandbox has ended. Its error is what they are told instead.
 func (c *Control) confirmGone(ctx context.Context, id string) error {
-	if c.evidence.shared != nil {
+	if c.isFront() {
 		return c.confirmShared(ctx, id)
 	}
 	found, awaited := c.evidence.deliveries.Load(id)
@@ -155,7 +155,7 @@ func (c *Control) unlessUnconfirmed(ctx context.Context, id string, err error) e
 // withUnconfirmed adds to a team's live sandboxes those that are not yet reported gone.
 func (c *Control) withUnconfirmed(ctx context.Context, team string, live []store.Sandbox) (_ []store.Sandbox, err error) {
 	var awaited []store.Sandbox
-	if c.evidence.shared != nil {
+	if c.isFront() {
 		awaited, err = c.withheldShared(ctx, team)
 	}
 	for _, found := range c.evidence.deliveries.Range {

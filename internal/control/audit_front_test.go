@@ -58,7 +58,7 @@ func newAuditedCluster(t *testing.T) *auditedCluster {
 
 // open returns a control that has only its audit log.
 func (a *auditedCluster) open(config Config) *Control {
-	c := &Control{store: config.Store, records: config.Store, audit: config.Audit, log: slog.New(slog.DiscardHandler)}
+	c := &Control{store: config.Store, records: config.Store, workers: config.Front, audit: config.Audit, log: slog.New(slog.DiscardHandler)}
 	c.inForce.Store(a.policy)
 	c.guards.mayHaveSecrets = func() bool { return false }
 	var err error
@@ -86,7 +86,7 @@ func (a *auditedCluster) front() *Control {
 	})
 	testmain.Must(a, err)
 	a.Cleanup(func() { log.Close() })
-	return a.open(Config{Store: records, Audit: log})
+	return a.open(Config{Store: records, Audit: log, Front: struct{ Workers }{}})
 }
 
 func (a *auditedCluster) expectSent(text string, times int) {

@@ -21,12 +21,10 @@ func (f *countedFronts) Team(context.Context, string) (store.Team, error) {
 	return store.Team{}, nil
 }
 
-func (f *countedFronts) SecretsVersion(context.Context, string) (store.SecretsVersion, error) {
+func (f *countedFronts) SecretsSince(context.Context, string, store.SecretsVersion) (store.SecretsVersion, []store.Secret, error) {
 	f.secrets++
-	return store.SecretsVersion{Partial: f.partial}, nil
+	return store.SecretsVersion{Partial: f.partial}, nil, nil
 }
-
-func (*countedFronts) Secrets(context.Context, string) ([]store.Secret, error) { return nil, nil }
 
 func TestAWorkerAsksAgainUnlessNothingHasChanged(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {

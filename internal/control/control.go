@@ -67,7 +67,7 @@ type Config struct {
 	// Node describes the node to start. Its ID is taken from the store. With
 	// none, only what needs no sandbox may be called.
 	Node *node.Config
-	// At most one of these is set, in a cluster. A front has no Node, and a worker's Store is absent.
+	// At most one of these is set, in a cluster. A front has no Node and an *audit.Postgres, and a worker's Store is absent.
 	Front  Workers
 	Worker *Worker
 	// Catalogue is a front's.

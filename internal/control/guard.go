@@ -110,12 +110,8 @@ func (c *Control) readKnown(team string, t *teamGuards) error {
 	if err != nil {
 		return err
 	}
-	version, err := secrets.SecretsVersion(ctx, team)
+	version, all, err := secrets.SecretsSince(ctx, team, t.version)
 	if err != nil || version == t.version {
-		return err
-	}
-	all, err := secrets.Secrets(ctx, team)
-	if err != nil {
 		return err
 	}
 	t.version, t.known = version, nil

@@ -35,8 +35,7 @@ type Records interface {
 // TeamRecords are as Records, but are the data directory's even in a run that keeps its sandboxes' in memory.
 type TeamRecords interface {
 	Secret(ctx context.Context, team, idOrName string) (store.Secret, error)
-	Secrets(ctx context.Context, team string) ([]store.Secret, error)
-	SecretsVersion(ctx context.Context, team string) (store.SecretsVersion, error)
+	SecretsSince(ctx context.Context, team string, known store.SecretsVersion) (store.SecretsVersion, []store.Secret, error)
 	Baseline(ctx context.Context, team, principal string) (store.Baseline, error)
 	PutBaseline(ctx context.Context, baseline store.Baseline) error
 }

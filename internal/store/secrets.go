@@ -83,6 +83,16 @@ func (s *Store) SecretsVersion(ctx context.Context, team string) (v SecretsVersi
 	return v, err
 }
 
+// SecretsSince returns the version of a team's secrets, and also them unless that is the one which is known.
+func (s *Store) SecretsSince(ctx context.Context, team string, known SecretsVersion) (SecretsVersion, []Secret, error) {
+	version, err := s.SecretsVersion(ctx, team)
+	if err != nil || version == known {
+		return version, nil, err
+	}
+	all, err := s.Secrets(ctx, team)
+	return version, all, err
+}
+
 // VersionOf is SecretsVersion for some that have been read.
 func VersionOf(secrets []Secret) (v SecretsVersion) {
 	for _, secret := range secrets {

@@ -128,18 +128,12 @@ func (f *Fronts) Secret(ctx context.Context, team, idOrName string) (store.Secre
 	return link.Secret.Do(ctx, f, link.Named{Team: team, Name: idOrName})
 }
 
-// Secrets returns only those that the worker's sandboxes can use.
-func (f *Fronts) Secrets(ctx context.Context, team string) ([]store.Secret, error) {
-	given, err := link.Secrets.Do(ctx, f, team)
-	return given.Secrets, err
-}
-
-// SecretsVersion implements control.Fronts.
-func (f *Fronts) SecretsVersion(ctx context.Context, team string) (store.SecretsVersion, error) {
+// SecretsSince returns only those that the worker's sandboxes can use. A front sends them whether or not they have changed.
+func (f *Fronts) SecretsSince(ctx context.Context, team string, _ store.SecretsVersion) (store.SecretsVersion, []store.Secret, error) {
 	given, err := link.Secrets.Do(ctx, f, team)
 	version := store.VersionOf(given.Secrets)
 	version.Partial = given.Partial
-	return version, err
+	return version, given.Secrets, err
 }
 
 // Baseline implements control.Fronts.
