@@ -74,6 +74,7 @@ func (o FrontOptions) discovery() (func(context.Context) (map[string]string, err
 
 // ServeFront runs a front until ctx ends.
 func ServeFront(ctx context.Context, options FrontOptions) (err error) {
+	options.Log = limitOutages(options.Log)
 	config := front.Config{Address: options.Advertise, Log: options.Log}
 	if config.Identity, err = link.LoadIdentity(options.ClusterTLS, link.Front, options.Log); err != nil {
 		return fmt.Errorf("--cluster-tls: %w", err)

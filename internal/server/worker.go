@@ -58,6 +58,7 @@ type workerCore struct {
 
 // ServeWorker runs a worker until ctx ends, and then moves its sandboxes to others.
 func ServeWorker(ctx context.Context, options WorkerOptions) error {
+	options.Log = limitOutages(options.Log)
 	identity, err := link.LoadIdentity(options.ClusterTLS, link.Worker, options.Log)
 	if err != nil {
 		return fmt.Errorf("--cluster-tls: %w", err)
