@@ -174,12 +174,6 @@ func (c *Catalogue) Locate(ctx context.Context, locate Locate) (Located, error) 
 	return located, nil
 }
 
-// Remove removes a name, if it is there. Its parts are left to the sweep.
-func (c *Catalogue) Remove(ctx context.Context, name string) error {
-	_, err := c.db.ExecContext(ctx, `DELETE FROM archive_names WHERE name = $1`, name)
-	return err
-}
-
 // Vouch records that the programs with these fingerprints may be run, whoever has sent them.
 func (c *Catalogue) Vouch(ctx context.Context, fingerprints ...string) error {
 	for _, fingerprint := range fingerprints {

@@ -30,8 +30,18 @@ func (c *Catalogue) Below(ctx context.Context, prefix string) (entries []Entry, 
 	return entries, rows.Err()
 }
 
+// Remove removes a name, if it is there. Its parts are left to the sweep.
+func (c *Catalogue) Remove(ctx context.Context, name string) error {
+	_, err := remove(ctx, c.db, name)
+	return err
+}
+
 // RemoveIn is Remove as part of a transaction. It reports whether the name was there.
 func RemoveIn(ctx context.Context, tx *sql.Tx, name string) (bool, error) {
-	removed, err := change(ctx, tx, `DELETE FROM archive_names WHERE name = $1`, name)
+	return remove(ctx, tx, name)
+}
+
+func remove(ctx context.Context, q querier, name string) (bool, error) {
+	removed, err := change(ctx, q, `DELETE FROM archive_names WHERE name = $1`, name)
 	return removed > 0, err
 }

@@ -3,11 +3,9 @@ package control
 import (
 	"cmp"
 	"context"
-	"crypto/rand"
 	"encoding/json"
 	"errors"
 	"slices"
-	"strings"
 
 	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
@@ -40,81 +38,6 @@ const (
 )
 
 var errWorkerLost = fault.New(fault.Unavailable, "the worker that was running the build has been lost: build again")
-
-// findSource adds what a name means to a need. One that means nothing is the worker's to refuse.
-func (c *Control) findSource(ctx context.Context, by Principal, name string, need *Need) error {
-	if builtInNamed(name) != "" {
-		return nil
-	}
-	named, b, err := c.usableBuild(ctx, by, name)
-	switch {
-	case err != nil && !fault.Is(err, fault.NotFound):
-		return err
-	case named.ID != "":
-		need.Template, need.Version, need.Sources = named.Name, versionOf(b), append(need.Sources, ATemplate+named.ID)
-		need.Affinity = named.ID // as its builds have, so that a first sandbox finds the layers
-	case strings.ContainsAny(name, "/:@"):
-		return c.findImage(ctx, by, name, need)
-	}
-	return nil
-}
-
-func (c *Control) findImage(ctx context.Context, by Principal, name string, need *Need) error {
-	ref, err := image.ParseReference(name)
-	if err != nil || c.policy().Images.Check(ref, by.IsOperator()) != nil {
-		return nil //nolint:nilerr // the worker refuses it, and records that
-	}
-	if ref.Registry != "" {
-		need.Affinity = ref.Registry + "/" + ref.Repository // a prefetch names a tag, and answers with a digest
-		return nil
-	}
-	need.Affinity, need.Sources = ref.Digest, append(need.Sources, AnImage+ref.Digest)
-	return c.store.UseImportedImage(ctx, ref.Digest)
-}
-
-// SourcesOf returns what a worker must be granted in order to resolve some templates' names.
-func (c *Control) SourcesOf(ctx context.Context, by Principal, names ...string) ([]string, error) {
-	var need Need
-	for _, name := range names {
-		if err := c.findSource(ctx, by, name, &need); err != nil {
-			return nil, err
-		}
-	}
-	return need.Sources, nil
-}
-
-// NeedOfImage is NeedOf for a prefetch.
-func (c *Control) NeedOfImage(ctx context.Context, by Principal, reference string) (need Need, err error) {
-	err = c.findImage(ctx, by, reference, &need)
-	return need, err
-}
-
-// NeedOfBuild is NeedOf for a build, which it refuses unless the caller may start it.
-func (c *Control) NeedOfBuild(ctx context.Context, by Principal, templateID, id string, spec BuildSpec) (Need, error) {
-	_, named, _, err := c.startableBuild(ctx, by, templateID, id)
-	if err != nil {
-		return Need{}, err
-	}
-	names := []string{cmp.Or(spec.FromImage, TemplatePrefix+spec.FromTemplate)}
-	if spec.Dockerfile != nil {
-		names = spec.Dockerfile.Sources()
-	}
-	var from Need
-	for _, text := range names {
-		if name, isTemplate := strings.CutPrefix(text, TemplatePrefix); isTemplate {
-			err = c.findSource(ctx, by, name, &from)
-		} else {
-			err = c.findImage(ctx, by, name, &from)
-		}
-		if err != nil {
-			return Need{}, err
-		}
-	}
-	// The worker that built it last has its steps' results.
-	return Need{
-		Affinity: named.ID, Sources: append(from.Sources, OnesUploads+uploadOwner(by)), Secrets: c.secretsNamed(c.policy().BuildProfile(), asked{}),
-	}, nil
-}
 
 // BuildReport is what a worker says of a build every second, or sooner: the lines of its log from one of a number.
 type BuildReport struct {
@@ -242,49 +165,4 @@ func (c *Control) importOnFront(ctx context.Context, by Principal, config []byte
 		}
 	}
 	return imported, nil
-}
-
-// OfferedUpload is what a token stands for, in a form that passes between processes.
-type OfferedUpload struct {
-	Token  string `json:"token,omitempty"`
-	Caller Caller `json:"caller"`
-	Hash   string `json:"hash"`
-	// Template is the ID of the one that it was asked for under.
-	Template string `json:"template"`
-}
-
-// Name returns that of its files in the archive.
-func (u OfferedUpload) Name() string { return uploadName(u.Caller.Principal, u.Hash) }
-
-func (c *Control) offerOnFront(ctx context.Context, offer OfferedUpload) (present bool, token string, _ error) {
-	encoded, err := json.Marshal(offer)
-	if err != nil {
-		return false, "", err
-	}
-	token = rand.Text()
-	row := store.Upload{TokenHash: image.Key(token), Owner: uploadOwner(offer.Caller.Principal), Name: strings.TrimPrefix(offer.Name(), UploadPrefix), Offer: encoded}
-	if err := c.store.AddUpload(ctx, row, maxUploads); err != nil {
-		return false, "", err
-	}
-	present, err = c.isArchived(ctx, offer.Name())
-	return present, token, err
-}
-
-// TakeUpload uses up a token on a front.
-func (c *Control) TakeUpload(ctx context.Context, token string) (offer OfferedUpload, _ error) {
-	encoded, err := c.store.TakeUpload(ctx, image.Key(token), uploadLife)
-	if errors.Is(err, store.ErrNotFound) {
-		return offer, errNoUpload
-	}
-	if err == nil {
-		err = json.Unmarshal(encoded, &offer)
-	}
-	if offer.Token = token; err != nil || offer.Caller.Credential == "" {
-		return offer, err
-	}
-	standings, err := c.Standings(ctx, []string{offer.Caller.Credential})
-	if err == nil && standings[offer.Caller.Credential].Team == "" {
-		err = errNoUpload
-	}
-	return offer, err
 }

@@ -3,7 +3,6 @@ package server
 import (
 	"cmp"
 	"context"
-	"net"
 	"net/http"
 	"net/netip"
 	"strings"
@@ -42,7 +41,7 @@ func EmbedWithoutNode(ctx context.Context, options Options) (*Embedded, error) {
 }
 
 func embed(ctx context.Context, options Options, nodeConfig *node.Config) (_ *Embedded, err error) {
-	e := &Embedded{pipes: &pipeListener{accepted: make(chan net.Conn), closed: make(chan struct{})}, stopSharing: func() {}}
+	e := &Embedded{pipes: newPipeListener(), stopSharing: func() {}}
 	e.core, err = openCore(ctx, options, "", control.Config{
 		Node: nodeConfig, OnAsk: func() { e.sharing.Do(e.shareApprovals) }, OwnPorts: e.serverPorts,
 	})
@@ -92,7 +91,7 @@ func (e *Embedded) shareApprovals() {
 
 // Client reaches the same doors that a server has, with the built-in key of that name.
 func (e *Embedded) Client(key string) *apiclient.Client {
-	return &apiclient.Client{URL: "http://embedded", Key: key, Transport: &http.Transport{DialContext: e.pipes.dial, DisableCompression: true}}
+	return e.pipes.client("embedded", key)
 }
 
 // Abilities says what a tier can do, once a sandbox has started on it.
@@ -105,35 +104,3 @@ func (e *Embedded) Close() error {
 	e.stopSharing()
 	return e.core.close()
 }
-
-type pipeListener struct {
-	accepted chan net.Conn
-	closed   chan struct{}
-	closing  sync.Once
-}
-
-func (l *pipeListener) dial(context.Context, string, string) (net.Conn, error) {
-	client, server := net.Pipe()
-	select {
-	case l.accepted <- server:
-		return client, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Accept() (net.Conn, error) {
-	select {
-	case conn := <-l.accepted:
-		return conn, nil
-	case <-l.closed:
-		return nil, net.ErrClosed
-	}
-}
-
-func (l *pipeListener) Close() error {
-	l.closing.Do(func() { close(l.closed) })
-	return nil
-}
-
-func (l *pipeListener) Addr() net.Addr { return &net.UnixAddr{Net: "pipe"} }

@@ -162,3 +162,9 @@ func (c *core) installKeys(ctx context.Context, agentKey string) error {
 	}
 	return nil
 }
+
+func (c *core) tellSystemd(state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		c.options.Log.Warn("could not tell systemd", "state", state, "error", err)
+	}
+}

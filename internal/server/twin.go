@@ -3,7 +3,6 @@ package server
 import (
 	"context"
 	"errors"
-	"net"
 	"net/http"
 
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
@@ -36,7 +35,7 @@ type twin struct {
 func (o Options) startTwin(ctx context.Context, setup verify.Setup) (_ verify.Twin, err error) {
 	own := Options{Dirs: o.Dirs, Policy: setup.Policy, Cgroups: o.Cgroups, Waive: o.Waive, Version: o.Version, Progress: o.Progress, Log: setup.Log}
 	own.Dirs.Data = setup.Data
-	t := &twin{pipes: &pipeListener{accepted: make(chan net.Conn), closed: make(chan struct{})}}
+	t := &twin{pipes: newPipeListener()}
 	t.core, err = openCore(ctx, own, own.Dirs.Database(), control.Config{
 		OwnPorts: func() []uint16 { return setup.OwnPorts }, World: setup.World, Node: &node.Config{SnapshotDir: own.Dirs.Snapshots()},
 	})
@@ -52,7 +51,7 @@ func (o Options) startTwin(ctx context.Context, setup verify.Setup) (_ verify.Tw
 }
 
 func (t *twin) Client(secret string) *apiclient.Client {
-	return &apiclient.Client{URL: "http://twin", Key: secret, Transport: &http.Transport{DialContext: t.pipes.dial, DisableCompression: true}}
+	return t.pipes.client("twin", secret)
 }
 
 func (t *twin) Inspect(id string) (node.Inspection, error) { return t.core.control.Inspect(id) }

@@ -27,7 +27,7 @@ func (rt *router) addBuildRoutes() {
 }
 
 func (rt *router) startBuild(out http.ResponseWriter, r *http.Request, by control.Principal) {
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
+	l := rt.relayFor(by)
 	if !rt.keep(out, r, l, e2b.MaxBuildBody) {
 		return
 	}
@@ -87,7 +87,8 @@ func (rt *router) upload(out http.ResponseWriter, r *http.Request) {
 
 func (rt *router) importLayer(out http.ResponseWriter, r *http.Request, by control.Principal) {
 	layer := image.Layer{Digest: r.PathValue("digest")}
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}, choose: rt.storing(by.Team, control.LayerPrefix+layer.Digest, "")}
+	l := rt.relayFor(by)
+	l.choose = rt.storing(by.Team, control.LayerPrefix+layer.Digest, "")
 	if !by.IsOperator() || layer.Check() != nil {
 		l.choose = func(context.Context) (*Worker, error) { return nil, errNotLive }
 	}
@@ -96,7 +97,8 @@ func (rt *router) importLayer(out http.ResponseWriter, r *http.Request, by contr
 
 // prefetch fills one worker's cache: that of the worker which the image's sandboxes go to first.
 func (rt *router) prefetch(out http.ResponseWriter, r *http.Request, by control.Principal) {
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}, streams: true}
+	l := rt.relayFor(by)
+	l.streams = true
 	if !rt.keep(out, r, l, maxKeyed) {
 		return
 	}

@@ -152,7 +152,7 @@ func (f *Front) RemoveCassette(ctx context.Context, team, name string) error {
 
 // replay gives a worker what the sandbox that it is about to create needs.
 func (rt *router) replay(out http.ResponseWriter, r *http.Request, by control.Principal) {
-	l, name := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}, r.PathValue("name")
+	l, name := rt.relayFor(by), r.PathValue("name")
 	if !rt.keep(out, r, l, maxKeyed) {
 		return
 	}

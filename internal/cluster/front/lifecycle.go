@@ -7,7 +7,6 @@ import (
 	"slices"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
-	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/node"
 )
@@ -58,18 +57,6 @@ func (rt *router) fork(out http.ResponseWriter, r *http.Request, by control.Prin
 	}
 }
 
-// granting has the worker that a relay chooses be given some things first.
-func (l *relay) granting(team string, things []string) {
-	choose := l.choose
-	l.choose = func(ctx context.Context) (*Worker, error) {
-		w, err := choose(ctx)
-		if err == nil {
-			err = w.Grant(ctx, team, forStart, things...)
-		}
-		return w, err
-	}
-}
-
 func (rt *router) setNetwork(out http.ResponseWriter, r *http.Request, by control.Principal) {
 	l := rt.forCaller(out, r, by, nil)
 	if l == nil {
@@ -83,7 +70,7 @@ func (rt *router) setNetwork(out http.ResponseWriter, r *http.Request, by contro
 }
 
 func (rt *router) create(out http.ResponseWriter, r *http.Request, by control.Principal) {
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
+	l := rt.relayFor(by)
 	if !rt.keep(out, r, l, maxKeyed) {
 		return
 	}

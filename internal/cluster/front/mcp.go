@@ -10,7 +10,6 @@ import (
 	"sync/atomic"
 
 	"github.com/caisson-sandbox/caisson/internal/api/admin"
-	"github.com/caisson-sandbox/caisson/internal/cluster/link"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/store"
 )
@@ -30,7 +29,7 @@ func (rt *router) toGateway(out http.ResponseWriter, r *http.Request, by control
 	}
 	things := append(named(aSecret, need.Secrets), need.Sources...)
 
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
+	l := rt.relayFor(by)
 	var chosen atomic.Pointer[Worker]
 	l.choose = func(context.Context) (*Worker, error) {
 		w, err := rt.place(want{Need: need})

@@ -97,7 +97,8 @@ func (rt *router) bill(out http.ResponseWriter, r *http.Request, by control.Prin
 	}
 	r = r.Clone(r.Context())
 	r.URL.RawQuery = query.Encode()
-	l := &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}, body: []byte{}}
+	l := rt.relayFor(by)
+	l.body = []byte{}
 	l.choose = func(context.Context) (*Worker, error) { return rt.place(want{}) }
 	l.granting(by.Team, sources)
 	rt.pass(out, r, l)

@@ -58,14 +58,13 @@ func tellOwner[In any](ctx context.Context, f *Front, v visit, call link.Call[In
 		if err == nil {
 			err = call.Send(ctx, w, in)
 		}
-		mayPass := errors.Is(err, errAgain) || errors.Is(err, control.ErrElsewhere)
-		if !mayPass && !errors.Is(err, errSilent) && !errors.Is(err, errNoWorker) {
+		if errors.Is(err, errAgain) || errors.Is(err, control.ErrElsewhere) {
+			err = errNoWorker
+		}
+		if !errors.Is(err, errSilent) && !errors.Is(err, errNoWorker) {
 			return err
 		}
 		if f.owners.drop(v.sandbox); time.Since(began) > findPatience {
-			if mayPass {
-				return errNoWorker
-			}
 			return err
 		}
 		select {

@@ -180,3 +180,15 @@ func (l *relay) try(w *Worker, r *http.Request, unread *watchedBody) (*http.Resp
 	done()
 	return nil, err
 }
+
+// granting has the worker that a relay chooses be given some things first.
+func (l *relay) granting(team string, things []string) {
+	choose := l.choose
+	l.choose = func(ctx context.Context) (*Worker, error) {
+		w, err := choose(ctx)
+		if err == nil {
+			err = w.Grant(ctx, team, forStart, things...)
+		}
+		return w, err
+	}
+}

@@ -109,6 +109,11 @@ func measureIfSmall(out http.ResponseWriter, r *http.Request) {
 	}
 }
 
+// relayFor returns that of a caller's new work, which has yet to be told how to choose.
+func (rt *router) relayFor(by control.Principal) *relay {
+	return &relay{front: rt.Front, hop: link.Hop{Caller: by.Caller(), Door: rt.Door}}
+}
+
 func (rt *router) relayTo(v visit) *relay {
 	return &relay{front: rt.Front, hop: link.Hop{Sandbox: v.sandbox, Door: rt.Door}, choose: func(ctx context.Context) (*Worker, error) {
 		return rt.ownerOf(ctx, v)

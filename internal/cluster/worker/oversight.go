@@ -10,34 +10,34 @@ import (
 
 // answerOversight tells fronts what only this worker's memory has. They have checked who is asking.
 func (w *Worker) answerOversight() {
-	Answer(w, link.Approvals, func(_ context.Context, c *control.Control, team string) ([]control.Approval, error) {
+	serveCall(w, link.Approvals, func(_ context.Context, c *control.Control, team string) ([]control.Approval, error) {
 		return c.ApprovalsOf(team), nil
 	})
-	Answer(w, link.Glances, func(ctx context.Context, _ *control.Control, in link.Glancing) (map[string]control.Glance, error) {
+	serveCall(w, link.Glances, func(ctx context.Context, _ *control.Control, in link.Glancing) (map[string]control.Glance, error) {
 		return w.core.Load().Observer.Glances(ctx, in.Team, in.Sandboxes, in.Measure), nil
 	})
-	Answer(w, link.KeptOutput, func(_ context.Context, c *control.Control, in link.OutputAfter) (control.RecentOutput, error) {
+	serveCall(w, link.KeptOutput, func(_ context.Context, c *control.Control, in link.OutputAfter) (control.RecentOutput, error) {
 		return c.KeptOutput(in.Team, in.Sandbox, in.Revision), nil
 	})
-	Answer(w, link.FlushTrace, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
+	serveCall(w, link.FlushTrace, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
 		return link.None{}, c.FlushTrace(ctx, id)
 	})
-	Answer(w, link.SaveUse, func(_ context.Context, c *control.Control, _ link.None) (link.None, error) {
+	serveCall(w, link.SaveUse, func(_ context.Context, c *control.Control, _ link.None) (link.None, error) {
 		c.SaveUse()
 		return link.None{}, nil
 	})
-	Answer(w, link.Judge, func(ctx context.Context, c *control.Control, found control.Findings) (link.None, error) {
+	serveCall(w, link.Judge, func(ctx context.Context, c *control.Control, found control.Findings) (link.None, error) {
 		return link.None{}, w.holding(ctx, c, found.Sandbox, func() error { return c.JudgeFindings(found) })
 	})
 	// The caller stands for a team that has been removed, and has no credential.
-	Answer(w, link.Kill, func(ctx context.Context, c *control.Control, in link.Of[control.Caller]) (link.None, error) {
+	serveCall(w, link.Kill, func(ctx context.Context, c *control.Control, in link.Of[control.Caller]) (link.None, error) {
 		by, err := c.Accept(in.Value)
 		if err != nil {
 			return link.None{}, err
 		}
 		return link.None{}, w.holding(ctx, c, in.Sandbox, func() error { return c.Kill(ctx, by, in.Sandbox) })
 	})
-	Answer(w, link.Reload, func(ctx context.Context, c *control.Control, caller control.Caller) (control.Reloaded, error) {
+	serveCall(w, link.Reload, func(ctx context.Context, c *control.Control, caller control.Caller) (control.Reloaded, error) {
 		by, err := c.Accept(caller)
 		if err != nil {
 			return control.Reloaded{}, err

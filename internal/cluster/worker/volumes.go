@@ -36,19 +36,19 @@ func (f *Fronts) VolumeByID(ctx context.Context, id string) (store.Volume, error
 }
 
 func (w *Worker) answerVolumes() {
-	Answer(w, link.MakeVolume, func(ctx context.Context, c *control.Control, v store.Volume) (link.None, error) {
+	serveCall(w, link.MakeVolume, func(ctx context.Context, c *control.Control, v store.Volume) (link.None, error) {
 		return link.None{}, c.Folders().MakeVolume(ctx, v)
 	})
-	Answer(w, link.MeasureVolume, func(ctx context.Context, c *control.Control, id string) (policy.Quota, error) {
+	serveCall(w, link.MeasureVolume, func(ctx context.Context, c *control.Control, id string) (policy.Quota, error) {
 		return c.Folders().MeasureVolume(ctx, id)
 	})
-	Answer(w, link.LimitVolume, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
+	serveCall(w, link.LimitVolume, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
 		return link.None{}, c.FollowVolume(ctx, id)
 	})
-	Answer(w, link.DestroyVolume, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
+	serveCall(w, link.DestroyVolume, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
 		return link.None{}, c.Folders().DestroyVolume(ctx, id)
 	})
-	Answer(w, link.MarkVolume, func(ctx context.Context, c *control.Control, v store.Volume) (link.None, error) {
+	serveCall(w, link.MarkVolume, func(ctx context.Context, c *control.Control, v store.Volume) (link.None, error) {
 		return link.None{}, c.Folders().MarkVolume(ctx, v)
 	})
 }

@@ -61,30 +61,30 @@ func New(identity *link.Identity, version string, log *slog.Logger) *Worker {
 	w.Fronts = &Fronts{transport: identity.Transport(), log: log, known: map[string]*front{}, retired: sync.OnceFunc(func() { close(w.retired) })}
 	link.Poll.Handle(w.Calls, w.poll)
 	w.answerVolumes()
-	Answer(w, link.Refresh, func(ctx context.Context, c *control.Control, _ link.None) (link.None, error) {
+	serveCall(w, link.Refresh, func(ctx context.Context, c *control.Control, _ link.None) (link.None, error) {
 		c.Refresh(ctx)
 		return link.None{}, nil
 	})
-	Answer(w, link.Adopt, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
+	serveCall(w, link.Adopt, func(ctx context.Context, c *control.Control, id string) (link.None, error) {
 		leave, err := w.enter(ctx, c, id)
 		if err == nil {
 			leave()
 		}
 		return link.None{}, err
 	})
-	Answer(w, link.UnderWay, func(_ context.Context, c *control.Control, in link.Request) (bool, error) {
+	serveCall(w, link.UnderWay, func(_ context.Context, c *control.Control, in link.Request) (bool, error) {
 		return c.IsUnderWay(in.Team, in.Principal, in.Key), nil
 	})
-	Answer(w, link.Yield, func(ctx context.Context, _ *control.Control, id string) (link.None, error) {
+	serveCall(w, link.Yield, func(ctx context.Context, _ *control.Control, id string) (link.None, error) {
 		return link.None{}, w.yield(ctx, id)
 	})
 	w.answerOversight()
-	Answer(w, link.ExpectUpload, expectUpload)
+	serveCall(w, link.ExpectUpload, expectUpload)
 	return w
 }
 
-// Answer has a worker answer a call that needs its control.
-func Answer[In, Out any](w *Worker, call link.Call[In, Out], answer func(context.Context, *control.Control, In) (Out, error)) {
+// serveCall has a worker answer a call that needs its control.
+func serveCall[In, Out any](w *Worker, call link.Call[In, Out], answer func(context.Context, *control.Control, In) (Out, error)) {
 	call.Handle(w.Calls, func(ctx context.Context, in In) (out Out, _ error) {
 		core := w.core.Load()
 		if core == nil {
