@@ -44,7 +44,7 @@ policy again when its file changes.`,
 		Args: cobra.NoArgs,
 		RunE: logs.serving(func(ctx context.Context, log *slog.Logger) (err error) {
 			front.Options, front.Advertise = server.Options{Dirs: a.dirs, Version: version, Log: log}, cmp.Or(front.Advertise, front.ClusterListen)
-			if err := checkPeerAddresses(front); err != nil {
+			if err := checkPeerAddresses(&front); err != nil {
 				return err
 			}
 			if front.Policy, err = policy.Load(policyFile); err != nil {
@@ -72,11 +72,12 @@ policy again when its file changes.`,
 	return cmd
 }
 
-func checkPeerAddresses(front server.FrontOptions) error {
-	host, _, err := net.SplitHostPort(front.Advertise)
+func checkPeerAddresses(front *server.FrontOptions) error {
+	host, port, err := net.SplitHostPort(front.Advertise)
 	if ip, _ := netip.ParseAddr(host); err != nil || host == "" || ip.IsUnspecified() {
 		return errors.New("--advertise must be the HOST:PORT at which workers reach this very front, such as its pod's address")
 	}
+	front.Advertise = net.JoinHostPort(host, port) // the chart brackets an address of either family
 	for _, address := range front.Workers {
 		if _, _, err := net.SplitHostPort(address); err != nil {
 			return fmt.Errorf("--workers: %q is not HOST:PORT", address)

@@ -168,7 +168,7 @@ func TestSandboxesMoveThroughTheArchive(t *testing.T) {
 	}
 	var needs Needs
 	about, err := index.About(ctx, SandboxPrefix+"one")
-	if must(t, errors.Join(err, json.Unmarshal(about, &needs))); len(needs.CPUFeatures) == 0 || !needs.RestoresOn(b.Capabilities(), policy.Runtimes{}) {
+	if must(t, errors.Join(err, json.Unmarshal(about, &needs))); len(needs.CPUFeatures) == 0 || needs.obstacle(b.Capabilities().Tiers[needs.Tier].CPUFeatures, policy.Runtimes{}) != "" {
 		t.Errorf("it needs %s, and the node has %+v", about, b.Capabilities())
 	}
 
@@ -238,10 +238,11 @@ func TestSandboxesMoveThroughTheArchive(t *testing.T) {
 	must(t, os.WriteFile(filepath.Join(upgraded, "gvisor-bin/new"), nil, 0o600))
 	c := openRealNode(t, worker(upgraded, b.config.CacheDir))
 	defer c.Close()
-	if started, err := c.resume("one", Resumption{}); err != nil || !strings.Contains(started.Notice, "no worker of this cluster") {
+	if started, err := c.resume("one", Resumption{}); err != nil || !strings.Contains(started.Notice, "no front of this cluster") {
 		t.Errorf("got %v, %q", err, started.Notice)
 	}
-	must(t, errors.Join(c.Kill("one"), index.Vouch(ctx, a.Capabilities().Fingerprints()...)))
+	ofFronts, err := Fingerprint(bin)
+	must(t, errors.Join(err, c.Kill("one"), index.Vouch(ctx, ofFronts)))
 	c.mustResume("one")
 	c.expectCount("one", "6")
 

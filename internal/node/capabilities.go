@@ -14,8 +14,6 @@ type Capabilities struct {
 // TierCapabilities are those of one tier. A node knows those of microVMs only once it has prepared the tier.
 type TierCapabilities struct {
 	CPUFeatures []string `json:"cpuFeatures,omitempty"`
-	// Runtime is the fingerprint of the installed one.
-	Runtime string `json:"runtime,omitempty"`
 }
 
 // Capabilities leaves out the tiers whose programs are missing or refused. It reads a small file for each.
@@ -24,21 +22,11 @@ func (n *Node) Capabilities() Capabilities {
 	for tier, driver := range n.drivers {
 		if programs, _ := driver.Programs(); len(programs) == 0 {
 			all.Tiers[tier] = TierCapabilities{}
-		} else if installed, _, err := n.installedRuntime(tier); err == nil {
-			all.Tiers[tier] = TierCapabilities{driver.CPUFeatures(), fingerprint(tier, installed)}
+		} else if _, _, err := n.installedRuntime(tier); err == nil {
+			all.Tiers[tier] = TierCapabilities{driver.CPUFeatures()}
 		}
 	}
 	return all
-}
-
-// Fingerprints returns those of the runtimes, for archive.Catalogue.Vouch.
-func (c Capabilities) Fingerprints() (fingerprints []string) {
-	for _, tier := range c.Tiers {
-		if tier.Runtime != "" {
-			fingerprints = append(fingerprints, tier.Runtime)
-		}
-	}
-	return fingerprints
 }
 
 // Needs is what a snapshot asks of a node. Its JSON is what the archive keeps about it.
@@ -58,11 +46,6 @@ func (d description) needs() Needs {
 func (needs Needs) RunsOn(node Capabilities) bool {
 	_, ok := node.Tiers[needs.Tier]
 	return ok
-}
-
-// RestoresOn reports whether a node can restore all that was saved, under a policy's rules for runtimes.
-func (needs Needs) RestoresOn(node Capabilities, allowed policy.Runtimes) bool {
-	return needs.RunsOn(node) && (needs.FilesOnly || needs.obstacle(node.Tiers[needs.Tier].CPUFeatures, allowed) == "")
 }
 
 // obstacle says why its memory cannot be restored on CPUs with those features, or returns "".

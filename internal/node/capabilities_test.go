@@ -14,11 +14,11 @@ func TestMemoryNeedsItsCPUFeaturesAndASafeRuntime(t *testing.T) {
 	}{
 		{Needs{Tier: testTier, CPUFeatures: []string{"sse"}}, true, true},
 		{Needs{Tier: testTier, CPUFeatures: []string{"sse", "amx"}}, true, false},
-		{Needs{Tier: testTier, CPUFeatures: []string{"amx"}, FilesOnly: true}, true, true},
 		{Needs{Tier: policy.GVisor, RuntimeVersion: "v0.0.0-20200101000000-000000000000"}, true, false},
-		{Needs{Tier: policy.MicroVM, FilesOnly: true}, false, false},
+		{Needs{Tier: policy.MicroVM}, false, false},
 	} {
-		if runs, restores := c.needs.RunsOn(node), c.needs.RestoresOn(node, policy.Runtimes{}); runs != c.runs || restores != c.restores {
+		runs := c.needs.RunsOn(node)
+		if restores := runs && c.needs.obstacle(node.Tiers[c.needs.Tier].CPUFeatures, policy.Runtimes{}) == ""; runs != c.runs || restores != c.restores {
 			t.Errorf("%+v: it runs: %t, and restores: %t", c.needs, runs, restores)
 		}
 	}

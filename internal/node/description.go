@@ -90,9 +90,13 @@ func warmSnapshots(cacheDir string) snapshot.Cache {
 
 // ReadRuntime identifies the one that is installed, and returns the folder of the cache that has a copy.
 func ReadRuntime(driver isolation.Driver, binDir, cacheDir string) (snapshot.Runtime, string, error) {
+	return warmSnapshots(cacheDir).KeepRuntime(context.Background(), installedIn(binDir, driver))
+}
+
+func installedIn(binDir string, driver isolation.Driver) snapshot.Installed {
 	installed := snapshot.Installed{Dir: binDir, Version: driver.Version}
 	installed.Programs, installed.Companions = driver.Programs()
-	return warmSnapshots(cacheDir).KeepRuntime(context.Background(), installed)
+	return installed
 }
 
 // installedRuntime fails if the policy refuses it.

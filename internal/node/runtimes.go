@@ -5,6 +5,7 @@ import (
 	"io/fs"
 
 	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 )
 
@@ -26,4 +27,11 @@ func InstalledRuntimes(n *Node, binDir, cacheDir string) (map[string]snapshot.Ru
 		}
 	}
 	return all, nil
+}
+
+// Fingerprint is that of the gVisor in a folder, for archive.Catalogue.Vouch. No other tier
+// both saves memory and has its programs there.
+func Fingerprint(binDir string) (string, error) {
+	runtime, err := installedIn(binDir, NewDrivers(isolation.Host{BinDir: binDir})[policy.GVisor]).Identify()
+	return fingerprint(policy.GVisor, runtime), err
 }

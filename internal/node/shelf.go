@@ -73,7 +73,7 @@ func (n *Node) distrust(saved description) (string, error) {
 	if vouched || err != nil {
 		return "", err
 	}
-	return "its memory needs the runtime that saved it, which no worker of this cluster is known to have had installed", nil
+	return "its memory needs the runtime that saved it, which no front of this cluster has had installed", nil
 }
 
 // Left is what a stopped machine has under a name.

@@ -14,6 +14,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/ports"
+	"github.com/caisson-sandbox/caisson/internal/archive"
 	"github.com/caisson-sandbox/caisson/internal/audit"
 	"github.com/caisson-sandbox/caisson/internal/bucket"
 	"github.com/caisson-sandbox/caisson/internal/cluster/front"
@@ -22,6 +23,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/cluster/pods"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/kube"
+	"github.com/caisson-sandbox/caisson/internal/node"
 	"github.com/caisson-sandbox/caisson/internal/store"
 	"github.com/caisson-sandbox/caisson/internal/telemetry"
 )
@@ -113,6 +115,9 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 	if err := backing.Store.OpenToFronts(ctx); err != nil {
 		return nil, nil, err
 	}
+	if err := vouchForRuntime(ctx, options.Options, backing.Catalogue); err != nil {
+		return nil, nil, err
+	}
 	ring, err := keyring.Open(ctx, options.KeyDir, backing.Store)
 	if err != nil {
 		return nil, nil, err
@@ -152,6 +157,17 @@ func openFront(ctx context.Context, options FrontOptions, config front.Config, m
 		return nil, nil, errors.Join(err, c.close())
 	}
 	return c, f, nil
+}
+
+// vouchForRuntime lets a later release's workers run this one's gVisor, to restore what it saved. A worker's word would not
+// do: one that has been broken into could then have the others run any program.
+func vouchForRuntime(ctx context.Context, options Options, catalogue *archive.Catalogue) error {
+	fingerprint, err := node.Fingerprint(options.Dirs.Bin)
+	if err != nil {
+		options.Log.Warn("this front cannot read gVisor's programs, so sandboxes will keep only their files across an upgrade of those", "error", err)
+		return nil
+	}
+	return catalogue.Vouch(ctx, fingerprint)
 }
 
 func (c *core) frontsPorts() []uint16 {

@@ -61,14 +61,25 @@ func (c Cache) KeepRuntime(ctx context.Context, installed Installed) (runtime Ru
 	return runtime, dir, err
 }
 
-// copyTo names each program by its digest. They are copies, and not links,
-// since an upgrade may write over the installed files.
-func (i Installed) copyTo(dir string) error {
+// Identify reads all of its programs.
+func (i Installed) Identify() (Runtime, error) {
+	return i.identify(func(*os.File, string) error { return nil })
+}
+
+// identify also gives each program, with its digest, to visit.
+func (i Installed) identify(visit func(program *os.File, digest string) error) (Runtime, error) {
 	runtime, all := Runtime{Version: i.Version(), Programs: map[string]string{}}, sha256.New()
 	for _, name := range slices.Concat(i.Programs, i.Companions) {
-		digest, err := copyByDigest(i.path(name), dir)
+		program, err := os.Open(i.path(name))
 		if err != nil {
-			return err
+			return Runtime{}, err
+		}
+		digest, err := digestOf(program)
+		if err == nil {
+			err = visit(program, digest)
+		}
+		if program.Close(); err != nil {
+			return Runtime{}, err
 		}
 		if runtime.Programs[name] = digest; slices.Contains(i.Programs, name) {
 			if filepath.IsAbs(name) {
@@ -78,23 +89,22 @@ func (i Installed) copyTo(dir string) error {
 		}
 	}
 	runtime.Digest = fmt.Sprintf("%x", all.Sum(nil))
+	return runtime, nil
+}
+
+// copyTo names each program by its digest. They are copies, and not links,
+// since an upgrade may write over the installed files.
+func (i Installed) copyTo(dir string) error {
+	runtime, err := i.identify(func(program *os.File, digest string) error {
+		_ = os.Remove(filepath.Join(dir, digest)) // two programs may be the same
+		return copyFile(program, filepath.Join(dir, digest))
+	})
+	if err != nil {
+		return err
+	}
 	encoded, err := json.Marshal(runtime)
 	if err != nil {
 		return err
 	}
 	return os.WriteFile(filepath.Join(dir, runtimeRecord), encoded, 0o600)
-}
-
-func copyByDigest(path, dir string) (string, error) {
-	source, err := os.Open(path)
-	if err != nil {
-		return "", err
-	}
-	defer source.Close()
-	digest, err := digestOf(source)
-	if err != nil {
-		return "", err
-	}
-	_ = os.Remove(filepath.Join(dir, digest)) // two programs may be the same
-	return digest, copyFile(source, filepath.Join(dir, digest))
 }

@@ -99,23 +99,8 @@ func (f *Front) poll(ctx context.Context, to address) error {
 		}
 	}
 	w.noteAlive()
-	if err := f.vouch(ctx, w, status); err != nil {
-		return err
-	}
 	w.noteStatus(status)
 	return nil
-}
-
-// vouch takes a worker's word for its runtimes, which others may then run, only while it has never had a team's guest.
-func (f *Front) vouch(ctx context.Context, w *Worker, status link.Status) error {
-	if last, _ := w.Status(); last.Taking || !status.Taking {
-		return nil
-	}
-	served, err := f.Store.HasServed(ctx, w.Epoch)
-	if err != nil || served {
-		return err
-	}
-	return f.Catalogue.Vouch(ctx, status.Load.Capabilities.Fingerprints()...)
 }
 
 // findRun returns nil for one that has been retired.

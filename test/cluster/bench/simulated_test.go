@@ -163,7 +163,7 @@ func (s *simulated) poll(_ context.Context, polling link.Polling) (link.Status, 
 		load.Pools = append(load.Pools, node.PoolStatus{Template: name, BuiltIn: true, Profile: s.profile.Name, Tier: s.profile.Tier, Ready: 2, Size: 2, Pinned: true})
 	}
 	features := strings.Fields(strings.Repeat("feature ", 100)) // about as many as a server's CPU has
-	load.Capabilities.Tiers = map[string]node.TierCapabilities{s.profile.Tier: {CPUFeatures: features, Runtime: someHex}}
+	load.Capabilities.Tiers = map[string]node.TierCapabilities{s.profile.Tier: {CPUFeatures: features}}
 	return link.Status{Protocol: link.Protocol, Version: "simulated", Run: s.run, Enrolled: enrolled, Taking: enrolled, Load: load}, nil
 }
 

@@ -43,7 +43,7 @@ spec:
             - --keys=/etc/caisson/keys
             - --cluster-listen=0.0.0.0:7767
             - --cluster-tls=/etc/caisson/cluster-tls
-            - --advertise=$(POD_IP):7767
+            - --advertise=[$(POD_IP)]:7767
             - --worker-service={{ $name }}-worker
             - --linger={{ int $front.lingerSeconds }}s
             {{- if .Values.api.tlsSecret }}
