@@ -65,6 +65,20 @@ func (p Pattern) Covers(other Pattern) bool {
 	return p.name != "" && p.name == other.name
 }
 
+// Covering returns every pattern that Covers this one, so that a map can find them among many.
+func (p Pattern) Covering() []Pattern {
+	all := []Pattern{Anything}
+	for bits := range p.prefix.Bits() + 1 {
+		all = append(all, Pattern{prefix: netip.PrefixFrom(p.prefix.Addr(), bits).Masked()})
+	}
+	for i := range len(p.name) {
+		if i == 0 || p.name[i] == '.' {
+			all = append(all, Pattern{name: p.name[i:]})
+		}
+	}
+	return all
+}
+
 // Overlaps reports whether any host is in both sets.
 func (p Pattern) Overlaps(other Pattern) bool { return p.Covers(other) || other.Covers(p) }
 

@@ -20,16 +20,26 @@ func (p *Policy) Profiles() []Profile {
 // Warnings lists what is valid in the file, but unlikely to do what was meant.
 func (p *Policy) Warnings() (warnings []string) {
 	for _, profile := range p.Profiles() {
-		for i, rule := range profile.Egress.Allow {
-			if warning := rule.review(profile.Egress.Allow[:i]); warning != "" {
+		rules := profile.Egress.Allow
+		// takeAll has the places of the rules so far that have neither methods nor paths.
+		takeAll := map[netaddr.Pattern][]int{}
+		for i, rule := range rules {
+			warning := rule.review()
+			if first := rule.firstToTake(rules, takeAll); warning == "" && first < i {
+				warning = fmt.Sprintf("it never applies, because %s comes first and takes all that it would", rules[first].Name)
+			}
+			if warning != "" {
 				warnings = append(warnings, rule.Name+": "+warning)
+			}
+			if rule.Methods == nil && rule.Paths == nil {
+				takeAll[rule.Host] = append(takeAll[rule.Host], i)
 			}
 		}
 	}
 	return warnings
 }
 
-func (r *Rule) review(earlier []Rule) string {
+func (r *Rule) review() string {
 	switch class := rangeClass(r.Host); {
 	case class == netaddr.Forbidden:
 		return fmt.Sprintf("%s is a metadata, link-local or reserved address, which no rule can open", r.Host)
@@ -45,12 +55,19 @@ func (r *Rule) review(earlier []Rule) string {
 			return fmt.Sprintf("ask names %s, which methods does not allow, so it is refused rather than held", method)
 		}
 	}
-	for _, other := range earlier {
-		takesAll := other.Methods == nil && other.Paths == nil
-		missesPort := slices.ContainsFunc(r.Ports, func(port uint16) bool { return !slices.Contains(other.Ports, port) })
-		if takesAll && !missesPort && other.Host.Covers(r.Host) {
-			return fmt.Sprintf("it never applies, because %s comes first and takes all that it would", other.Name)
+	return ""
+}
+
+// firstToTake returns the first of those places whose rule has all of its hosts and ports, or len(rules).
+func (r *Rule) firstToTake(rules []Rule, places map[netaddr.Pattern][]int) int {
+	first := len(rules)
+	for _, pattern := range r.Host.Covering() {
+		for _, i := range places[pattern] {
+			if !slices.ContainsFunc(r.Ports, func(port uint16) bool { return !slices.Contains(rules[i].Ports, port) }) {
+				first = min(first, i)
+				break
+			}
 		}
 	}
-	return ""
+	return first
 }
