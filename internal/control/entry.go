@@ -73,6 +73,8 @@ type entry struct {
 	// asksNoMore is set at its end, under the lock of the approvals.
 	asksNoMore bool
 
+	stay stay
+
 	// logged is about how much its traffic has added to the audit log.
 	logged atomic.Int64
 	traced traceShares

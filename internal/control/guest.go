@@ -82,6 +82,9 @@ func (c *Control) enter(ctx context.Context, e *entry) (_ *Guest, err error) {
 // Until returns a context that ends with the key whose token opened it. A door ends the call then.
 func (g *Guest) Until() context.Context { return g.until }
 
+// Stay returns a context that ends a while after the sandbox has. A door then cuts off a client that still does not read.
+func (g *Guest) Stay() context.Context { return g.entry.stay.context() }
+
 // Explain says in a clause which of the sandbox's limits was reached.
 func (g *Guest) Explain(limit wire.Limit) string { return node.ExplainLimit(limit, g.record.Profile) }
 

@@ -296,6 +296,7 @@ func (c *Control) giveUp(e *entry) error {
 	// Adopt could else read the row as this worker's once the entry has gone.
 	c.worker.unsettled.Store(id, new(write(func(context.Context) error { return errInTurn })))
 	c.live.Delete(id)
+	e.stay.end()
 	return c.releaseRow(record)
 }
 

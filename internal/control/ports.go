@@ -56,6 +56,8 @@ type PortConnection struct {
 	Options policy.Inbound
 	// Until ends with the key whose token let it in, if one did.
 	Until context.Context
+	// Stay is as a Guest's.
+	Stay context.Context
 	// Done closes it, and counts the bytes that went in to the guest and out of it.
 	Done func(in, out int64)
 }
@@ -93,7 +95,7 @@ func (p *Ports) Connect(ctx context.Context, request PortRequest) (*PortConnecti
 		p.leave(t, 0, 0)
 		return nil, err
 	}
-	return &PortConnection{tunnel, options, until, func(in, out int64) {
+	return &PortConnection{tunnel, options, until, e.stay.context(), func(in, out int64) {
 		tunnel.Close()
 		p.leave(t, in, out)
 	}}, nil

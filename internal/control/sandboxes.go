@@ -271,6 +271,7 @@ func (c *Control) ended(id string, end node.End) {
 // forget drops the entry of a sandbox whose end the store has been told of. It needs the entry's lock.
 func (c *Control) forget(e *entry, cause node.Cause) {
 	defer c.live.Delete(e.record.ID)
+	e.stay.end()
 	e.record.State, e.record.Cause = store.Ended, string(cause)
 	c.armExpiry(e)
 	c.closeTape(e)

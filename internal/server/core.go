@@ -146,7 +146,7 @@ func (c *core) api(door httpio.Door) http.Handler {
 
 func (c *core) httpServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler:           handler,
+		Handler:           httpio.LeavingUnread(handler),
 		ReadHeaderTimeout: 30 * time.Second,
 		// Longer than the SDKs keep a connection, so that none is closed as they reuse it.
 		IdleTimeout:    15 * time.Minute,

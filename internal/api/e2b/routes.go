@@ -105,9 +105,11 @@ func (d door) withToken(kind control.TokenKind, header string, writeError errorW
 // serveGuest answers with the refusal of an entry, or runs a route for as long as the token's key lasts.
 func serveGuest(w http.ResponseWriter, r *http.Request, guest *control.Guest, err error, writeError errorWriter, route guestFunc) {
 	if err == nil {
-		var done func()
+		var done, left func()
 		r, done = httpio.While(w, r, guest.Until())
 		defer done()
+		r, left = httpio.While(w, r, guest.Stay())
+		defer left()
 		err = route(w, r, guest)
 	}
 	if err != nil {

@@ -9,16 +9,16 @@ import (
 // lastWords is how long a handler has to say why its request ends, before the connection is cut.
 const lastWords = 250 * time.Millisecond
 
-// While returns a request that is cancelled when a credential ends, with its cause. A handler that
+// While returns a request that is cancelled when a credential or a sandbox ends, with its cause. A handler that
 // is stuck on its client is then cut off. Defer done in the handler itself.
-func While(w http.ResponseWriter, r *http.Request, credential context.Context) (_ *http.Request, done func()) {
-	if credential.Done() == nil {
+func While(w http.ResponseWriter, r *http.Request, lasting context.Context) (_ *http.Request, done func()) {
+	if lasting.Done() == nil {
 		return r, func() {}
 	}
 	ctx, cancel := context.WithCancelCause(r.Context())
 	returned, cut := make(chan struct{}), make(chan bool, 1)
-	stop := context.AfterFunc(credential, func() {
-		cancel(context.Cause(credential))
+	stop := context.AfterFunc(lasting, func() {
+		cancel(context.Cause(lasting))
 		select {
 		case <-returned:
 			cut <- false

@@ -58,6 +58,8 @@ func (rt *Router) forward(w http.ResponseWriter, r *http.Request, to route) {
 	defer func() { opened.Done(conn.in.Load(), conn.out.Load()) }()
 	r, done := httpio.While(w, r, opened.Until)
 	defer done()
+	r, left := httpio.While(w, r, opened.Stay)
+	defer left()
 	host := cmp.Or(opened.Options.Host(to.port), r.Host)
 
 	_ = http.NewResponseController(w).EnableFullDuplex() // HTTP/2 is already
