@@ -135,10 +135,10 @@ func (n *Node) awaitStart(ctx context.Context, tenant, tier string) (started fun
 	return sync.OnceFunc(n.starts.release), nil
 }
 
-// takeFromPool's second try covers a machine that died in its pool, and a spoilt snapshot.
+// takeFromPool's further tries cover a machine that died in its pool, and a spoilt snapshot.
 func (s *sandbox) takeFromPool(ctx context.Context, until func(time.Time) time.Time) (started Started, err error) {
 	n := s.node
-	for range 2 {
+	for range spoiltAfter + 1 {
 		var m *machine
 		if m, err = n.take(ctx, s.spec); err == nil {
 			// The caps are set while the agent answers. Nothing of the caller's runs before both are done.

@@ -42,11 +42,12 @@ func (n *Node) hibernateIdle() {
 			return
 		case <-ticker.C:
 		}
-		for _, s := range n.quietSandboxes() {
+		// One at a time would fall behind the creates of a machine that is short of memory.
+		inParallel(n.quietSandboxes(), func(s *sandbox) {
 			if n.closing.Err() == nil {
 				s.hibernate()
 			}
-		}
+		})
 	}
 }
 

@@ -202,16 +202,21 @@ func (n *Node) awaitSource(ctx context.Context, p *pool) (*source, error) {
 	}
 }
 
-// restore starts a machine of a pool. After a failure the source is made
-// again, since a cache can be spoilt or emptied at any time.
+// spoiltAfter is how many restores must fail in a row. One alone may have been killed, and
+// others, of any server that shares the cache, may be reading the snapshot.
+const spoiltAfter = 2
+
+// restore starts a machine of a pool. The source is made again if it
+// seems spoilt, since a cache can be damaged or emptied at any time.
 func (n *Node) restore(p *pool, s *source, place *footprint.Footprint) (*machine, error) {
 	l := s.launch()
 	l.trace = p.profile.Trace
 	m, err := n.start(place, l)
 	if err == nil {
+		s.failures.Store(0)
 		return m, nil
 	}
-	if s.snapshot == "" {
+	if s.snapshot == "" || s.failures.Add(1) < spoiltAfter {
 		return nil, err
 	}
 	n.mu.Lock()

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"sync/atomic"
 
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
@@ -26,6 +27,8 @@ type source struct {
 	snapshot string
 	// caps is set if a template's own commands run before any caller has the machine.
 	caps *policy.Profile
+	// failures counts the restores that have failed since one last worked.
+	failures atomic.Int32
 }
 
 func (s *source) launch() launch {
