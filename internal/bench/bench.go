@@ -33,6 +33,7 @@ var parts = []part{
 	{"cpu", (*run).measureCPU, cpuMeasures},
 	{"one-shot", (*run).measureOneShot, oneShotMeasures},
 	{"idle", (*run).measureIdle, idleMeasures},
+	{"density", (*run).measureDensity, densityMeasures},
 	{"state", (*run).measureState, stateMeasures},
 	{"egress", (*run).measureEgress, egressMeasures},
 	{"guard", (*run).measureGuard, guardMeasures},

@@ -230,8 +230,13 @@ func (r *run) transferRound(ctx context.Context) (err error) {
 
 // peakMemory is in MiB.
 func (s *subject) peakMemory() float64 {
-	status, _ := os.ReadFile(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid))
-	_, rest, _ := strings.Cut(string(status), "VmHWM:")
+	return mebibytesIn(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid), "VmHWM")
+}
+
+// mebibytesIn reads a line of a file in /proc that counts in kB.
+func mebibytesIn(file, name string) float64 {
+	text, _ := os.ReadFile(file)
+	_, rest, _ := strings.Cut(string(text), name+":")
 	var kibibytes float64
 	_, _ = fmt.Sscan(rest, &kibibytes)
 	return kibibytes / 1024

@@ -11,6 +11,7 @@ const Supported = true
 
 // As in package unix.
 const (
+	DontNeed          = unix.FADV_DONTNEED
 	GetOFDLock        = unix.F_OFD_GETLK
 	SetOFDLock        = unix.F_OFD_SETLK
 	RenameExchange    = unix.RENAME_EXCHANGE
@@ -22,6 +23,7 @@ const (
 
 // As in package unix.
 var (
+	Fadvise     = unix.Fadvise
 	Fallocate   = unix.Fallocate
 	Getdents    = unix.Getdents
 	MemfdCreate = unix.MemfdCreate
