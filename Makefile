@@ -42,7 +42,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-docs bench-tiers fuzz clean help FORCE
+.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-docs bench-tiers soak fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -120,6 +120,10 @@ bench-tiers: container microvm wasm .tools/bench-inputs.tar ## Compare the tiers
 
 .tools/bench-inputs.tar: scripts/bench-inputs.sh | $(STAMPS)/node
 	@$(WITH_NODE) $< $@
+
+soak: build test-tools ## Try 10,000 lifecycles under kills, noisy neighbours, slow clients, a full disk and large sizes (slow; needs root)
+	bin/caisson template build
+	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=7200 test/soak
 
 fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
 	@scripts/fuzz.sh $(FUZZTIME)

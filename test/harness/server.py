@@ -42,8 +42,8 @@ class Server:
     def __exit__(self, *_):
         self.close()
 
-    def start(self):
-        """Starts it and waits until it is ready. A restart keeps the address, so clients carry on."""
+    def launch(self):
+        """Starts its process. A restart keeps the address, so clients carry on."""
         listen = self.url.removeprefix("http://") if self.url else "127.0.0.1:0"
         args = ["serve", "--listen", listen, "--data", self.data, *self.flags]
         if self.policy is not None:
@@ -52,6 +52,9 @@ class Server:
         with self.log_file.open("a") as log:
             self.process = self.cli.start(*args, env=self.env, stdout=log, stderr=log)
 
+    def start(self):
+        """Starts it and waits until it is ready."""
+        self.launch()
         self.sdk_env = eventually(self._read_env, "the server's address")
         self.url, self.agent_key = self.sdk_env["E2B_API_URL"], self.sdk_env["E2B_API_KEY"]
         self.admin_key = (self.data / "keys" / "admin").read_text().strip()
