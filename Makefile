@@ -25,6 +25,9 @@ NODE_BIN := test/js/node_modules/.bin
 GOLANGCI_LINT := .tools/golangci-lint-$(GOLANGCI_LINT_VERSION)/golangci-lint
 WITH_NODE := PATH="$(CURDIR)/.tools/node/bin:$(CURDIR)/$(NODE_BIN):$$PATH"
 
+PYTEST_ALL := $(WITH_NODE) $(VENV)/bin/pytest test -m "not slow" --numprocesses=3 --dist=loadfile
+RACES := .tools/races
+
 GO_BUILD := CGO_ENABLED=0 go build -buildvcs=false
 # The linter runs vet. Here it would go through all of gVisor's netstack and SQLite again.
 GO_TEST := go test -vet=off
@@ -42,7 +45,7 @@ GVISOR_C := $(addprefix $(BIN)/gvisor-bin/,gvisor-sentry-prewarmer gvisor-proc-u
 GVISOR := $(BIN)/runsc $(BIN)/gvisor-bin/gvisor_sentry $(GVISOR_C)
 CAISSON := $(addprefix $(BIN)/,caisson caisson-shim caisson-runsc guest.erofs)
 
-.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-tools test-verify lint docs bench bench-docs bench-tiers soak fuzz clean help FORCE
+.PHONY: build container microvm pod wasm setup run test test-crash test-kvm test-lab test-race test-slow test-soak test-tools test-verify lint docs bench bench-docs bench-tiers soak fuzz clean help FORCE
 
 build: $(GVISOR) $(CAISSON) ## Build Caisson and the pinned gVisor into bin/
 
@@ -64,7 +67,7 @@ run: build ## Analyse a CSV file in a sandbox, and leave a chart in out/
 test: build container microvm wasm test-tools ## Run the Go tests, then the tests that drive real sandboxes
 	bin/caisson template build
 	CGO_ENABLED=0 $(GO_TEST) ./...
-	$(WITH_NODE) $(VENV)/bin/pytest test -m "not slow" --numprocesses=3 --dist=loadfile
+	$(PYTEST_ALL)
 
 test-slow: build test-tools ## Run the tests that take too long for make test
 	$(WITH_NODE) $(VENV)/bin/pytest test -m slow
@@ -86,8 +89,18 @@ test-crash: build test-tools ## Kill the server at random points, many times ove
 test-verify: build microvm ## Break each control in turn, and see that caisson verify notices
 	CGO_ENABLED=0 $(GO_TEST) -tags sabotage ./internal/verify
 
-test-race: build ## Run the Go tests under the race detector (compiles everything again)
-	$(GO_TEST) -race ./...
+# The next build makes bin/caisson again, without the detector.
+test-race: build container microvm wasm test-tools ## Run make test's tests under the race detector, the server's code too (slow)
+	bin/caisson template build
+	$(GO_TEST) -race -timeout 30m ./...
+	$(MAKE) RACE=1 bin/caisson
+	rm -rf $(RACES) && mkdir -m 1777 $(RACES)
+	GORACE='log_path=$(CURDIR)/$(RACES)/race atexit_sleep_ms=0' $(PYTEST_ALL); status=$$?; \
+		! grep -rh -A60 'DATA RACE' $(RACES) && exit $$status
+
+test-soak: build test-tools ## Try 10,000 lifecycles under kills, noisy neighbours, slow clients, a full disk and large sizes (slow; needs root)
+	bin/caisson template build
+	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=7200 test/soak
 
 test-tools: $(STAMPS)/venv $(STAMPS)/sdk-v1 $(STAMPS)/node-modules ## Install the SDKs and test runners
 
@@ -121,9 +134,8 @@ bench-tiers: container microvm wasm .tools/bench-inputs.tar ## Compare the tiers
 .tools/bench-inputs.tar: scripts/bench-inputs.sh | $(STAMPS)/node
 	@$(WITH_NODE) $< $@
 
-soak: build test-tools ## Try 10,000 lifecycles under kills, noisy neighbours, slow clients, a full disk and large sizes (slow; needs root)
-	bin/caisson template build
-	SOAK_SEED=$${SOAK_SEED:-$$(date +%s)} $(VENV)/bin/pytest --timeout=7200 test/soak
+soak: test-soak test-race ## Run test-soak and test-race, and then each fuzz target for ten minutes (eight hours)
+	@scripts/fuzz.sh 10m
 
 fuzz: ## Run each Go fuzz target for FUZZTIME (10s)
 	@scripts/fuzz.sh $(FUZZTIME)
@@ -135,7 +147,7 @@ help: ## List the targets
 	@awk -F ':.*## ' '/^[a-z-]+:.*## / { printf "  %-14s %s\n", $$1, $$2 }' $(MAKEFILE_LIST)
 
 # Each of these holds a value, and is rewritten only when the value changes.
-$(STAMPS)/version: VALUE = $(VERSION)
+$(STAMPS)/version: VALUE = $(VERSION)$(RACE)
 $(STAMPS)/gvisor: VALUE = $(GVISOR_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/runc: VALUE = $(RUNC_VERSION) $(GOTOOLCHAIN)
 $(STAMPS)/checkout: VALUE = $(CURDIR)
@@ -181,6 +193,9 @@ $(BIN)/runc: $(STAMPS)/runc | $(STAMPS)/setup
 
 $(STAGE)/caisson: STAMP = -X github.com/caisson-sandbox/caisson/internal/cli.version=$(VERSION)
 $(STAGE)/caisson: $(STAMPS)/version $(STAMPS)/xterm
+ifdef RACE
+$(STAGE)/caisson: GO_BUILD = CGO_ENABLED=1 go build -buildvcs=false -race
+endif
 $(STAGE)/caisson-runsc: STAMP = -X gvisor.dev/gvisor/runsc/version.version=$(GVISOR_VERSION)
 $(STAGE)/caisson $(STAGE)/caisson-shim $(STAGE)/caisson-runsc $(STAGE)/caisson-guest $(STAGE)/caisson-vm $(STAGE)/caisson-pod $(STAGE)/caisson-wasm: $(GO_SOURCES) | $(STAMPS)/setup
 	@echo "Building $(@F)"

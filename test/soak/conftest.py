@@ -1,4 +1,4 @@
-"""Long and rough use of one server. `make soak` runs it, as root."""
+"""Long and rough use of one server. `make test-soak` runs it, as root."""
 
 import contextlib
 
