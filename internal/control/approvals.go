@@ -67,6 +67,8 @@ type pending struct {
 	body        *io.SectionReader
 	// verdict gets one value, from whoever takes this out of the table.
 	verdict chan error
+	// recording is held until its request is in the audit log, which no answer may overtake.
+	recording sync.Mutex
 }
 
 // approvals wait in memory: the connection that each holds ends with this process too.
@@ -199,14 +201,8 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 		}
 		p.BodySize, p.BodySHA256 = action.Body.Size(), fmt.Sprintf("%x", sum.Sum(nil))
 	}
-	if err := c.approvals.add(p); err != nil {
+	if err := s.submit(p); err != nil {
 		return err
-	}
-	digest := c.digestUnlessSecret(p.team, p.BodySHA256, action.Body)
-	err := s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": digest})
-	if err != nil {
-		c.approvals.take(p)
-		return errors.New("the audit log cannot be written")
 	}
 	waiting, stop := context.WithTimeout(ctx, timeout)
 	defer stop()
@@ -226,6 +222,21 @@ func (s *supervisor) Ask(ctx context.Context, action egress.Action) error {
 	}
 	_ = s.Record(ending, audit.Details{"approval": p.ID}) // it is refused either way
 	return err
+}
+
+func (s *supervisor) submit(p *pending) error {
+	c := s.control
+	p.recording.Lock()
+	defer p.recording.Unlock()
+	if err := c.approvals.add(p); err != nil {
+		return err
+	}
+	digest := c.digestUnlessSecret(p.team, p.BodySHA256, p.body)
+	if s.Record("approval.request", audit.Details{"approval": p.ID, "rule": p.Rule, "summary": p.Summary, "bodySHA256": digest}) != nil {
+		c.approvals.take(p)
+		return errors.New("the audit log cannot be written")
+	}
+	return nil
 }
 
 func (p *pending) openBody() io.Reader {
@@ -298,7 +309,10 @@ func (c *Control) Answer(ctx context.Context, by Principal, id string, answer An
 	case visited:
 		c.note(by.event("access.denied", audit.Details{"wanted": "approving its own request", "approval": id}))
 		return fault.New(fault.Forbidden, "%q has had a terminal in this sandbox, so the request may be their own; another person must approve it", by.Name)
-	case !c.approvals.take(p):
+	}
+	p.recording.Lock()
+	defer p.recording.Unlock()
+	if !c.approvals.take(p) {
 		return errNotWaiting(id)
 	}
 	answer.Reason = fmt.Sprintf("%.500s", answer.Reason)
