@@ -146,12 +146,11 @@ func (c *core) api(door httpio.Door) http.Handler {
 
 func (c *core) httpServer(handler http.Handler) *http.Server {
 	return &http.Server{
-		Handler:           httpio.LeavingUnread(handler),
+		Handler:           httpio.Finishing(handler),
 		ReadHeaderTimeout: 30 * time.Second,
-		// Longer than the SDKs keep a connection, so that none is closed as they reuse it.
-		IdleTimeout:    15 * time.Minute,
-		MaxHeaderBytes: 64 << 10,
-		ErrorLog:       slog.NewLogLogger(c.options.Log.Handler(), slog.LevelWarn),
+		IdleTimeout:       httpio.IdleTimeout,
+		MaxHeaderBytes:    64 << 10,
+		ErrorLog:          slog.NewLogLogger(c.options.Log.Handler(), slog.LevelWarn),
 	}
 }
 

@@ -7,6 +7,7 @@ import time
 
 import census
 from calls import create, headers_of, kill, run, start_request
+from harness import eventually
 
 EACH = 40
 
@@ -33,6 +34,15 @@ def unfinished_requests(server, sandbox):
     }
 
 
+def is_at_rest(server, sandbox):
+    def used():
+        return census.cpu_seconds(server) + server.usage(sandbox["sandboxID"])["cpuNanoseconds"] / 1e9
+
+    before = used()
+    time.sleep(2)
+    return used() - before < 0.1
+
+
 @contextlib.contextmanager
 def stalled(server):
     """Yields a sandbox and the sockets of clients that have stalled on it."""
@@ -51,7 +61,8 @@ def stalled(server):
             client.connect(("127.0.0.1", int(server.url.rpartition(":")[2])))
             client.sendall(request)
             sockets.append(client)
-        time.sleep(5)
+        # An answer that still fitted its buffers would end whole, and leave an idle connection.
+        eventually(lambda: is_at_rest(server, sandbox), "the buffers to fill", 120)
         yield sandbox, sockets
 
 

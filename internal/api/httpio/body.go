@@ -100,17 +100,3 @@ func (s steadyBody) Read(p []byte) (int, error) {
 	}
 	return n, err
 }
-
-// unreadPatience is how long the rest of a body may take, once its answer is ready.
-const unreadPatience = 5 * time.Second
-
-// LeavingUnread bounds net/http's wait for a body that the handler has not read. Without
-// that, a client with no key could hold any number of connections for ever.
-func LeavingUnread(handler http.Handler) http.Handler {
-	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		hasBody := r.ContentLength != 0
-		if handler.ServeHTTP(w, r); hasBody {
-			_ = http.NewResponseController(w).SetReadDeadline(time.Now().Add(unreadPatience)) // the next request sets its own
-		}
-	})
-}
