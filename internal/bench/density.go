@@ -8,7 +8,6 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
@@ -86,16 +85,6 @@ func (s *subject) joinCrowd(ctx context.Context, number int) (*apiclient.Sandbox
 	}
 	own := fmt.Sprintf("import pandas as pd\ndf = pd.DataFrame({'a': [%d] * 3})\nlen(df)", number)
 	return sandbox, expect("3")(sandbox.Evaluate(ctx, own))
-}
-
-// awaitAwake waits until the pools are full, and at most so many sandboxes have a machine.
-func (s *subject) awaitAwake(ctx context.Context, most int) error {
-	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(20 * time.Millisecond) {
-		if status, err := s.Status(ctx); err != nil || status.Node.Warm && status.Node.Running-status.Node.Hibernating <= most {
-			return err
-		}
-	}
-	return errors.New("the sandboxes did not hibernate")
 }
 
 // dropFromCache passes over the images and the runtime, which the baseline shares.

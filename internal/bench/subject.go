@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math"
 	"net/http"
 	"os"
 	"os/exec"
@@ -44,13 +45,16 @@ func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...st
 	return s, nil
 }
 
-func (s *subject) awaitWarm(ctx context.Context) error {
+func (s *subject) awaitWarm(ctx context.Context) error { return s.awaitAwake(ctx, math.MaxInt) }
+
+// awaitAwake waits until the pools are full, and at most so many sandboxes have a machine.
+func (s *subject) awaitAwake(ctx context.Context, most int) error {
 	for deadline := time.Now().Add(2 * time.Minute); time.Now().Before(deadline); time.Sleep(10 * time.Millisecond) {
-		if status, err := s.Status(ctx); err != nil || status.Node.Warm {
+		if status, err := s.Status(ctx); err != nil || status.Node.Warm && status.Node.Running-status.Node.Hibernating <= most {
 			return err
 		}
 	}
-	return errors.New("the pools did not fill")
+	return errors.New("the pools did not fill, or the sandboxes did not hibernate")
 }
 
 func (s *subject) stop() {
