@@ -33,6 +33,9 @@ func (s *dockerStage) copyInstruction(ctx context.Context, i instruction) error 
 	var sources []copied
 	s.unpackedFiles = 0
 	for _, arg := range i.args[:last] {
+		if err := ctx.Err(); err != nil { // each pattern may look at every file
+			return err
+		}
 		var found []copied
 		if heredoc := parser.MustParseHeredoc(arg); heredoc != nil && len(i.heredocs) > 0 {
 			found, err = s.inline(i, heredoc.Name)
@@ -67,7 +70,7 @@ func (s *dockerStage) inline(i instruction, name string) (_ []copied, err error)
 	if i.heredocs[at].Expand {
 		lexer := shell.NewLex('\\')
 		lexer.SkipProcessQuotes = true
-		text, err = expand(lexer, text, s.visible())
+		text, err = expand(lexer, text, s.Config.Env, s.args)
 	}
 	return []copied{{path.Base(name), rootfs.NewFile(0o644, text)}}, err
 }

@@ -57,7 +57,7 @@ func newDockerBuild(b *Builder, file *Dockerfile, request DockerfileRequest) (*d
 		maps.Copy(d.globalArgs, map[string]string{side + "PLATFORM": platform, side + "OS": "linux", side + "ARCH": runtime.GOARCH, side + "VARIANT": ""})
 	}
 	for _, i := range file.globals {
-		if err := d.declare(i, d.globalArgs, func() map[string]string { return d.globalArgs }); err != nil {
+		if err := d.declare(i, d.globalArgs, nil); err != nil {
 			return nil, i.fail(err)
 		}
 	}
@@ -89,20 +89,21 @@ func (b *Builder) Dockerfile(ctx context.Context, request DockerfileRequest) (im
 	return built.Manifest, err
 }
 
-// declare carries out an ARG.
-func (d *dockerBuild) declare(i instruction, args map[string]string, visible func() map[string]string) error {
+// declare carries out an ARG. In a default value, env hides args.
+func (d *dockerBuild) declare(i instruction, args, env map[string]string) error {
+	setArg := setterOf(args)
 	for _, arg := range i.args {
 		name, fallback, hasFallback := strings.Cut(arg, "=")
 		value, set := d.request.Args[name]
 		var err error
 		if d.declared[name] = true; !set && hasFallback {
-			value, err = expand(d.lexer, fallback, visible())
+			value, err = expand(d.lexer, fallback, env, args)
 		} else if !set {
 			if value, set = d.globalArgs[name]; !set {
 				continue
 			}
 		}
-		if err := cmp.Or(err, setVariable(args, name, value)); err != nil {
+		if err := cmp.Or(err, setArg(name, value)); err != nil {
 			return err
 		}
 	}
@@ -171,10 +172,9 @@ func (s *dockerStage) visible() map[string]string {
 }
 
 func (s *dockerStage) expand(words ...string) (expanded []string, err error) {
-	visible := s.visible()
 	expanded = make([]string, len(words))
 	for i, size := 0, 0; i < len(words) && err == nil; i++ {
-		expanded[i], err = expand(s.file.lexer, words[i], visible)
+		expanded[i], err = expand(s.file.lexer, words[i], s.Config.Env, s.args)
 		if size += len(expanded[i]); size > maxExpansion {
 			err = errExpansion
 		}
@@ -189,11 +189,12 @@ func (s *dockerStage) do(ctx context.Context, i instruction) error {
 	case "FROM":
 		return s.from(ctx, i)
 	case "ARG":
-		return s.file.declare(i, s.args, s.visible)
+		return s.file.declare(i, s.args, s.Config.Env)
 	case "ENV":
 		words, err := s.expand(i.args...)
+		set := setterOf(s.Config.Env)
 		for triple := range slices.Chunk(words, 3) { // a name, a value and what parted them
-			err = cmp.Or(err, setVariable(s.Config.Env, triple[0], triple[1]))
+			err = cmp.Or(err, set(triple[0], triple[1]))
 		}
 		return err
 	case "WORKDIR":

@@ -2,13 +2,16 @@ package build
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/image"
 	"github.com/caisson-sandbox/caisson/internal/rootfs"
 )
@@ -47,5 +50,70 @@ func TestAStageThatWaitsForAnotherHoldsNoImage(t *testing.T) {
 	must(t, err)
 	if names := fmt.Sprint(tree.Stat("/").Names()); names != "[a.txt b.txt c sub]" {
 		t.Errorf("it has %s", names)
+	}
+}
+
+func TestManyVariablesTakeTimeInProportion(t *testing.T) {
+	const count = 40_000
+	var words strings.Builder
+	var pairs []string
+	for i := range count {
+		if fmt.Fprintf(&words, " v%x=1", i); i%1000 == 0 {
+			words.WriteString(" \\\n")
+		}
+		pairs = append(pairs, fmt.Sprintf("v%x", i), "1")
+	}
+	b, began := newBench(t), time.Now()
+	for _, keyword := range []string{"ARG", "ENV"} {
+		_, err := b.build("FROM scratch\n"+keyword+words.String()+"\nRUN x", nil)
+		must(t, err)
+		if got := len(b.ran[0].Env); got != count+1 {
+			t.Errorf("%s gave %d variables", keyword, got)
+		}
+	}
+	built, err := b.Steps(t.Context(), image.Manifest{}, []Step{{Type: "ENV", Args: pairs}})
+	must(t, err)
+	if took := time.Since(began); len(built.Config.Env) != count+1 || took > 15*time.Second {
+		t.Errorf("the step gave %d variables, and all took %s", len(built.Config.Env), took)
+	}
+}
+
+func TestAVariableThatIsSetAgainCountsOnce(t *testing.T) {
+	large := strings.Repeat("x", 100<<10)
+	set := setterOf(map[string]string{"A": large})
+	for _, name := range []string{"A", "A", "B", "C", "D", "E", "E"} {
+		must(t, set(name, large))
+	}
+	if err := set("F", large); !fault.Is(err, fault.TooLarge) {
+		t.Errorf("a sixth gave %v", err)
+	}
+}
+
+func TestACancelledCopyLooksForNoMoreSources(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	b, looked := newBench(t), 0
+	b.Log = func(line string) {
+		if strings.HasSuffix(line, "matches no file") {
+			looked++
+			cancel()
+		}
+	}
+	if _, err := b.Dockerfile(ctx, DockerfileRequest{Text: "FROM scratch\nCOPY x* y* z* /"}); !errors.Is(err, context.Canceled) || looked != 1 {
+		t.Errorf("it gave %v, after %d sources", err, looked)
+	}
+}
+
+func TestALongLineOfOutputIsBrokenBetweenCharacters(t *testing.T) {
+	var lines []string
+	w := &lineWriter{log: func(line string) { lines = append(lines, line) }}
+	text := strings.Repeat("€", maxLine/2)
+	fmt.Fprintln(w, text)
+	if len(lines) != 2 || strings.Join(lines, "") != text {
+		t.Errorf("%d lines came, with %d characters lost", len(lines), strings.Count(strings.Join(lines, ""), "?"))
+	}
+	fmt.Fprint(w, strings.Repeat("\x80", 3*maxLine))
+	if len(w.partial) > maxLine {
+		t.Errorf("%d bytes that are no text are held", len(w.partial))
 	}
 }

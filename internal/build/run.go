@@ -7,13 +7,14 @@ import (
 	"crypto/rand"
 	"io"
 	"os"
+	"unicode/utf8"
 
 	"github.com/caisson-sandbox/caisson/internal/image"
 	"github.com/caisson-sandbox/caisson/internal/rootfs"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
-// maxLine is where a line of a command's output is broken.
+// maxLine is where a line of a command's output is broken, once the character there is whole.
 const maxLine = 2000
 
 // Job is a command to run in a new sandbox.
@@ -116,7 +117,8 @@ type lineWriter struct {
 
 func (w *lineWriter) Write(p []byte) (int, error) {
 	for _, b := range p {
-		if b == '\n' || b == '\r' || len(w.partial) == maxLine {
+		full := len(w.partial) >= maxLine && utf8.RuneStart(b) || len(w.partial) == maxLine+utf8.UTFMax
+		if b == '\n' || b == '\r' || full {
 			w.flush()
 		}
 		if b != '\n' && b != '\r' {

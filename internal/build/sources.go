@@ -1,8 +1,6 @@
 package build
 
-import (
-	"slices"
-)
+import "slices"
 
 // maxForeseen bounds the instructions that Sources works out, since each can expand to much.
 const maxForeseen = 512
@@ -26,7 +24,7 @@ func (request DockerfileRequest) Sources() (names []string) {
 			case i.keyword == "FROM":
 				name, err = expand(d.lexer, i.args[0], d.globalArgs)
 			case i.keyword == "ARG":
-				err = d.declare(i, args, func() map[string]string { return args })
+				err = d.declare(i, args, nil)
 			case i.keyword == "COPY" && i.flags["from"] != nil:
 				name, err = expand(d.lexer, i.flag("from"), args)
 			default:

@@ -88,9 +88,9 @@ func (s *stage) step(ctx context.Context, step Step) error {
 	args, user := append(slices.Clone(step.Args), "", ""), cmp.Or(s.Config.User, wire.DefaultUser)
 	switch step.Type {
 	case "ENV":
-		before := maps.Clone(s.Config.Env)
+		before, set := maps.Clone(s.Config.Env), setterOf(s.Config.Env)
 		for pair := range slices.Chunk(step.Args, 2) {
-			if err := setVariable(s.Config.Env, pair[0], expandKnown(pair[1], before)); err != nil {
+			if err := set(pair[0], expandKnown(pair[1], before)); err != nil {
 				return err
 			}
 		}

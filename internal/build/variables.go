@@ -30,21 +30,31 @@ var (
 
 // variables answers the lexer, and counts what it hands out.
 type variables struct {
-	values map[string]string
+	// scopes hide those after them.
+	scopes []map[string]string
 	given  int
 }
 
-func (v *variables) Keys() []string { return slices.Sorted(maps.Keys(v.values)) }
+func (v *variables) Keys() (names []string) {
+	for _, scope := range v.scopes {
+		names = slices.AppendSeq(names, maps.Keys(scope))
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
 
-func (v *variables) Get(name string) (string, bool) {
-	value, set := v.values[name]
+func (v *variables) Get(name string) (value string, set bool) {
+	for i := 0; i < len(v.scopes) && !set; i++ {
+		value, set = v.scopes[i][name]
+	}
 	if v.given += len(value); v.given > maxExpansion {
 		return "", set
 	}
 	return value, set
 }
 
-func expand(lexer *shell.Lex, word string, env map[string]string) (string, error) {
+// expand takes each variable from the first scope that has it.
+func expand(lexer *shell.Lex, word string, scopes ...map[string]string) (string, error) {
 	// ${A//x/B} can be as long as A times B, so it is kept to a short B with no variable in it.
 	for _, match := range replacesAll.FindAllStringIndex(word, -1) {
 		if rest := word[match[1]:]; !plainRest.MatchString(rest[:min(len(rest), 64+len("}"))]) {
@@ -54,7 +64,7 @@ func expand(lexer *shell.Lex, word string, env map[string]string) (string, error
 	if strings.Count(word, "${") > maxSubstitutions {
 		return "", errExpansion
 	}
-	v := &variables{values: env}
+	v := &variables{scopes: scopes}
 	expanded, _, err := lexer.ProcessWord(word, v)
 	if v.given > maxExpansion {
 		return "", errExpansion
@@ -65,17 +75,25 @@ func expand(lexer *shell.Lex, word string, env map[string]string) (string, error
 	return expanded, nil
 }
 
-func setVariable(env map[string]string, name, value string) error {
-	if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
-		return fault.New(fault.Invalid, "the variable %.128q has an empty name, an = in its name, or a NUL", name)
-	}
-	env[name] = value
-	size := 0
+// setterOf returns a function that sets env's variables within the limits. It keeps their total size,
+// since one instruction can set tens of thousands, so nothing else may change env meanwhile.
+func setterOf(env map[string]string) func(name, value string) error {
+	sizeOf := func(name, value string) int { return len(name) + len(value) + len("=\x00") }
+	total := 0
 	for name, value := range env {
-		size += len(name) + len(value) + 2
+		total += sizeOf(name, value)
 	}
-	if len(name)+len(value) > maxVariable || size > maxEnv {
-		return fault.New(fault.TooLarge, "the variable %.128q is larger than 128KiB, or takes them all past 512KiB", name)
+	return func(name, value string) error {
+		if name == "" || strings.ContainsAny(name, "=\x00") || strings.Contains(value, "\x00") {
+			return fault.New(fault.Invalid, "the variable %.128q has an empty name, an = in its name, or a NUL", name)
+		}
+		if old, had := env[name]; had {
+			total -= sizeOf(name, old)
+		}
+		env[name] = value
+		if total += sizeOf(name, value); len(name)+len(value) > maxVariable || total > maxEnv {
+			return fault.New(fault.TooLarge, "the variable %.128q is larger than 128KiB, or takes them all past 512KiB", name)
+		}
+		return nil
 	}
-	return nil
 }
