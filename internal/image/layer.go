@@ -112,6 +112,10 @@ func (s *Session) writeLayer(digest string, b *budget, write func(io.Writer) err
 		err = buffered.Flush()
 	}
 	if err != nil {
+		// The file goes, and a download that is tried again must not count twice.
+		if size, err := temp.Seek(0, io.SeekCurrent); err == nil {
+			b.left.Add(size)
+		}
 		return Layer{}, err
 	}
 	layer := Layer{Digest: fmt.Sprintf("%x", hash.Sum(nil))}

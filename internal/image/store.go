@@ -161,10 +161,13 @@ func (s *Session) Has(layers ...Layer) bool {
 // TempFile returns a file that the caller removes. If its process dies, a later Trim does.
 func (s *Session) TempFile() (*os.File, error) {
 	file, err := os.CreateTemp(s.path(tempDir), "")
-	if err == nil {
-		err = unix.Flock(int(file.Fd()), unix.LOCK_SH)
+	if err != nil {
+		return nil, err
 	}
-	return file, err
+	if err := unix.Flock(int(file.Fd()), unix.LOCK_SH); err != nil {
+		return nil, errors.Join(err, file.Close(), os.Remove(file.Name()))
+	}
+	return file, nil
 }
 
 // commit gives a whole file its name, unless another has just done so.

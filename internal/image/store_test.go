@@ -15,6 +15,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/iotest"
 	"time"
 
 	"github.com/google/go-containerregistry/pkg/compression"
@@ -279,4 +280,18 @@ func FuzzDocuments(f *testing.F) {
 			}
 		}
 	})
+}
+
+func TestADownloadThatBrokeOffDoesNotCountAgainstTheImage(t *testing.T) {
+	store := newStore(t)
+	store.Limits.Size = 4 * policy.MiB
+	session, b, layer := begin(t, store), store.newBudget(), make([]byte, 3<<20)
+	if _, err := session.putLayer("", b, io.MultiReader(bytes.NewReader(layer), iotest.ErrReader(io.ErrUnexpectedEOF))); !fault.Is(err, fault.Invalid) {
+		t.Fatalf("the broken download gave %v", err)
+	}
+	_, err := session.putLayer("", b, bytes.NewReader(layer))
+	must(t, err)
+	if _, err := session.putLayer("", b, bytes.NewReader(layer[1:])); !fault.Is(err, fault.TooLarge) {
+		t.Errorf("a second layer gave %v", err)
+	}
 }
