@@ -211,17 +211,19 @@ func (w *worker) activity() wire.Activity {
 func (w *worker) resources() (wire.Resources, error) {
 	var usage unix.Rusage
 	err := unix.Getrusage(unix.RUSAGE_SELF, &usage)
-	onDisk, _ := w.disk.Usage()
+	onDisk := w.disk.Used()
 	w.memory.mu.Lock()
 	defer w.memory.mu.Unlock()
 	return wire.Resources{DiskUsed: onDisk, MemoryUsed: w.memory.used, CPUTime: time.Duration(usage.Utime.Nano() + usage.Stime.Nano())}, err
 }
 
+// errnoCodes are the guest agent's, less those that only an exec gives.
 var errnoCodes = map[unix.Errno]wire.Code{
 	unix.ENOENT: wire.CodeNotFound, unix.EEXIST: wire.CodeExists, unix.ENOTEMPTY: wire.CodeExists,
 	unix.EACCES: wire.CodeDenied, unix.EPERM: wire.CodeDenied, unix.EROFS: wire.CodeDenied,
-	unix.ENOSPC: wire.CodeNoSpace, unix.EDQUOT: wire.CodeNoSpace, unix.EINVAL: wire.CodeInvalid, unix.EISDIR: wire.CodeInvalid,
-	unix.ENOTDIR: wire.CodeInvalid, unix.ENAMETOOLONG: wire.CodeInvalid, unix.ELOOP: wire.CodeInvalid, unix.EBUSY: wire.CodeInvalid,
+	unix.ENOSPC: wire.CodeNoSpace, unix.EDQUOT: wire.CodeNoSpace, unix.EFBIG: wire.CodeNoSpace,
+	unix.EINVAL: wire.CodeInvalid, unix.EISDIR: wire.CodeInvalid, unix.ENOTDIR: wire.CodeInvalid,
+	unix.ENAMETOOLONG: wire.CodeInvalid, unix.ELOOP: wire.CodeInvalid, unix.EBUSY: wire.CodeInvalid,
 }
 
 func refusal(err error) *wire.Error {

@@ -116,7 +116,7 @@ func TestItBehavesAsTheHostsFileSystemAndSurvivesASnapshot(t *testing.T) {
 			for _, name := range []string{"a", "b", "c"} {
 				_ = each.Remove(name, Anything)
 			}
-			if used, _ := each.Usage(); used != 0 {
+			if used := each.Used(); used != 0 {
 				t.Fatalf("%d bytes are used when it is empty", used)
 			}
 		}

@@ -86,11 +86,11 @@ func New(file *os.File, size int64) *Disk {
 	return d
 }
 
-// Usage returns how many bytes are used, and how many are left.
-func (d *Disk) Usage() (used, left int64) {
+// Used returns how many bytes the files and their names take.
+func (d *Disk) Used() int64 {
 	d.mu.Lock()
 	defer d.mu.Unlock()
-	return (d.blocks.total - d.blocks.left) * blockSize, d.blocks.left * blockSize
+	return (d.blocks.total - d.blocks.left) * blockSize
 }
 
 // FreezeTime dates all files, and all changes from now on, to one moment. Those that are no later keep their own.
