@@ -52,7 +52,12 @@ func (r *recipe) template(image Image) Template {
 	}
 }
 
-// key names this version of the recipe. It changes with any file that the build reads from files.
+// key names this version of the recipe. It changes with build.sh, and with any file in the folder of
+// the recipe or of its parent.
+//
+// It leaves out from-image.sh, as it does the host's tools for which that script stands in: a cluster's
+// workers pin an image by this key, and must agree on it however each would build. So an edit there
+// that has to reach cached templates needs one in recipes/base too.
 func (r *recipe) key(files fs.FS) (string, error) {
 	roots := []string{"recipes/build.sh"}
 	for link := r; link != nil; link = link.parent {
@@ -75,4 +80,9 @@ func (r *recipe) key(files fs.FS) (string, error) {
 		}
 	}
 	return fmt.Sprintf("%s-%x", r.name, hash.Sum(nil)[:8]), nil
+}
+
+// DebianKeys returns the keys that sign DebianSuite, in the form that apt reads.
+func DebianKeys() ([]byte, error) {
+	return recipeFiles.ReadFile("recipes/base/keys/debian-" + DebianSuite + ".asc")
 }
