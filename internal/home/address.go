@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"os"
+	"path/filepath"
 
 	"github.com/google/renameio/v2"
 )
@@ -25,6 +26,8 @@ type Address struct {
 	PrivateCA bool   `json:"privateCA,omitempty"`
 }
 
+func (d Dirs) addressFile() string { return filepath.Join(d.Data, "server.json") }
+
 // PinOf returns a certificate's digest.
 func PinOf(leaf *x509.Certificate) string { return fmt.Sprintf("%x", sha256.Sum256(leaf.Raw)) }
 
@@ -37,6 +40,9 @@ func (d Dirs) Announce(address Address) error {
 	}
 	return renameio.WriteFile(d.addressFile(), encoded, 0o600)
 }
+
+// Withdraw undoes Announce.
+func (d Dirs) Withdraw() error { return os.RemoveAll(d.addressFile()) }
 
 // Announced returns what was last announced, or the zero address.
 func (d Dirs) Announced() (address Address) {

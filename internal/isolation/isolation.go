@@ -6,6 +6,7 @@ package isolation
 
 import (
 	"context"
+	"fmt"
 	"io"
 	"net"
 	"os"
@@ -138,8 +139,15 @@ func (m *Machine) Close() {
 
 // LastWords returns the start of what is on the console, for the operator's
 // log. It may name host paths, and the guest may have written it.
-func (m *Machine) LastWords() string {
-	_ = m.Console.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
-	text, _ := io.ReadAll(io.LimitReader(m.Console, 4096))
+func (m *Machine) LastWords() string { return lastWords(m.Console) }
+
+// WithLastWords adds them to the error of a start that gave no Machine.
+func WithLastWords(err error, console *os.File) error {
+	return fmt.Errorf("%w: %s", err, lastWords(console))
+}
+
+func lastWords(console *os.File) string {
+	_ = console.SetReadDeadline(time.Now().Add(50 * time.Millisecond))
+	text, _ := io.ReadAll(io.LimitReader(console, 4096))
 	return string(text)
 }

@@ -35,7 +35,7 @@ func (d *Driver) newDisk(place *footprint.Footprint, size int64) (loop, error) {
 	if err != nil {
 		return loop{}, err
 	}
-	file, err := namelessFile(d.host.ScratchDir)
+	file, err := d.host.ScratchFile()
 	if err != nil {
 		return loop{}, err
 	}
@@ -57,16 +57,6 @@ func (d *Driver) newDisk(place *footprint.Footprint, size int64) (loop, error) {
 		return loop{}, err
 	}
 	return device, nil
-}
-
-func namelessFile(dir string) (*os.File, error) {
-	file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600)
-	if errors.Is(err, unix.EOPNOTSUPP) {
-		if file, err = os.CreateTemp(dir, ""); err == nil {
-			_ = os.Remove(file.Name())
-		}
-	}
-	return file, err
 }
 
 // reopenDisk returns another mount of a running machine's disk, and the machine's IDs.

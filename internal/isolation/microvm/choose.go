@@ -198,7 +198,7 @@ func (d *Driver) probe(ctx context.Context, tools *toolset, whileUp func(*vm)) (
 	defer console.Close()
 	defer v.close()
 	if _, err := v.order(ctx, channel.Order{}); err != nil {
-		return 0, withLastWords(err, console)
+		return 0, isolation.WithLastWords(err, console)
 	}
 	if took = time.Since(began); whileUp != nil {
 		whileUp(v)

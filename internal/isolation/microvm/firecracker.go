@@ -14,11 +14,12 @@ import (
 	"strconv"
 	"strings"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/caisson-sandbox/caisson/internal/isolation"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/channel"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/jail"
 	"github.com/caisson-sandbox/caisson/internal/isolation/microvm/supervisor"
-	"golang.org/x/sys/unix"
 )
 
 const (

@@ -113,13 +113,9 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 	if err := c.attach(ctx, order); err != nil {
 		defer console.Close()
 		c.close()
-		return nil, withLastWords(err, console)
+		return nil, isolation.WithLastWords(err, console)
 	}
 	return &isolation.Machine{Control: c.control, Link: c.link, Console: console}, nil
-}
-
-func withLastWords(err error, console *os.File) error {
-	return fmt.Errorf("%w: %s", err, (&isolation.Machine{Console: console}).LastWords())
 }
 
 func (d *Driver) makePlan(ctx context.Context, scratch string, shape isolation.Shape, from isolation.Origin) (p plan, err error) {
@@ -216,7 +212,7 @@ func (d *Driver) launch(ctx context.Context, place *footprint.Footprint, p plan)
 	}
 	if err != nil {
 		defer console.Close()
-		return nil, nil, withLastWords(fmt.Errorf("starting %s: %w", p.tools.monitor, err), console)
+		return nil, nil, isolation.WithLastWords(fmt.Errorf("starting %s: %w", p.tools.monitor, err), console)
 	}
 	return v, console, nil
 }

@@ -107,7 +107,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 		return nil, err
 	}
 	ours, theirs, files[1], files[2] = append(ours, console), append(theirs, stdio), stdio, stdio
-	if files[contract.DiskFD], err = namelessFile(d.host.ScratchDir); err != nil {
+	if files[contract.DiskFD], err = d.host.ScratchFile(); err != nil {
 		return nil, err
 	}
 	theirs = append(theirs, files[contract.DiskFD])
@@ -129,7 +129,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 		files = append(files, from.Tar)
 	}
 	if err := d.launch(place, contract.Serve, config, shape.CPUs, files); err != nil {
-		return nil, fmt.Errorf("%w: %s", err, (&isolation.Machine{Console: console}).LastWords())
+		return nil, isolation.WithLastWords(err, console)
 	}
 	go d.serve(requests, filepath.Dir(place.Dir))
 	link, nowhere := net.Pipe()
@@ -165,17 +165,6 @@ func (d *Driver) launch(place *footprint.Footprint, role string, config contract
 		return fmt.Errorf("starting %s: %w", contract.Program, err)
 	}
 	return nil
-}
-
-func namelessFile(dir string) (*os.File, error) {
-	if file, err := os.OpenFile(dir, os.O_RDWR|unix.O_TMPFILE, 0o600); !errors.Is(err, unix.EOPNOTSUPP) {
-		return file, err
-	}
-	file, err := os.CreateTemp(dir, "wasm-")
-	if err == nil {
-		err = os.Remove(file.Name())
-	}
-	return file, err
 }
 
 // HostTasks allows each program a thread, since it may be waiting for the disk.

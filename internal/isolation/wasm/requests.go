@@ -144,7 +144,7 @@ func (d *Driver) receive(from io.Reader, size int64) (module received, err error
 	case size > d.largestModule():
 		return module, fault.New(fault.TooLarge, "with its checks for cancellation it is far larger than tiers.wasm.compile.size in the policy allows")
 	}
-	if module.file, err = namelessFile(d.host.ScratchDir); err != nil {
+	if module.file, err = d.host.ScratchFile(); err != nil {
 		return module, err
 	}
 	digest := sha256.New()
