@@ -181,8 +181,9 @@ func (f *flow) release() {
 			f.guest.Close()
 			f.guest.linger()
 		}
-		if !f.stopAbort() {
-			f.guest.endpoint.Abort() // it must be over before the close
+		// What stopAbort returns says nothing of a cut: a context is done a moment before it starts its functions.
+		if f.stopAbort(); f.ctx.Err() != nil {
+			f.guest.endpoint.Abort() // it must be over before the close, which would send a FIN
 		}
 		f.guest.endpoint.Close()
 	}

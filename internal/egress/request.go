@@ -66,10 +66,19 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 		cancel()
 	})()
 
+	// The proxy panics when an answer breaks off. HTTP/1.0 has no chunks, so only a reset tells that from the end.
+	mustReset := !r.ProtoAtLeast(1, 1)
+	defer func() {
+		if mustReset {
+			x.flow.cancel()
+		}
+	}()
+
 	w.Header()["Content-Type"] = nil // never guessed
 	(&httputil.ReverseProxy{
 		Rewrite: x.rewrite, Transport: x, FlushInterval: flushDelay, BufferPool: bufferPool{}, ErrorLog: silent,
 	}).ServeHTTP(w, r.WithContext(ctx))
+	mustReset = false
 }
 
 // awaitSilence lets an answer reach a client that has only closed its half. One
