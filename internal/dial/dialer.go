@@ -190,12 +190,27 @@ func (d *Dialer) isLocal(addr netip.Addr) bool {
 	return slices.Contains(d.local, addr)
 }
 
-func (d *Dialer) byOperator(ctx context.Context, _, address string) (net.Conn, error) {
-	to, err := netaddr.ParseEndpoint(address, 0)
-	if err != nil {
-		return nil, err
+// dialFor returns the DialContext of a transport whose connections target decides on.
+func (d *Dialer) dialFor(target func(netaddr.Endpoint) Target) func(context.Context, string, string) (net.Conn, error) {
+	return func(ctx context.Context, _, address string) (net.Conn, error) {
+		to, err := netaddr.ParseEndpoint(address, 0)
+		if err != nil {
+			return nil, err
+		}
+		return d.Dial(ctx, target(to))
 	}
-	return d.Dial(ctx, Target{Endpoint: to, Check: byClass(to, true)})
+}
+
+func byOperator(to netaddr.Endpoint) Target { return Target{Endpoint: to, Check: byClass(to, true)} }
+
+// publicOnly is a target that the operator did not choose. Its refusal names the rule and the remedy.
+func publicOnly(to netaddr.Endpoint, rule, remedy string) Target {
+	return Target{Endpoint: to, Untrusted: true, Check: func(addr netip.Addr, class netaddr.Class) *policy.Denial {
+		if class == netaddr.Private {
+			return &policy.Denial{Target: to.String(), Rule: rule, Reason: "it has a private or loopback address; " + remedy}
+		}
+		return byClass(to, false)(addr, class)
+	}}
 }
 
 func byClass(to netaddr.Endpoint, private bool) Check {
@@ -209,7 +224,7 @@ func byClass(to netaddr.Endpoint, private bool) Check {
 func (d *Dialer) OperatorClient() *http.Client {
 	return &http.Client{
 		Timeout:       2 * Timeout,
-		Transport:     &http.Transport{DialContext: d.byOperator, TLSClientConfig: d.TLSConfig(""), DisableKeepAlives: true},
+		Transport:     &http.Transport{DialContext: d.dialFor(byOperator), TLSClientConfig: d.TLSConfig(""), DisableKeepAlives: true},
 		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
 	}
 }

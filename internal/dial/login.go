@@ -1,16 +1,12 @@
 package dial
 
 import (
-	"context"
-	"net"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"slices"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
-	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // Login returns a transport for an OAuth login. A server chooses where that
@@ -25,19 +21,12 @@ func (d *Dialer) Login(named ...string) *http.Transport {
 		}
 	}
 	return &http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			to, err := netaddr.ParseEndpoint(address, 0)
-			if err != nil {
-				return nil, err
+		DialContext: d.dialFor(func(to netaddr.Endpoint) Target {
+			if slices.Contains(trusted, to.Host) {
+				return byOperator(to)
 			}
-			isNamed := slices.Contains(trusted, to.Host)
-			return d.Dial(ctx, Target{Endpoint: to, Untrusted: !isNamed, Check: func(addr netip.Addr, class netaddr.Class) *policy.Denial {
-				if class == netaddr.Private && !isNamed {
-					return &policy.Denial{Target: to.String(), Rule: "login", Reason: "it has a private or loopback address; if it is your identity provider, name it with --issuer"}
-				}
-				return byClass(to, isNamed)(addr, class)
-			}})
-		},
+			return publicOnly(to, "login", "if it is your identity provider, name it with --issuer")
+		}),
 		TLSClientConfig: d.TLSConfig(""), TLSHandshakeTimeout: Timeout, ResponseHeaderTimeout: time.Minute,
 		MaxResponseHeaderBytes: 64 << 10, DisableKeepAlives: true, // a server may close one while the person is away, just as it is used again
 	}

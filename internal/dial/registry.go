@@ -5,7 +5,6 @@ import (
 	"errors"
 	"net"
 	"net/http"
-	"net/netip"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -22,13 +21,15 @@ type RegistryTransport struct{ inner *http.Transport }
 
 // Registry returns a transport for one pull. Its errors are faults.
 func (d *Dialer) Registry(trusted func(netaddr.Endpoint) bool) RegistryTransport {
+	dial := d.dialFor(func(to netaddr.Endpoint) Target {
+		if trusted(to) {
+			return byOperator(to)
+		}
+		return publicOnly(to, "images.private", "add it to that list in the policy")
+	})
 	return RegistryTransport{&http.Transport{
-		DialContext: func(ctx context.Context, _, address string) (net.Conn, error) {
-			to, err := netaddr.ParseEndpoint(address, 0)
-			if err != nil {
-				return nil, err
-			}
-			conn, err := d.Dial(ctx, Target{Endpoint: to, Check: registryCheck(to, trusted(to)), Untrusted: !trusted(to)})
+		DialContext: func(ctx context.Context, network, address string) (net.Conn, error) {
+			conn, err := dial(ctx, network, address)
 			if err != nil {
 				return nil, err
 			}
@@ -37,15 +38,6 @@ func (d *Dialer) Registry(trusted func(netaddr.Endpoint) bool) RegistryTransport
 		TLSClientConfig: d.TLSConfig(""), TLSHandshakeTimeout: Timeout, MaxResponseHeaderBytes: 64 << 10,
 		MaxIdleConnsPerHost: 4, IdleConnTimeout: Timeout, DisableCompression: true,
 	}}
-}
-
-func registryCheck(to netaddr.Endpoint, trusted bool) Check {
-	return func(addr netip.Addr, class netaddr.Class) *policy.Denial {
-		if class == netaddr.Private && !trusted {
-			return &policy.Denial{Target: to.String(), Rule: "images.private", Reason: "it has a private or loopback address; add it to that list in the policy"}
-		}
-		return byClass(to, trusted)(addr, class)
-	}
 }
 
 // RoundTrip implements http.RoundTripper.

@@ -1,7 +1,6 @@
 package egress
 
 import (
-	"fmt"
 	"io"
 	"net"
 	"slices"
@@ -12,8 +11,6 @@ import (
 	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/adapters/gonet"
 	"gvisor.dev/gvisor/pkg/tcpip/transport/tcp"
-
-	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
 // guestConn is the guest's side of a flow. Every byte of egress passes here, and is counted.
@@ -71,13 +68,6 @@ func (c *guestConn) overTotal() error {
 		c.flow.cancel()
 	}
 	return denial
-}
-
-func (g *Gateway) totalSpent(target string) *policy.Denial {
-	network := g.network.Load()
-	return &policy.Denial{
-		Target: target, Rule: network.Key("limits.total"), Reason: fmt.Sprintf("the sandbox has moved its %v", network.Caps().Total),
-	}
 }
 
 // peek returns the first bytes without taking them, or none if none come in time.

@@ -7,11 +7,11 @@ import (
 	"slices"
 
 	"golang.org/x/time/rate"
+	"gvisor.dev/gvisor/pkg/tcpip"
 	"gvisor.dev/gvisor/pkg/tcpip/checksum"
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
-	"gvisor.dev/gvisor/pkg/tcpip"
 )
 
 const (

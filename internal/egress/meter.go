@@ -2,6 +2,7 @@ package egress
 
 import (
 	"context"
+	"fmt"
 	"sync/atomic"
 
 	"golang.org/x/time/rate"
@@ -31,4 +32,10 @@ func (m *meter) portion(p []byte) []byte {
 func (m *meter) spend(ctx context.Context, bytes int) error {
 	m.left.Add(int64(-bytes))
 	return m.pace.WaitN(ctx, bytes)
+}
+
+func (g *Gateway) totalSpent(target string) *policy.Denial {
+	return &policy.Denial{
+		Target: target, Rule: g.network.Load().Key("limits.total"), Reason: fmt.Sprintf("the sandbox has moved its %v", policy.Size(g.meter.total)),
+	}
 }

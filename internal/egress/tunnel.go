@@ -4,16 +4,12 @@ import (
 	"bytes"
 	"cmp"
 	"context"
-	"crypto/tls"
 	"errors"
 	"io"
 	"net"
 
-	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
-
-const tlsHandshakeRecord = 0x16
 
 // tunnel passes a connection on unread, but for the server name in its TLS.
 func (f *flow) tunnel() error {
@@ -78,53 +74,4 @@ func (f *flow) checkStart() ([]byte, error) {
 		return nil, byCaisson(f.to.String(), "it starts like TLS, but has no ClientHello that can be read")
 	}
 	return read, f.checkServerName(hello.ServerName)
-}
-
-// readHello returns the ClientHello that begins with start, if it is one, and all that was read.
-// The library bounds its size, and joins one that is split across records.
-func (f *flow) readHello(start []byte) (hello *tls.ClientHelloInfo, read []byte) {
-	seen := bytes.NewBuffer(bytes.Clone(start))
-	conn := readOnlyConn{f.guest, io.MultiReader(bytes.NewReader(start), io.TeeReader(f.guest, seen))}
-	_ = tls.Server(conn, &tls.Config{GetConfigForClient: func(info *tls.ClientHelloInfo) (*tls.Config, error) {
-		hello = info
-		return nil, io.EOF // that is all that was wanted
-	}}).Handshake()
-	return hello, seen.Bytes()
-}
-
-// checkServerName refuses one that asks a shared server for another of its sites.
-func (f *flow) checkServerName(serverName string) error {
-	if named, _ := netaddr.ParseHost(serverName); serverName == "" || named == f.to.Host || !f.to.Host.IsName() {
-		return nil
-	}
-	return byCaisson(f.to.String(), "its TLS server name is another host's; connect to each host by its own name")
-}
-
-type readOnlyConn struct {
-	net.Conn
-	from io.Reader
-}
-
-func (c readOnlyConn) Read(p []byte) (int, error) { return c.from.Read(p) }
-func (readOnlyConn) Write(p []byte) (int, error)  { return len(p), nil }
-
-// serverTLS opens the guest's TLS, as the flow's host and no other.
-func (f *flow) serverTLS(protocols ...string) (*tls.Conn, error) {
-	var refusal error
-	conn := tls.Server(f.guest, &tls.Config{
-		MinVersion: tls.VersionTLS12, NextProtos: protocols, SessionTicketsDisabled: true, DynamicRecordSizingDisabled: true,
-		GetCertificate: func(hello *tls.ClientHelloInfo) (*tls.Certificate, error) {
-			if refusal = f.checkServerName(hello.ServerName); refusal != nil {
-				return nil, refusal
-			}
-			issuer, err := f.gateway.world.Authority()
-			if err != nil {
-				f.gateway.world.Log.Error("the certificate authority cannot be used", "error", err)
-				return nil, err
-			}
-			return issuer.Issue(f.to.Host)
-		},
-	})
-	err := conn.HandshakeContext(f.ctx)
-	return conn, cmp.Or(refusal, err)
 }
