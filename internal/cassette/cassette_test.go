@@ -6,6 +6,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"strings"
 	"testing"
 
@@ -91,6 +92,38 @@ func TestVolatilePartsAreIgnoredAndAMissShowsTheNearest(t *testing.T) {
 	}
 	if got := play(t, player, talk{method: "POST", url: url, body: body}); got != "hit" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestAFormCostsMemoryInProportionToItsSize(t *testing.T) {
+	form := "a=" + strings.Repeat("x", 1<<20) + strings.Repeat("&b=1", 1000)
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	text := canonicalForm(form)
+	runtime.ReadMemStats(&after)
+	if spent := after.TotalAlloc - before.TotalAlloc; spent > 50<<20 || text != strings.ReplaceAll(form, "&", "\n")+"\n" {
+		t.Errorf("a form of %d bytes took %d, and became %d", len(form), spent, len(text))
+	}
+}
+
+func TestBlobsCountAcrossAResumeAndGoWithTheirRecording(t *testing.T) {
+	const size = int64(maxInline) + 1
+	library, player := record(t, talk{"GET", "https://a.test/large", "", strings.Repeat("x", int(size))})
+	must(t, player.Close())
+	resume, begin := func(r *Recorder) error { return r.Continue() }, func(r *Recorder) error { return r.Begin(Header{}) }
+	for i, step := range []struct {
+		open    func(*Recorder) error
+		counted int64
+		kept    int
+	}{{resume, size, 1}, {begin, 0, 1}, {resume, 0, 1}, {begin, 0, 0}} {
+		recorder, err := library.Record("tape")
+		must(t, err)
+		must(t, step.open(recorder))
+		must(t, recorder.Close())
+		blobs, err := os.ReadDir(filepath.Join(recorder.dir, blobsDir))
+		if err != nil || recorder.inBlobs != step.counted || len(blobs) != step.kept {
+			t.Errorf("step %d counts %d bytes and keeps %d blobs: %v", i, recorder.inBlobs, len(blobs), err)
+		}
 	}
 }
 

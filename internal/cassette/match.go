@@ -54,7 +54,7 @@ func (r Request) canonical() string {
 	return masked.ReplaceAllString(text+r.canonicalBody(), "********")
 }
 
-func canonicalForm(encoded string) (text string) {
+func canonicalForm(encoded string) string {
 	values, err := url.ParseQuery(encoded)
 	if err != nil {
 		return encoded + "\n"
@@ -66,10 +66,10 @@ func canonicalForm(encoded string) (text string) {
 			}
 		}
 	}
-	for pair := range strings.FieldsFuncSeq(values.Encode(), func(r rune) bool { return r == '&' }) {
-		text += pair + "\n"
+	if len(values) == 0 {
+		return ""
 	}
-	return text
+	return strings.ReplaceAll(values.Encode(), "&", "\n") + "\n"
 }
 
 func (r Request) canonicalBody() string {

@@ -60,17 +60,33 @@ func (r *Recorder) Begin(header Header) error {
 	if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
-	blobs, _ := os.ReadDir(filepath.Join(r.dir, blobsDir))
-	for _, blob := range blobs {
-		if !bytes.Contains(replaced, []byte(blob.Name())) {
-			_ = os.Remove(filepath.Join(r.dir, blobsDir, blob.Name())) // it only takes up room
-		}
+	_, unused := r.blobsOf(replaced)
+	for name := range unused {
+		_ = os.Remove(filepath.Join(r.dir, blobsDir, name)) // it only takes up room
 	}
 	if err := r.Continue(); err != nil {
 		return err
 	}
 	header.Version, header.RecordedAt, header.Env = formatVersion, time.Now().UTC().Truncate(time.Second), r.scrubber.env(header.Env)
 	return r.write(Entry{Header: &header})
+}
+
+// blobsOf returns the size of the blobs that some entries name, and the folder's other blobs by name.
+func (r *Recorder) blobsOf(entries []byte) (size int64, others map[string]os.DirEntry) {
+	others = map[string]os.DirEntry{}
+	blobs, _ := os.ReadDir(filepath.Join(r.dir, blobsDir)) // the first blob makes the folder
+	for _, blob := range blobs {
+		others[blob.Name()] = blob
+	}
+	for quoted := range bytes.SplitSeq(entries, []byte(`"`)) {
+		if blob, named := others[string(quoted)]; named {
+			delete(others, blob.Name())
+			if info, err := blob.Info(); err == nil {
+				size += info.Size()
+			}
+		}
+	}
+	return size, others
 }
 
 // Secrets returns the credentials that the recorder knows to leave out, for Continue after a restart.
@@ -94,8 +110,12 @@ func (r *Recorder) Continue(secrets ...string) (err error) {
 		return err
 	}
 	written, err := io.ReadAll(r.file)
+	if err != nil {
+		return err
+	}
 	r.entryBytes = int64(bytes.LastIndexByte(written, '\n') + 1) // without a line that a crash cut short
-	return errors.Join(err, r.file.Truncate(r.entryBytes))
+	r.inBlobs, _ = r.blobsOf(written)
+	return r.file.Truncate(r.entryBytes)
 }
 
 // Close puts the cassette on disk, and frees its name.
