@@ -78,10 +78,15 @@ func (m Masker) cover(masked, text []byte) {
 			if i < 0 {
 				break
 			}
-			for covered = max(covered, from+i); covered < from+i+len(form); covered++ {
+			end := from + i + len(form)
+			// A form that overlaps its last match repeats, so each further match needs only its last period compared.
+			for period := end - covered; period < len(form) && bytes.HasPrefix(text[end:], form[len(form)-period:]); {
+				end += period
+			}
+			for covered = max(covered, from+i); covered < end; covered++ {
 				masked[covered] = '*'
 			}
-			from += i + 1
+			from = end - len(form) + 1
 		}
 	}
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 	"testing"
 	"testing/iotest"
+	"time"
 
 	"pgregory.net/rapid"
 )
@@ -57,6 +58,37 @@ func TestAnyChunkingGivesTheSameOutput(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestJustWhatLiesInAMatchIsMasked(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		unit := rapid.StringMatching(`[xy]{1,3}`).Draw(t, "unit")
+		value := strings.Repeat(unit, 8)[:rapid.IntRange(minMasked, 8).Draw(t, "length")]
+		text := strings.Join(rapid.SliceOf(rapid.SampledFrom([]string{value, unit, "x", "y"})).Draw(t, "pieces"), "")
+		want := []byte(text)
+		for i := range len(text) {
+			if strings.HasPrefix(text[i:], value) {
+				copy(want[i:], strings.Repeat("*", len(value)))
+			}
+		}
+		if got := (Masker{}).With(value).String(text); got != string(want) {
+			t.Fatalf("%s in %s gave %s, want %s", value, text, got, want)
+		}
+	})
+}
+
+func TestALongSecretThatRepeatsCostsNoMoreThanAShortOne(t *testing.T) {
+	text := strings.Repeat("x", 4<<20)
+	cost := func(length int) time.Duration {
+		masker, began := Masker{}.With(text[:length]), time.Now()
+		if strings.Contains(masker.String(text), "x") {
+			t.Errorf("a secret of %d bytes is not all masked", length)
+		}
+		return time.Since(began)
+	}
+	if short, long := cost(minMasked), cost(MaxValue); long > 10*short+2*time.Second {
+		t.Errorf("the long one took %v, and the short one %v", long, short)
+	}
 }
 
 func TestABrokenStreamKeepsBackOnlyTheStartOfASecret(t *testing.T) {
