@@ -16,15 +16,14 @@ const (
 	BaselineVersion = 1
 	// MaxEndpoints bounds a baseline. Past it, the one that was used longest ago is forgotten.
 	MaxEndpoints = 1024
+	// PackagesRule starts the name of each rule for a package mirror.
+	PackagesRule = "packages"
 
 	defaultLearn       = 24 * time.Hour
 	defaultPeriod      = time.Hour
 	defaultFactor      = 3
 	defaultLeastBytes  = 16 << 20
 	defaultLeastAsking = 10
-
-	// packagesRule starts the name of each rule for a package mirror.
-	packagesRule = "packages"
 )
 
 // Drift is how every key's baseline is learned. The zero value has the defaults.
@@ -76,7 +75,7 @@ func (u *Use) Add(s *Settings, action string, d Details) bool {
 		u.Endpoints, u.Amounts = map[string]string{}, map[Measure]int64{}
 	}
 	switch {
-	case !IsUse(action) || strings.HasPrefix(d.text("rule"), packagesRule):
+	case !IsUse(action) || strings.HasPrefix(d.text("rule"), PackagesRule):
 		return false // what is installed differs from day to day
 	case action == "egress.connect":
 		if s.ActionFor(NewEndpoint) == Off || len(u.Endpoints) >= MaxEndpoints {

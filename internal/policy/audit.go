@@ -1,14 +1,10 @@
 package policy
 
 import (
-	"crypto/sha256"
 	"errors"
-	"fmt"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 )
 
@@ -95,28 +91,6 @@ func (a *Audit) readSinks(v value) error {
 		a.Sinks = append(a.Sinks, sink)
 	}
 	return err
-}
-
-// locate has paths start from the policy file's folder.
-func (a *Audit) locate(dir string) {
-	for i := range a.Sinks {
-		sink := &a.Sinks[i]
-		if sink.Kind == FileSink && !filepath.IsAbs(sink.Target) {
-			sink.Target = filepath.Join(dir, sink.Target)
-		}
-		if sink.HeadersFile != "" && !filepath.IsAbs(sink.HeadersFile) {
-			sink.HeadersFile = filepath.Join(dir, sink.HeadersFile)
-		}
-	}
-}
-
-func digestOf(source []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(source)) }
-
-func filePath(path string) (string, error) {
-	if path == "" || path[0] == '~' || strings.Contains(path, "://") {
-		return "", errors.New("expected a path: absolute, or from the policy file's folder")
-	}
-	return filepath.Clean(path), nil
 }
 
 func parseSyslog(text string) (string, error) {

@@ -17,7 +17,7 @@ audit:
 profiles: {standard: {await_sink: true}}
 `))
 	must(t, err)
-	p.Audit.locate("/etc")
+	p.resolvePaths("/etc")
 	want := []Sink{
 		{FileSink, "/etc/out/audit.jsonl", "", false}, {SyslogSink, "tls://logs.example.com", "", false}, {OTLPSink, "https://otel.example.com", "/etc/headers", false},
 	}

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"net/netip"
 	"net/url"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -136,7 +135,7 @@ func (o *OIDC) readPeople(v value) error {
 			return item.errorf("it needs claims, such as {groups: [platform]}: else all whom the provider knows would be let in")
 		case entry.Team == "" || entry.Role == "":
 			return item.errorf("it needs a team and a role")
-		case entry.Team == "default" && entry.Role == "admin" && entry.Profiles != nil:
+		case entry.Team == DefaultTeam && entry.Role == "admin" && entry.Profiles != nil:
 			return item.errorf("an admin of the team default is the operator, whom profiles cannot limit")
 		}
 	}
@@ -205,13 +204,6 @@ func parseOrigin(text string) (string, error) {
 		return "", errors.New("expected the server's address with no path, such as https://caisson.corp.example")
 	}
 	return parsed.Scheme + "://" + strings.ToLower(parsed.Host), nil
-}
-
-// locate has paths start from the policy file's folder.
-func (c *Console) locate(dir string) {
-	if o := c.OIDC; o != nil && o.SecretFile != "" && !filepath.IsAbs(o.SecretFile) {
-		o.SecretFile = filepath.Join(dir, o.SecretFile)
-	}
 }
 
 // FoldAddress lowers only ASCII, since Unicode's folding would make some other addresses equal to this one.

@@ -3,6 +3,7 @@ package policy
 import (
 	"bytes"
 	"cmp"
+	"crypto/sha256"
 	"errors"
 	"fmt"
 	"io"
@@ -10,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -39,20 +39,35 @@ func Load(path string) (*Policy, error) {
 	if err != nil {
 		return nil, locate(path, err)
 	}
-	for _, named := range []*string{&policy.Outside.CAFile, &policy.Classifier.TokenFile} {
-		if *named != "" && !filepath.IsAbs(*named) {
-			*named = filepath.Join(filepath.Dir(path), *named)
-		}
-	}
-	policy.MCP.locate(filepath.Dir(path))
 	policy.Digest = digestOf(source)
 	if policy.File, err = filepath.Abs(path); err != nil {
 		return nil, fmt.Errorf("reading the policy: %w", err)
 	}
-	policy.Audit.locate(filepath.Dir(policy.File))
-	policy.Console.locate(filepath.Dir(policy.File))
+	policy.resolvePaths(filepath.Dir(policy.File))
 	return policy, nil
 }
+
+// resolvePaths has relative paths start from the policy file's folder. That is absolute,
+// so that a reload finds the same ones however the file was first named.
+func (p *Policy) resolvePaths(dir string) {
+	files := []*string{&p.Outside.CAFile, &p.Classifier.TokenFile, &p.MCP.Config, &p.MCP.Lock}
+	if oidc := p.Console.OIDC; oidc != nil {
+		files = append(files, &oidc.SecretFile)
+	}
+	for i := range p.Audit.Sinks {
+		sink := &p.Audit.Sinks[i]
+		if files = append(files, &sink.HeadersFile); sink.Kind == FileSink {
+			files = append(files, &sink.Target)
+		}
+	}
+	for _, file := range files {
+		if *file != "" && !filepath.IsAbs(*file) {
+			*file = filepath.Join(dir, *file)
+		}
+	}
+}
+
+func digestOf(source []byte) string { return fmt.Sprintf("sha256:%x", sha256.Sum256(source)) }
 
 // Parse reads the text of a policy file. Its errors name their line.
 func Parse(source []byte) (*Policy, error) {
@@ -262,12 +277,4 @@ func parseHibernation(text string) (time.Duration, error) {
 		return 0, fmt.Errorf("%w; \"never\" turns hibernation off", err)
 	}
 	return wait, nil
-}
-
-func parseCount(text string) (int, error) {
-	count, err := strconv.Atoi(strings.ReplaceAll(text, "_", ""))
-	if err != nil {
-		return 0, fmt.Errorf("%q is not a whole number", text)
-	}
-	return count, nil
 }

@@ -2,12 +2,9 @@ package policy
 
 import (
 	"fmt"
-	"net/netip"
-	"net/url"
 	"regexp"
 	"slices"
 	"strings"
-	"time"
 
 	"go.yaml.in/yaml/v3"
 
@@ -22,61 +19,7 @@ var (
 		PROPFIND PROPPATCH MKCOL MKCALENDAR COPY MOVE LOCK UNLOCK MERGE LINK UNLINK`)
 	rateRange       = bounds[Size]{KiB, 1024 * TiB}
 	connectionRange = bounds[int]{1, 10_000}
-	approvalRange   = bounds[time.Duration]{100 * time.Millisecond, 24 * time.Hour}
 )
-
-// Outside is how this deployment reaches the world: the file's network section.
-type Outside struct {
-	// Proxy and NoProxy replace the host's proxy variables. A Proxy of "none" is none.
-	Proxy, NoProxy string
-	// ProxyResolves leaves even the names that callers chose for the proxy to look up.
-	ProxyResolves bool
-	// CAFile holds certificates to trust beside the host's.
-	CAFile string
-	// Hosts are answered without a lookup.
-	Hosts map[netaddr.Host]netip.Addr
-	// Mirrors replace what the host's settings name, by tool.
-	Mirrors map[string][]string
-}
-
-// Approvals is the file's approvals section.
-type Approvals struct {
-	// Timeout is how long a person has. No answer is a no.
-	Timeout time.Duration
-	Webhook string
-}
-
-// items lists a sequence. A single value is a list of one, and null of none.
-func (v value) items() ([]value, error) {
-	if v.isNull() {
-		return nil, nil
-	}
-	if v.node.Kind != yaml.SequenceNode {
-		return []value{v}, nil
-	}
-	items := make([]value, len(v.node.Content))
-	for i, node := range v.node.Content {
-		var err error
-		if items[i], err = v.child(node, fmt.Sprintf("%s[%d]", v.path, i)); err != nil {
-			return nil, err
-		}
-	}
-	return items, nil
-}
-
-// list reads values with parse. An empty list is not nil, since it allows nothing where an absent one may allow all.
-func list[T any](into *[]T, parse func(string) (T, error)) reader {
-	return func(v value) error {
-		items, err := v.items()
-		*into = make([]T, len(items))
-		for i, item := range items {
-			if err := scalar(&(*into)[i], parse)(item); err != nil {
-				return err
-			}
-		}
-		return err
-	}
-}
 
 func (e *Egress) reader() reader {
 	return fields(map[string]reader{
@@ -217,67 +160,4 @@ func parseSecretName(text string) (string, error) {
 		return "", fmt.Errorf("a secret is given by its name, of letters, digits and . _ -; \"caisson secret set\" stores its value")
 	}
 	return strings.ToLower(text), nil
-}
-
-// urlWith reads a URL. Its errors do not repeat it, since it may hold a password.
-func urlWith(schemes ...string) func(string) (string, error) {
-	return func(text string) (string, error) {
-		if parsed, err := url.Parse(text); err != nil || parsed.Host == "" || !slices.Contains(schemes, parsed.Scheme) {
-			return "", fmt.Errorf("expected a URL that starts with %s://", strings.Join(schemes, ":// or "))
-		}
-		return text, nil
-	}
-}
-
-// MirrorTools are the keys of Outside.Mirrors.
-var MirrorTools = []string{"pip", "npm", "apt", "go"}
-
-func (o *Outside) reader() reader {
-	o.Hosts, o.Mirrors = map[netaddr.Host]netip.Addr{}, map[string][]string{}
-	mirrors := map[string]reader{}
-	for _, tool := range MirrorTools {
-		mirrors[tool] = func(v value) error {
-			var urls []string
-			defer func() { o.Mirrors[tool] = urls }()
-			return list(&urls, urlWith("http", "https"))(v)
-		}
-	}
-	return fields(map[string]reader{
-		"proxy": scalar(&o.Proxy, func(text string) (string, error) {
-			if text == "none" {
-				return text, nil
-			}
-			return urlWith("http", "https", "socks5", "socks5h")(text)
-		}),
-		"no_proxy": func(v value) error {
-			var hosts []string
-			defer func() { o.NoProxy = strings.Join(hosts, ",") }()
-			return list(&hosts, text)(v)
-		},
-		"proxy_resolves": scalar(&o.ProxyResolves, boolean),
-		"ca_file":        scalar(&o.CAFile, text),
-		"mirrors":        fields(mirrors),
-		"hosts": func(v value) error {
-			entries, err := v.entries()
-			for _, e := range entries {
-				name, err := netaddr.ParseHost(e.name)
-				if err != nil || !name.IsName() {
-					return e.key.errorf("%.100q is not a host name", e.name)
-				}
-				var addr netip.Addr
-				if err := scalar(&addr, netip.ParseAddr)(e.value); err != nil {
-					return err
-				}
-				o.Hosts[name] = addr
-			}
-			return err
-		},
-	})
-}
-
-func (a *Approvals) reader() reader {
-	return fields(map[string]reader{
-		"timeout": scalar(&a.Timeout, approvalRange.parse(ParseDuration)),
-		"webhook": scalar(&a.Webhook, urlWith("https", "http")),
-	})
 }

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"maps"
 	"path"
-	"path/filepath"
 	"slices"
 	"strings"
 	"time"
@@ -277,15 +276,6 @@ func parseMCPVerdict(word string) (MCPVerdict, error) {
 		return verdict, nil
 	}
 	return "", fmt.Errorf("%.40q is none of allow, ask and deny", word)
-}
-
-// locate makes the files' paths absolute, from the policy's folder.
-func (m *MCP) locate(folder string) {
-	for _, file := range []*string{&m.Config, &m.Lock} {
-		if *file != "" && !filepath.IsAbs(*file) {
-			*file, _ = filepath.Abs(filepath.Join(folder, *file)) // the policy was read from there
-		}
-	}
 }
 
 // checkProfiles refuses a profile that the policy lacks.

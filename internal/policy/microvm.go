@@ -2,7 +2,6 @@ package policy
 
 import (
 	"fmt"
-	"path/filepath"
 	"strconv"
 )
 
@@ -29,8 +28,8 @@ type MicroVMSettings struct {
 func (s *MicroVMSettings) reader() reader {
 	read := fields(map[string]reader{
 		"monitor": scalar(&s.Monitor, parseMonitor), "emulate": scalar(&s.Emulate, boolean),
-		Firecracker: scalar(&s.Firecracker, parseHostPath), "jailer": scalar(&s.Jailer, parseHostPath),
-		QEMU: scalar(&s.QEMU, parseHostPath), "kernel": scalar(&s.Kernel, parseHostPath),
+		Firecracker: scalar(&s.Firecracker, absolutePath), "jailer": scalar(&s.Jailer, absolutePath),
+		QEMU: scalar(&s.QEMU, absolutePath), "kernel": scalar(&s.Kernel, absolutePath),
 		"slowness": scalar(&s.Slowness, parseSlowness),
 	})
 	return func(v value) error {
@@ -50,13 +49,6 @@ func parseMonitor(text string) (string, error) {
 		return text, nil
 	}
 	return "", fmt.Errorf("%.100q is not auto, firecracker or qemu", text)
-}
-
-func parseHostPath(text string) (string, error) {
-	if !filepath.IsAbs(text) {
-		return "", fmt.Errorf("%.100q is not an absolute path", text)
-	}
-	return filepath.Clean(text), nil
 }
 
 func parseSlowness(text string) (int, error) {

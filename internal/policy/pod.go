@@ -56,13 +56,3 @@ func parseStartTimeout(text string) (time.Duration, error) {
 	}
 	return timeout, err
 }
-
-// Largest returns the most CPUs, memory and disk that any profile gives a sandbox.
-func (p *Policy) Largest() (most Limits) {
-	for _, profile := range p.profiles {
-		most.CPUs = max(most.CPUs, profile.Limits.CPUs, profile.maxCPUs)
-		most.Memory = max(most.Memory, profile.Limits.Memory, profile.maxMemory)
-		most.Disk = max(most.Disk, profile.Limits.Disk)
-	}
-	return most
-}

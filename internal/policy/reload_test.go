@@ -1,6 +1,7 @@
 package policy
 
 import (
+	"os"
 	"reflect"
 	"slices"
 	"testing"
@@ -17,6 +18,19 @@ func TestEveryKeyIsKnownToReloadOrToNeedARestart(t *testing.T) {
 		if waits == slices.Contains(reloads, field.Name) {
 			t.Errorf("%s must be either in restartSettings or, if it is read at each use, in this test's list", field.Name)
 		}
+	}
+}
+
+func TestAReloadFindsNoChangeInAFileThatWasNamedByARelativePath(t *testing.T) {
+	t.Chdir(t.TempDir())
+	const source = "version: 1\nnetwork: {ca_file: ca.pem}\nclassifier: {url: 'http://127.0.0.1:1/', token_file: token}\n"
+	must(t, os.WriteFile("policy.yaml", []byte(source), 0o600))
+	running, err := Load("policy.yaml")
+	must(t, err)
+	again, err := Load(running.File)
+	must(t, err)
+	if _, needRestart, err := again.Replacing(running); err != nil || needRestart != nil {
+		t.Errorf("got %q for a restart, %v", needRestart, err)
 	}
 }
 

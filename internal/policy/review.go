@@ -2,20 +2,10 @@ package policy
 
 import (
 	"fmt"
-	"maps"
 	"slices"
 
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
-
-// Profiles returns the profiles by name.
-func (p *Policy) Profiles() []Profile {
-	var all []Profile
-	for _, name := range slices.Sorted(maps.Keys(p.profiles)) {
-		all = append(all, p.profiles[name])
-	}
-	return all
-}
 
 // Warnings lists what is valid in the file, but unlikely to do what was meant.
 func (p *Policy) Warnings() (warnings []string) {

@@ -4,6 +4,7 @@ import (
 	"net/http"
 	"slices"
 
+	"github.com/caisson-sandbox/caisson/internal/alert"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
@@ -16,6 +17,9 @@ const (
 	HTTP     Protocol = "http"
 	Postgres Protocol = "postgres"
 )
+
+// PackagesRule starts the name of each rule for a package mirror.
+const PackagesRule = alert.PackagesRule
 
 const postgresPort = 5432
 

@@ -30,10 +30,7 @@ type Runtimes struct {
 
 func (r *Runtimes) reader() reader {
 	return fields(map[string]reader{
-		"pin": func(v value) error {
-			r.pinned = []string{}
-			return list(&r.pinned, parseRuntimeDigest)(v)
-		},
+		"pin": list(&r.pinned, parseRuntimeDigest),
 		"refuse": list(&r.refused, func(text string) (string, error) {
 			if runtimeVersion.MatchString(text) {
 				return text, nil

@@ -26,9 +26,6 @@ type Attempt struct {
 	Denied bool   `json:"denied,omitempty"`
 }
 
-// PackagesRule starts the name of each rule for a package mirror.
-const PackagesRule = "packages"
-
 // Suggest drafts the narrowest egress section that allows the attempts. They
 // are a guest's words, so each is parsed again and quoted.
 func Suggest(profile string, attempts []Attempt) string {

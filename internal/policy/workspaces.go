@@ -1,9 +1,7 @@
 package policy
 
 import (
-	"fmt"
 	"maps"
-	"path/filepath"
 	"slices"
 
 	"go.yaml.in/yaml/v3"
@@ -70,11 +68,4 @@ func (w *Workspaces) reader() reader {
 		}
 		return err
 	}})
-}
-
-func absolutePath(text string) (string, error) {
-	if !filepath.IsAbs(text) {
-		return "", fmt.Errorf("%q is not an absolute path", text)
-	}
-	return filepath.Clean(text), nil
 }

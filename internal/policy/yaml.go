@@ -152,25 +152,35 @@ func scalar[T any](into *T, parse func(string) (T, error)) reader {
 	}
 }
 
-func text(s string) (string, error) { return s, nil }
-
-func boolean(s string) (bool, error) {
-	switch strings.ToLower(s) {
-	case "true", "yes", "on":
-		return true, nil
-	case "false", "no", "off":
-		return false, nil
+// items lists a sequence. A single value is a list of one, and null of none.
+func (v value) items() ([]value, error) {
+	if v.isNull() {
+		return nil, nil
 	}
-	return false, fmt.Errorf("%q is neither true nor false", s)
+	if v.node.Kind != yaml.SequenceNode {
+		return []value{v}, nil
+	}
+	items := make([]value, len(v.node.Content))
+	for i, node := range v.node.Content {
+		var err error
+		if items[i], err = v.child(node, fmt.Sprintf("%s[%d]", v.path, i)); err != nil {
+			return nil, err
+		}
+	}
+	return items, nil
 }
 
-// either reads one of two words as false and true.
-func either(no, yes string) func(string) (bool, error) {
-	return func(s string) (bool, error) {
-		if s != no && s != yes {
-			return false, fmt.Errorf("%q is neither %s nor %s", s, no, yes)
+// list reads values with parse. An empty list is not nil, since it allows nothing where an absent one may allow all.
+func list[T any](into *[]T, parse func(string) (T, error)) reader {
+	return func(v value) error {
+		items, err := v.items()
+		*into = make([]T, len(items))
+		for i, item := range items {
+			if err := scalar(&(*into)[i], parse)(item); err != nil {
+				return err
+			}
 		}
-		return s == yes, nil
+		return err
 	}
 }
 
