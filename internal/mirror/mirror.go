@@ -19,7 +19,7 @@ import (
 )
 
 // AliasDomain gives a guest a name for a mirror on the host's loopback, which
-// under its own name would be the guest's. Names below it resolve to loopback.
+// under its own name would be the guest's. The dialer resolves it to loopback.
 const AliasDomain = "host-loopback.caisson.internal"
 
 // Set is the mirrors, as rules and as a guest's settings. Credentials are in the rules alone.
@@ -131,4 +131,17 @@ func (set *Set) configure(tool string, urls []*url.URL) {
 	}
 	maps.DeleteFunc(env, func(_, value string) bool { return value == "" })
 	maps.Copy(set.Env, env)
+}
+
+// FilesFor returns the settings for an image of one release of Debian. Any other image gets none,
+// since Debian's packages would break it.
+func (set Set) FilesFor(suite string) map[string]string {
+	if suite == "" {
+		return nil
+	}
+	files := map[string]string{}
+	for name, text := range set.Files {
+		files[name] = strings.ReplaceAll(text, " "+template.DebianSuite, " "+suite)
+	}
+	return files
 }
