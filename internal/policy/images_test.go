@@ -34,13 +34,14 @@ func TestImagePatternsMatchEachPartByItself(t *testing.T) {
 
 func TestAnOperatorNeedsNoPermissionButIsHeldToDigests(t *testing.T) {
 	tagged := ImageRef{DockerHub, "library/python", "3", ""}
-	strict, err := Parse([]byte("version: 1\nimages: {require_digest: true, build_profile: absent}"))
+	strict, err := Parse([]byte("version: 1\nimages: {require_digest: true}"))
 	if err != nil {
 		t.Fatal(err)
 	}
+	_, absent := Parse([]byte("version: 1\nimages: {build_profile: absent}"))
 	for want, err := range map[string]error{
 		"images.allow": Default().Images.Check(tagged, false), "images.require_digest": strict.Images.Check(tagged, true),
-		"images.build_profile": strict.CheckImages(), "<nil>": Default().Images.Check(tagged, true), "nil": strict.Images.Check(tagged.Pinned("sha256:ab"), true),
+		"images.build_profile": absent, "<nil>": Default().Images.Check(tagged, true), "nil": strict.Images.Check(tagged.Pinned("sha256:ab"), true),
 	} {
 		if !strings.Contains(fmt.Sprint(err), want) {
 			t.Errorf("got %v, not %s", err, want)

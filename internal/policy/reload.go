@@ -42,7 +42,7 @@ func (p *Policy) Replacing(running *Policy) (_ *Policy, needRestart []string, _ 
 	if err := cmp.Or(next.checkSinks(), next.checkClassifier(value{node: new(yaml.Node)})); err != nil {
 		return nil, nil, fmt.Errorf("its profiles depend on a change to %s, which takes a restart", strings.Join(needRestart, " and "))
 	}
-	return &next, needRestart, next.CheckImages()
+	return &next, needRestart, nil
 }
 
 // Running is Current for a sandbox that runs on. It keeps what its machine was set up with.
