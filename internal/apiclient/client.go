@@ -26,7 +26,7 @@ type Client struct {
 type Error struct {
 	// Status is zero for one that ends a stream.
 	Status int
-	// Code is Connect's, where the call speaks that.
+	// Code is Connect's, for one that ends a command's stream.
 	Code    string
 	Message string
 }

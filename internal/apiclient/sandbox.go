@@ -121,17 +121,19 @@ func (s *Sandbox) Evaluate(ctx context.Context, code string) (text string, err e
 		return "", err
 	}
 	defer response.Body.Close()
-	for events := json.NewDecoder(response.Body); events.More(); {
+	for events := json.NewDecoder(response.Body); ; {
 		var event struct{ Type, Text, Name, Value string }
 		if err := events.Decode(&event); err != nil {
-			return "", err
+			return "", cmp.Or(context.Cause(ctx), fmt.Errorf("the server did not say how the cell ended: %w", err))
 		}
 		switch event.Type {
 		case "result":
 			text = event.Text
 		case "error":
 			return "", fmt.Errorf("%s: %s", event.Name, event.Value)
+		case "end_of_execution":
+			_, _ = io.Copy(io.Discard, response.Body) // so that the connection is used again
+			return text, nil
 		}
 	}
-	return text, nil
 }

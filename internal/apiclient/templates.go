@@ -58,10 +58,8 @@ func (c *Client) putStream(ctx context.Context, path string, header http.Header,
 		sink.CloseWithError(err)
 		written <- err
 	}()
-	response, err := c.send(ctx, http.MethodPut, path, header, body)
-	if body.Close(); err == nil {
-		response.Body.Close()
-	}
+	err := c.receive(ctx, http.MethodPut, path, header, body, nil)
+	body.Close()
 	if cause := <-written; cause != nil && !errors.Is(cause, io.ErrClosedPipe) {
 		return cause
 	}

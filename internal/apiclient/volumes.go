@@ -88,9 +88,5 @@ func (v VolumeFiles) Open(ctx context.Context, path string) (io.ReadCloser, erro
 // Write creates or replaces a file, and makes its parents.
 func (v VolumeFiles) Write(ctx context.Context, path string, content io.Reader, mode fs.FileMode) error {
 	route := fmt.Sprintf("%s&force=true&mode=%d", v.route("file", path), mode.Perm())
-	response, err := v.client.send(ctx, http.MethodPut, route, v.header(), io.NopCloser(content))
-	if err != nil {
-		return err
-	}
-	return response.Body.Close()
+	return v.client.receive(ctx, http.MethodPut, route, v.header(), io.NopCloser(content), nil)
 }
