@@ -4,7 +4,6 @@ import (
 	"archive/tar"
 	"cmp"
 	"context"
-	_ "embed"
 	"errors"
 	"fmt"
 	"io"
@@ -14,51 +13,6 @@ import (
 	"strings"
 )
 
-var (
-	//go:embed guest/unpack.sh
-	unpackScript string
-	//go:embed guest/export.sh
-	exportScript string
-	//go:embed guest/flatten.sh
-	flattenScript string
-	//go:embed guest/lfs.sh
-	lfsScript string
-)
-
-// These are in the home of the guest's user.
-const (
-	GuestFolder  = "workspace"
-	TransferFile = ".caisson-transfer"
-)
-
-// GuestEnv returns the variables that a workspace's sandbox should have. Cells run as root, whom git would refuse the user's repository.
-func GuestEnv() map[string]string {
-	return map[string]string{"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "safe.directory", "GIT_CONFIG_VALUE_0": "*"}
-}
-
-// UnpackCommand returns what has a guest turn the archive into working trees.
-func (w *Workspace) UnpackCommand() []string {
-	argv := []string{"sh", "-c", unpackScript, "caisson-workspace", path.Join(path.Dir(w.Folder), TransferFile), w.Folder}
-	for _, r := range w.Repositories {
-		argv = append(argv, "./"+r.Path, r.Base, r.Staged)
-	}
-	return argv
-}
-
-// ExportCommand returns what has a guest write its changes to the transfer file.
-func (w *Workspace) ExportCommand() []string {
-	argv := []string{"sh", "-c", exportScript, "caisson-workspace", path.Join(path.Dir(w.Folder), TransferFile), w.Folder}
-	for _, r := range w.Repositories {
-		argv = append(argv, "./"+r.Path, r.Base, r.Head)
-	}
-	return argv
-}
-
-// FlattenCommand returns what has a guest give up the repositories that it has made in a workspace, and keep their files.
-func FlattenCommand(folder string) []string {
-	return []string{"sh", "-c", flattenScript, "caisson-workspace", folder}
-}
-
 // Send passes upload an archive with a new .git for each repository. No file of the user's own .git
 // is in it but the lists of what is ignored and shallow, and its attributes.
 func (w *Workspace) Send(ctx context.Context, upload func(io.Reader) error) error {
@@ -66,7 +20,10 @@ func (w *Workspace) Send(ctx context.Context, upload func(io.Reader) error) erro
 		archive := tar.NewWriter(to)
 		for i, r := range w.Repositories {
 			into := gitFolder{archive, path.Join(r.Path, ".git"), w}
-			if err := cmp.Or(into.addSettings(ctx, r), into.addHistory(ctx, i)); err != nil {
+			if err := into.addSettings(ctx, r); err != nil {
+				return err
+			}
+			if err := into.addHistory(ctx, i); err != nil {
 				return err
 			}
 			if err := into.addLFS(ctx, i); err != nil {
@@ -137,7 +94,8 @@ func authorOf(ctx context.Context, r Repository) (name, email string) {
 // addHistory takes what the checked-out commit reaches, and its tags. Other branches and stashes stay behind.
 func (g gitFolder) addHistory(ctx context.Context, i int) error {
 	r, base := g.of.Repositories[i], g.of.baseGit(i)
-	head, refs, wanted := r.Head, "", []string{r.Base, r.Staged}
+	head, wanted := r.Head, []string{r.Base, r.Staged}
+	var refs strings.Builder
 	if r.Branch != "" {
 		head = "ref: " + r.Branch
 	}
@@ -147,13 +105,14 @@ func (g gitFolder) addHistory(ctx context.Context, i int) error {
 			return err
 		}
 		for line := range strings.Lines(tags) {
-			wanted, refs = append(wanted, strings.Fields(line)[0]), refs+strings.TrimSpace(line)+"\n"
+			wanted = append(wanted, strings.Fields(line)[0])
+			fmt.Fprintln(&refs, strings.TrimSpace(line))
 		}
 		if wanted = append(wanted, r.Head); r.Branch != "" {
-			refs += r.Head + " " + r.Branch + "\n"
+			fmt.Fprintln(&refs, r.Head, r.Branch)
 		}
 	}
-	if err := errors.Join(g.addText("HEAD", head+"\n"), g.addText("packed-refs", refs), g.addText("refs/caisson/base", r.Base+"\n")); err != nil {
+	if err := errors.Join(g.addText("HEAD", head+"\n"), g.addText("packed-refs", refs.String()), g.addText("refs/caisson/base", r.Base+"\n")); err != nil {
 		return err
 	}
 

@@ -83,6 +83,8 @@ func copyIndex(from, to string) error {
 	info, err := os.Stat(from)
 	if errors.Is(err, fs.ErrNotExist) {
 		return nil
+	} else if err != nil {
+		return err
 	}
 	content, err := os.ReadFile(from)
 	if err == nil {

@@ -64,6 +64,7 @@ func TestEachShapeOfRepositoryGoesThereAndBack(t *testing.T) {
 		"a link for a folder":  {"git init -q r; cd r; ln -s .. d; " + firstCommit, "rm d; mkdir d; echo x >d/a", "d d/a"},
 		"nested submodules":    {nested, "echo x >sub/in/b; git -C sub/in add b; git -C sub/in commit -qm deep", "sub/in/b"},
 		"a removed submodule":  {nested, "rm -rf sub", "sub"},
+		"tags":                 {origin + "git clone -q o r; git -C r tag one HEAD~; git -C r tag -a -m m two", "git rev-parse one two main >b", "b"},
 		"an empty submodule":   {nested + "; git submodule -q deinit -f sub", "echo x >b", "b"},
 	} {
 		t.Run(name, func(t *testing.T) {
