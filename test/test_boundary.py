@@ -15,7 +15,7 @@ from pathlib import Path
 import pytest
 from e2b import FileNotFoundException, SandboxException
 from harness import eventually, shell
-from harness.host import process_status
+from harness.host import mounts_of, process_status
 
 GATEWAY = "10.200.0.1"
 NO_CAPABILITIES = "0000000000000000"
@@ -93,11 +93,31 @@ def test_b3_the_runtime_is_unprivileged_on_the_host(server, new_sandbox, profile
         assert (status["Seccomp"], status["NoNewPrivs"]) == ("2", "1"), status
 
 
+def test_b3_the_runtime_has_other_namespaces_an_empty_root_and_no_file_server(server, base):
+    machine = server.machine_of(base.sandbox_id)
+    for kind in "cgroup", "ipc", "mnt", "net", "pid", "user", "uts":
+        assert os.readlink(f"/proc/{machine.pid}/ns/{kind}") != os.readlink(f"/proc/self/ns/{kind}")
+    mounted = mounts_of(machine.pid)
+    assert [point for point in mounted if not point.startswith("/proc")] == ["/"]
+    kind, options = mounted["/"]
+    assert kind == "tmpfs" and "ro" in options
+    eventually(lambda: not machine.file_servers(), "the file server to end")
+
+
+def test_b3_a_boot_from_saved_files_keeps_no_file_server_either(server, base):
+    base.pause(keep_memory=False)
+    base.connect()
+    machine = server.machine_of(base.sandbox_id)
+    eventually(lambda: not machine.file_servers(), "the file server to end")
+
+
 def test_b3_a_strict_guest_has_no_capabilities_and_gains_none(strict):
     status = dict(
         line.split(":\t") for line in strict.commands.run("grep ^Cap /proc/self/status").stdout.splitlines()
     )
     assert {status[name] for name in ("CapInh", "CapPrm", "CapEff", "CapBnd")} == {NO_CAPABILITIES}
+    # The guest agent keeps CHOWN, DAC_OVERRIDE, KILL, SETGID and SETUID.
+    assert strict.commands.run("grep ^CapPrm /proc/1/status").stdout.split()[1] == "00000000000000e3"
     assert shell(strict, "sudo -n id -u").exit_code != 0
     with pytest.raises(SandboxException, match="allows no root"):
         strict.commands.run("id -u", user="root")
@@ -166,6 +186,9 @@ def test_f1_the_root_is_destroyed_with_the_sandbox(server, new_sandbox):
     first = new_sandbox(template="base")
     first.commands.run("echo changed > /etc/hostname; rm /usr/bin/git; touch /usr/mark", user="root")
     machine = server.machine_of(first.sandbox_id)
+    opened = map(os.path.realpath, Path(f"/proc/{machine.pid}/fd").iterdir())
+    layers = [path for path in opened if "runsc-filestore-" in path]
+    assert layers and all(path.endswith(" (deleted)") for path in layers)
     first.kill()
     assert machine.remains() == []
     second = new_sandbox(template="base")

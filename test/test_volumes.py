@@ -2,6 +2,7 @@
 
 import os
 import stat
+from pathlib import Path
 
 import pytest
 from e2b import (
@@ -13,7 +14,7 @@ from e2b import (
     VolumePathNotFoundException,
 )
 from harness import eventually, shell
-from harness.host import process_status
+from harness.host import mounts_of, process_status
 from harness.openapi import Described
 from harness.volumes import volumes_on
 from test_rootless import UserServer, home, user  # noqa: F401 (home is a fixture)
@@ -176,6 +177,15 @@ def test_programs_work_in_a_volume_and_the_host_gets_only_plain_files(volumes, s
     )
     assert "Read-only" in shell(strict, "touch /tmp/v/new").stderr
     assert "Permission denied" in shell(strict, "echo >>a/b/id").stderr
+
+
+def test_b3_the_file_server_has_only_the_volumes_that_are_mounted(server, volumes):
+    mounted, other = volumes.create(), volumes.create()
+    (pid,) = server.machine_of(volumes.mount(mounted).sandbox_id).file_servers()
+    sources = Path(f"/proc/{pid}/mountinfo").read_text()
+    assert mounted.volume_id in sources and other.volume_id not in sources
+    # The other is the folder in which it lists open files for a pause.
+    assert len(mounts_of(pid).keys() - {"/mnt"}) == 1
 
 
 def test_one_quota_binds_every_sandbox_and_the_api(volumes):

@@ -29,6 +29,12 @@ def process_status(pid):
     return None if fields["State"].startswith("Z") else fields
 
 
+def mounts_of(pid):
+    """Returns the type and the options of each mount point below a process's root."""
+    lines = map(str.split, Path(f"/proc/{pid}/mounts").read_text().splitlines())
+    return {point: (kind, options.split(",")) for _, point, kind, options, *_ in lines}
+
+
 def processes_naming(word):
     """Returns the IDs of the processes that have a word in their command line."""
     found = []
@@ -70,6 +76,9 @@ class Machine:
     def pids(self):
         listings = self.cgroups["memory"].rglob("cgroup.procs")  # a container's has children on v2
         return [int(pid) for listing in listings for pid in listing.read_text().split()]
+
+    def file_servers(self):
+        return [pid for pid in processes_naming("runsc-gofer") if pid in self.pids()]
 
     def freeze(self):
         self.cgroup_file("freezer", "freezer.state", "cgroup.freeze").write_text("1" if self.v2 else "FROZEN")
