@@ -63,16 +63,6 @@ class PodRelease(Release):
             }
         )
         self.sandboxes = Namespace(f"{self.namespace.name}-caisson-pods")
-        name = self.namespace.name
-        shared = {
-            "capacity": {"storage": "1Gi"},
-            "accessModes": ["ReadWriteMany"],
-            "hostPath": {"path": f"/var/lib/shared/{name}", "type": "DirectoryOrCreate"},
-            "claimRef": {"namespace": name, "name": "caisson-volumes"},
-        }
-        self.namespace.apply(
-            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": shared}
-        )
         self._pods = {}
         # A file of the node's, for a sandbox not to find.
         self.data = folder

@@ -11,7 +11,8 @@ import time
 import httpx
 from e2b_code_interpreter import Sandbox
 from harness import CAISSON, REPOSITORY, eventually
-from harness.templates import CACHE
+from harness.audit import records
+from harness.host import cache_dir
 from node import Namespace, run
 
 CHART = REPOSITORY / "packaging" / "helm" / "caisson"
@@ -27,14 +28,15 @@ def merged(base, changes):
 
 def host_templates():
     """Returns the values that spare each new worker the download of the templates."""
-    files = [*CACHE.glob("templates/*.json")]
-    files += [CACHE / "images" / (json.loads(file.read_text())["digest"] + ".erofs") for file in files]
+    cache = cache_dir()
+    files = [*cache.glob("templates/*.json")]
+    files += [cache / "images" / (json.loads(file.read_text())["digest"] + ".erofs") for file in files]
     return {
         "extraVolumes": [{"name": f"t{i}", "hostPath": {"path": str(file)}} for i, file in enumerate(files)],
         "extraVolumeMounts": [
             {
                 "name": f"t{i}",
-                "mountPath": f"/var/lib/caisson/cache/{file.relative_to(CACHE)}",
+                "mountPath": f"/var/lib/caisson/cache/{file.relative_to(cache)}",
                 "readOnly": True,
             }
             for i, file in enumerate(files)
@@ -83,12 +85,27 @@ class Release:
         try:
             backing = f"CAISSON_DATABASE_URL={self.database_url}", f"CAISSON_STORAGE_URL={self.storage_url}"
             run("env", *backing, "CAISSON_DATA=/var/lib/caisson", CAISSON, "template", "push")
+            if self.values.get("volumes", {}).get("create"):
+                self._provide_volume()
             self.install()
         except BaseException:
             print(self.namespace.log_tails())
             self.__exit__()
             raise
         return self
+
+    def _provide_volume(self):
+        """The cluster has no provisioner, so the chart's claim gets a folder of the node."""
+        name = self.namespace.name
+        spec = {
+            "capacity": {"storage": self.values["volumes"]["size"]},
+            "accessModes": ["ReadWriteMany"],
+            "hostPath": {"path": f"/var/lib/shared/{name}", "type": "DirectoryOrCreate"},
+            "claimRef": {"namespace": name, "name": "caisson-volumes"},
+        }
+        self.namespace.apply(
+            {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": spec}
+        )
 
     def __exit__(self, *_):
         self._client.close()
@@ -180,9 +197,4 @@ class Release:
         return self.admin("GET", f"/caisson/v1/sandboxes/{sandbox.sandbox_id}").raise_for_status().json()
 
     def events(self):
-        events, page = [], {"next": 0, "more": True}
-        while page["more"]:
-            query = {"from": page["next"], "limit": 10000}
-            page = self.admin("GET", "/caisson/v1/audit/events", params=query).raise_for_status().json()
-            events += [record["event"] for record in page["records"]]
-        return events
+        return list(records(self))

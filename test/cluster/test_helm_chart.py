@@ -37,17 +37,7 @@ LEAST = {
 
 @pytest.fixture(scope="module")
 def release():
-    release = Release(VALUES)
-    name = release.namespace.name
-    shared = {
-        "capacity": {"storage": "1Gi"},
-        "accessModes": ["ReadWriteMany"],
-        "hostPath": {"path": f"/var/lib/shared/{name}", "type": "DirectoryOrCreate"},
-    }
-    release.namespace.apply(
-        {"apiVersion": "v1", "kind": "PersistentVolume", "metadata": {"name": name}, "spec": shared}
-    )
-    with release:
+    with Release(VALUES) as release:
         yield release
 
 

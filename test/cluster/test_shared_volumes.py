@@ -19,16 +19,6 @@ def volumes(cluster):
         yield made
 
 
-def on_each_worker(cluster, volumes, volume):
-    found = {}
-    for _ in range(12):
-        sandbox = volumes.mount(volume)
-        found.setdefault(cluster.worker_of(sandbox.sandbox_id), sandbox)
-        if len(found) == len(cluster.workers):
-            return [found[worker] for worker in cluster.workers]
-    pytest.fail("the sandboxes did not spread over the workers")
-
-
 @contextlib.contextmanager
 def restarted(worker, folder):
     """Starts a worker with another folder of volumes, or with none, and gives a way to its new log."""
@@ -48,7 +38,7 @@ def restarted(worker, folder):
 
 def test_a_volume_and_its_quota_are_the_same_on_every_worker_and_front(cluster, volumes):
     volume = volumes.create(sizeBytes=4 * MIB)
-    first, second = on_each_worker(cluster, volumes, volume)
+    first, second = cluster.on_each_worker(lambda: volumes.mount(volume))
     first.commands.run("head -c 3M /dev/zero >/data/large; echo hello >/data/note")
     assert second.files.read("/data/note") == "hello\n"
     assert "No space" in shell(second, "head -c 2M /dev/zero >/data/more; rm /data/more").stderr
@@ -92,7 +82,7 @@ def test_an_open_file_and_the_ledger_outlast_a_drain(cluster, volumes):
 
 def test_the_private_mark_reaches_every_worker(cluster, volumes):
     volume = volumes.create()
-    sandboxes = on_each_worker(cluster, volumes, volume)
+    sandboxes = cluster.on_each_worker(lambda: volumes.mount(volume))
     volumes.set(volume, private=True)
     for sandbox in sandboxes:
         marks = [e["details"] for e in cluster.events(sandbox.sandbox_id) if e["action"] == "sandbox.mark"]

@@ -1,28 +1,21 @@
 """PostgreSQL and S3 storage on loopback, for a cluster that runs as plain processes."""
 
-import contextlib
 import json
 import os
 import pwd
 import secrets
 import shutil
 import signal
-import socket
 import subprocess
 import tempfile
 from pathlib import Path
 
 import httpx
 
+from harness.upstream import free_ports
 from harness.waiting import eventually
 
 BUCKET = "caisson"
-
-
-def free_ports(count):
-    with contextlib.ExitStack() as held:
-        listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
-        return [listener.getsockname()[1] for listener in listeners]
 
 
 def postgres_programs():

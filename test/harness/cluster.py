@@ -11,9 +11,11 @@ import threading
 
 import httpx
 
-from harness.backends import free_ports
+from harness.audit import records
 from harness.cli import CommandLine
+from harness.proxies import splice
 from harness.server import READY_PATIENCE, Server
+from harness.upstream import free_ports
 from harness.waiting import eventually
 
 
@@ -109,20 +111,10 @@ class Balancer:
                     contextlib.suppress(ConnectionRefusedError),
                     socket.create_connection(("127.0.0.1", port)) as front,
                 ):
-                    back = threading.Thread(target=self._copy, args=(front, client), daemon=True)
-                    back.start()
-                    self._copy(client, front)
-                    back.join()
+                    for end in client, front:
+                        end.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+                    splice(client, front)
                     return
-
-    @staticmethod
-    def _copy(source, sink):
-        with contextlib.suppress(OSError):
-            sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            while data := source.recv(1 << 18):
-                sink.sendall(data)
-        with contextlib.suppress(OSError):
-            sink.shutdown(socket.SHUT_WR)
 
     def close(self):
         self.listener.shutdown(socket.SHUT_RDWR)
@@ -225,16 +217,21 @@ class Cluster(Server):
         name = self.admin("GET", f"/sandboxes/{sandbox_id}").raise_for_status().json()["clientID"]
         return next(worker for worker in self.workers if worker.address == name)
 
+    def on_each_worker(self, create):
+        """Calls create until each worker has a sandbox, and returns one of each, in their order."""
+        found = {}
+        for _ in range(12):
+            sandbox = create()
+            found.setdefault(self.worker_of(sandbox.sandbox_id), sandbox)
+            if len(found) == len(self.workers):
+                return [found[worker] for worker in self.workers]
+        raise AssertionError("every sandbox went to one worker")
+
     def sql(self, statement):
         return self.database.sql(statement, self.name)
 
     def audit_log(self):
-        lines, page = [], {"next": 0, "more": True}
-        while page["more"]:
-            asked = {"from": page["next"], "limit": 10_000}
-            page = self.admin("GET", "/caisson/v1/audit/events", params=asked).raise_for_status().json()
-            lines += [json.dumps(record["event"], separators=(",", ":")) + "\n" for record in page["records"]]
-        return "".join(lines)
+        return "".join(json.dumps(event, separators=(",", ":")) + "\n" for event in records(self))
 
     def log(self):
         return "".join(member.log_file.read_text() for member in self.fronts + self.workers)

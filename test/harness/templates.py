@@ -2,11 +2,8 @@
 
 import os
 import shutil
-from pathlib import Path
 
-CACHE = Path(
-    os.getenv("CAISSON_CACHE") or Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache", "caisson")
-)
+from harness.host import cache_dir
 
 
 def link_or_copy(source, target):
@@ -19,5 +16,5 @@ def link_or_copy(source, target):
 def copy_templates(cache):
     for folder, pattern in ("templates", "*.json"), ("images", "*.erofs"):
         (cache / folder).mkdir(parents=True)
-        for source in (CACHE / folder).glob(pattern):
+        for source in (cache_dir() / folder).glob(pattern):
             link_or_copy(source, cache / folder / source.name)

@@ -46,12 +46,3 @@ def run(server, sandbox, script, **request):
 
 def write(server, sandbox, path, content):
     return server.http("POST", "/files", params={"path": path}, headers=headers_of(sandbox), content=content)
-
-
-def records(server, **query):
-    """Yields the audit log's events."""
-    page = {"next": 0, "more": True}
-    while page["more"]:
-        asked = query | {"from": page["next"], "limit": 10_000}
-        page = server.admin("GET", "/caisson/v1/audit/events", params=asked).raise_for_status().json()
-        yield from (record["event"] for record in page["records"])

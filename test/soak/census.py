@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 from harness.host import GONE, cache_dir, processes_naming
+from harness.metrics import samples_in
 from harness.waiting import eventually
 
 MIB = 1 << 20
@@ -14,8 +15,7 @@ SLACK = {"the server's descriptors": 6, "goroutines": 3}
 
 
 def samples(server):
-    lines = server.http("GET", "/metrics", key="").raise_for_status().text.splitlines()
-    return {name: float(value) for name, _, value in (x.rpartition(" ") for x in lines if x[0] != "#")}
+    return samples_in(server.http("GET", "/metrics", key=""))
 
 
 def cpu_seconds(server):

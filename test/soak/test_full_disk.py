@@ -5,8 +5,9 @@ import subprocess
 
 import httpx
 import pytest
-from calls import CutShort, create, records, run, write
+from calls import CutShort, create, run, write
 from harness import Server, eventually
+from harness.audit import records
 
 
 @pytest.fixture

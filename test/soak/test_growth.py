@@ -4,7 +4,8 @@ import json
 
 import census
 import pytest
-from calls import create, headers_of, kill, records, run, write
+from calls import create, headers_of, kill, run, write
+from harness.audit import records
 from harness.clients import local_rule, on_loopback, policy
 from harness.upstream import Upstream
 

@@ -5,8 +5,8 @@ import os
 import time
 
 import census
-from calls import records
 from harness import Server, eventually
+from harness.audit import records
 from lifecycles import Caller, Saboteur, live_through
 
 POLICY = "version: 1\nprofiles: {standard: {hibernate_after: 3s}}\n"

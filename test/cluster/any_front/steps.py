@@ -26,13 +26,7 @@ def of_profile(cluster, profile, **arguments):
 
 
 def on_each_worker(cluster, profile="standard", **arguments):
-    found = {}
-    for _ in range(12):
-        sandbox = of_profile(cluster, profile, **arguments)
-        found.setdefault(cluster.worker_of(sandbox.sandbox_id), sandbox)
-        if len(found) == len(cluster.workers):
-            return [found[worker] for worker in cluster.workers]
-    raise AssertionError("every sandbox went to one worker")
+    return cluster.on_each_worker(lambda: of_profile(cluster, profile, **arguments))
 
 
 def move(cluster, sandbox):

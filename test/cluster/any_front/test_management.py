@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 from harness import eventually
+from harness.metrics import samples_in
 
 from any_front.steps import V1, frozen, key, ok, on_each_worker
 
@@ -53,10 +54,7 @@ def test_a_removal_that_was_cut_short_still_ends_the_sandboxes(cluster, fronts):
 
 
 def metrics_of(member):
-    lines = httpx.get(member.url + "/metrics", trust_env=False).raise_for_status().text.splitlines()
-    return {
-        name: float(value) for name, _, value in (line.rpartition(" ") for line in lines if line[0] != "#")
-    }
+    return samples_in(httpx.get(member.url + "/metrics", trust_env=False))
 
 
 def test_the_workers_are_listed_and_metrics_add_up(cluster, fronts):
