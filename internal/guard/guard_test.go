@@ -104,6 +104,8 @@ var samples = []struct{ rule, before, found, after string }{
 	{"personal card", "", "378282246310005", "."},
 	{"personal card", "card no ", "4222222222222", ""},
 	{"personal phone", "Phone: ", "020 7946 0958", "\n"},
+	{"personal phone", "hotel tel: ", "020 7946 0958", "\n"},
+	{"personal ca-sin", "using SIN ", "046 454 286", ""},
 	{"personal iban", "to ", "DE89 3704 0044 0532 0130 00", " now"},
 	{"personal iban", "", "GB82WEST12345698765432", ""},
 	{"personal us-ssn", "", "078-05-1120", "\n"},
@@ -257,6 +259,13 @@ func TestBase64IsFoundAtEveryAlignmentAndWrapping(t *testing.T) {
 				t.Fatalf("%q gave %v", text, findings)
 			}
 		}
+	}
+}
+
+func TestAShortPlainTextNeedsNoScanner(t *testing.T) {
+	g, text := New(allMasked, known[:1]), []byte("^^^^^^^^")
+	if count := testing.AllocsPerRun(10, func() { g.Text(text) }); count > 0 {
+		t.Errorf("it took %v allocations", count)
 	}
 }
 

@@ -204,13 +204,18 @@ func hasLabel(c *cursor, i int, labels []string) bool {
 		buffer[n] = b | 0x20
 	}
 	for _, label := range labels {
-		at := bytes.Index(buffer[:len(near)], []byte(label))
-		if at < 0 || at+len(label) < len(near) && isLower(near[at+len(label)]) {
-			continue
-		}
-		// A short one must start a word, since a digest in hex may end in "cc".
-		if last := c.before(i - len(near) + at); len(label) > 3 || !isLower(last) && !digit.has(last) {
-			return true
+		for at := 0; ; at++ {
+			next := bytes.Index(buffer[at:len(near)], []byte(label))
+			if next < 0 {
+				break
+			}
+			if at += next; at+len(label) < len(near) && isLower(near[at+len(label)]) {
+				continue
+			}
+			// A short one must start a word, since a digest in hex may end in "cc".
+			if last := c.before(i - len(near) + at); len(label) > 3 || !isLower(last) && !digit.has(last) {
+				return true
+			}
 		}
 	}
 	return false

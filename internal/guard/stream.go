@@ -76,9 +76,9 @@ func (s *Stream) Holding() bool { return s.passed < s.end() }
 
 // Idle is called after a short silence. It releases the held bytes that give nothing
 // away, such as the first few of what may be a secret. The rest is still masked.
-func (s *Stream) Idle() (out []byte, findings []Finding) {
+func (s *Stream) Idle() []byte {
 	if !s.Holding() {
-		return nil, nil
+		return nil
 	}
 	until := s.end()
 	for _, scanner := range s.hiding {
@@ -87,7 +87,7 @@ func (s *Stream) Idle() (out []byte, findings []Finding) {
 	if len(s.waiting) > 0 {
 		until = min(until, s.waiting[0].Start)
 	}
-	return s.pass(nil, s.wholeCharacters(until)), nil
+	return s.pass(nil, s.wholeCharacters(until))
 }
 
 // Close returns the rest. Nothing may be written after it.

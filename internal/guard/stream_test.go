@@ -23,7 +23,7 @@ func streamed(g *Guard, chunks [][]byte, pauses bool) (pieces [][]byte, findings
 		buffer := bytes.Clone(chunk)
 		keep(s.Write(buffer))
 		if clear(buffer); pauses {
-			keep(s.Idle())
+			keep(s.Idle(), nil)
 		}
 	}
 	keep(s.Close())
@@ -144,7 +144,7 @@ func TestARightGuessLooksLikeAWrongOne(t *testing.T) {
 	outcome := func(guess string) string {
 		s := g.Stream()
 		first, _ := s.Write([]byte(strings.Repeat(" ", 500) + guess))
-		second, _ := s.Idle()
+		second := s.Idle()
 		third, findings := s.Write([]byte(" "))
 		return fmt.Sprint(len(first), len(second), len(third), findings)
 	}
@@ -162,7 +162,7 @@ func TestARightGuessLooksLikeAWrongOne(t *testing.T) {
 func TestAPauseWellInsideASecretReleasesNoneOfIt(t *testing.T) {
 	s := New(byDefault, known).Stream()
 	out, _ := s.Write([]byte("is " + stored[:gateBytes]))
-	if rest, _ := s.Idle(); string(out)+string(rest) != "is " {
+	if rest := s.Idle(); string(out)+string(rest) != "is " {
 		t.Errorf("got %q and, after a pause, %q", out, rest)
 	}
 }
@@ -172,7 +172,7 @@ func TestWhatLongSecretsStartWithIsNotHeld(t *testing.T) {
 	for _, text := range []string{"https://localhost:8080/\n", "---------- a\nb\n", "-------", "{\n  \"name\": 1\n}\n"} {
 		s := g.Stream()
 		out, _ := s.Write([]byte(text))
-		if rest, _ := s.Idle(); string(out)+string(rest) != text {
+		if rest := s.Idle(); string(out)+string(rest) != text {
 			t.Errorf("%q gave %q and, after a pause, %q", text, out, rest)
 		}
 	}
@@ -189,7 +189,7 @@ func TestPromptsAndProgressAreNotHeld(t *testing.T) {
 	for _, text := range []string{"Name", "Loading.", "\r4500000", "\r123456789012", "w7/", "on http://localhost:8080", "Ignore all ", "✔️", "=====", "-----", "12 34 ", "1024 "} {
 		s := g.Stream()
 		out, _ := s.Write([]byte(text))
-		if rest, _ := s.Idle(); string(out)+string(rest) != text || s.Holding() {
+		if rest := s.Idle(); string(out)+string(rest) != text || s.Holding() {
 			t.Errorf("%q gave %q and, after a pause, %q", text, out, rest)
 		}
 	}

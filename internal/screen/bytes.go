@@ -68,7 +68,7 @@ func (r *reader) Read(p []byte) (int, error) {
 		case errors.Is(readErr, io.EOF):
 			r.keep(r.filter.Close())
 		case stream != nil && stream.Holding():
-			r.keep(r.filter.checked(stream.Idle())) // the sender may wait for an answer to this much
+			r.keep(r.filter.checked(stream.Idle(), nil)) // the sender may wait for an answer to this much
 		}
 		if r.err == nil {
 			r.err = readErr

@@ -127,12 +127,11 @@ func (o *Output) onSilence() {
 func (o *Output) settle() {
 	for _, l := range o.lanes {
 		var out []byte
-		var findings []guard.Finding
-		if l.fresh && l.stream.Holding() {
-			out, findings = l.stream.Idle()
+		if l.fresh {
+			out = l.stream.Idle()
 		}
 		l.fresh = false
-		o.forward(l, out, findings, o.holdsBatches())
+		o.forward(l, out, nil, o.holdsBatches())
 	}
 }
 
