@@ -84,7 +84,7 @@ func (c *check) pass(start func(*check)) {
 }
 
 func (c *check) report(rule string, severity finding.Severity, format string, args ...any) {
-	if c.counts[severity] == maxFindings && rule != Unchecked {
+	if c.counts[severity] >= maxFindings && rule != Unchecked {
 		return
 	}
 	c.spend(len(c.findings))

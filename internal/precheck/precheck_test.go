@@ -224,6 +224,16 @@ func TestLesserFindingsHideNoGraverOne(t *testing.T) {
 	}
 }
 
+func TestUncheckedCodeDoesNotLiftTheCapOnFindings(t *testing.T) {
+	layered, many := "ls", strings.Repeat("crontab jobs\n", 2*maxFindings)
+	for range maxLayers {
+		layered = "sh -c " + strconv.Quote(layered)
+	}
+	if found := Check(Shell, many+layered+"\n"+many); len(found) != maxFindings+1 || found[maxFindings].Rule != Unchecked {
+		t.Errorf("got %d, with %q", len(found), rulesOf(found))
+	}
+}
+
 // However harmless or risky code is wrapped in the languages' ways to run each other, the verdict stays.
 func TestWrappingKeepsTheVerdict(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
