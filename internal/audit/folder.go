@@ -3,21 +3,15 @@ package audit
 import (
 	"bufio"
 	"bytes"
-	"context"
-	"encoding/binary"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"io"
 	"math"
 	"os"
 	"path/filepath"
 	"strconv"
 	"strings"
-	"time"
-
-	"golang.org/x/sys/unix"
 )
 
 const (
@@ -94,53 +88,6 @@ func (f folder) readHead() (h head, err error) {
 	return h, nil
 }
 
-// Damage says how a log or an export differs from what was signed. It names no path of the host.
-type Damage struct{ What string }
-
-func (d *Damage) Error() string { return d.What }
-
-func damage(format string, args ...any) error { return &Damage{fmt.Sprintf(format, args...)} }
-
-// place is where a record is in its segment, with what most queries select by.
-type place struct {
-	offset    int64
-	size      int
-	unixMilli int64
-	sandbox   uint64
-}
-
-const placeSize = 28
-
-func placeOf(offset int64, line []byte) place {
-	var event struct {
-		Time    time.Time `json:"time"`
-		Sandbox string    `json:"sandbox"`
-	}
-	if json.Unmarshal(line, &event) != nil || event.Time.IsZero() {
-		return place{offset: offset, size: len(line)}
-	}
-	return place{offset, len(line), event.Time.UnixMilli(), sandboxHash(event.Sandbox)}
-}
-
-func sandboxHash(id string) uint64 {
-	hash := fnv.New64a()
-	hash.Write([]byte(id))
-	return hash.Sum64()
-}
-
-func (p place) end() int64 { return p.offset + int64(p.size) + 1 }
-
-func (p place) appendTo(b []byte) []byte {
-	order := binary.LittleEndian
-	b = order.AppendUint32(order.AppendUint64(b, uint64(p.offset)), uint32(p.size))
-	return order.AppendUint64(order.AppendUint64(b, uint64(p.unixMilli)), p.sandbox)
-}
-
-func decodePlace(b []byte) place {
-	order := binary.LittleEndian
-	return place{int64(order.Uint64(b)), min(int(order.Uint32(b[8:])), maxLine), int64(order.Uint64(b[12:])), order.Uint64(b[20:])}
-}
-
 // wholeLines scans lines without their newline. It leaves out a last one that has none, which may still be being written.
 func wholeLines(from io.Reader) *bufio.Scanner {
 	lines := bufio.NewScanner(from)
@@ -156,31 +103,6 @@ func wholeLines(from io.Reader) *bufio.Scanner {
 
 func linesFrom(file io.ReaderAt, offset int64) *bufio.Scanner {
 	return wholeLines(io.NewSectionReader(file, offset, math.MaxInt64-offset))
-}
-
-func lock(file *os.File, how int) error {
-	for {
-		if err := unix.Flock(int(file.Fd()), how); !errors.Is(err, unix.EINTR) {
-			return err
-		}
-	}
-}
-
-// unlock does not leave it to Close, since a child that is being started shares the lock until it execs.
-func unlock(file *os.File) { _ = lock(file, unix.LOCK_UN) }
-
-// lockAlone waits for a file's lock until ctx ends.
-func lockAlone(ctx context.Context, file *os.File) error {
-	for pause := 200 * time.Microsecond; ; pause = min(2*pause, 10*time.Millisecond) {
-		if err := lock(file, unix.LOCK_EX|unix.LOCK_NB); !errors.Is(err, unix.EWOULDBLOCK) {
-			return err
-		}
-		select {
-		case <-ctx.Done():
-			return ctx.Err()
-		case <-time.After(pause):
-		}
-	}
 }
 
 func syncPath(path string) error {

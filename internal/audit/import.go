@@ -89,7 +89,7 @@ var errOtherLog = fault.New(fault.Conflict, "the database has another audit log 
 
 // begin reports whether an earlier run has finished.
 func (im *importer) begin(ctx context.Context) (done bool, err error) {
-	source := &prover{dir: im.view.dir, spans: im.spans, files: map[int64]hashes{}, recent: map[int64]tlog.Hash{}}
+	source := newProver(im.view.dir, im.spans)
 	defer source.close()
 	if at, err := readTip(ctx, im.db); err != nil {
 		return false, err

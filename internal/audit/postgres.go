@@ -3,7 +3,6 @@ package audit
 import (
 	"context"
 	"database/sql"
-	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -228,9 +227,4 @@ func (p *Postgres) Close() error {
 		_ = p.storeCheckpoint(ctx)
 	}
 	return nil
-}
-
-func isDamage(err error) bool {
-	_, damaged := errors.AsType[*Damage](err)
-	return damaged
 }

@@ -48,7 +48,9 @@ type Recorder struct {
 	mu       sync.Mutex // guards the fields below
 	file     *os.File
 	identity os.FileInfo
-	used     bool
+	// ownEnd is where in file the last line that this process wrote ends.
+	ownEnd int64
+	used   bool
 	// Once closing is set no timer is started, and once closed is nothing is written.
 	closing, closed bool
 	// unsettled is how many bytes this process has added since it last sealed.
@@ -104,7 +106,7 @@ func (r *Recorder) reopen() error {
 	if r.file != nil {
 		r.file.Close() // whoever closes a segment syncs it
 	}
-	r.file, r.identity = file, identity
+	r.file, r.identity, r.ownEnd = file, identity, 0
 	return nil
 }
 
@@ -192,9 +194,12 @@ func (r *Recorder) append(line []byte) error {
 			r.unsettledSince = time.Now()
 		}
 		end, err := r.file.Seek(0, io.SeekCurrent)
-		start := end - int64(len(line))
-		if err != nil || start <= 0 {
+		if err != nil {
 			return err
+		}
+		start, lastEnd := end-int64(len(line)), r.ownEnd
+		if r.ownEnd = end; start <= 0 || start == lastEnd {
+			return nil
 		}
 		// A writer that died may have left half a line, which this one has now only ended.
 		var before [1]byte

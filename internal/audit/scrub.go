@@ -6,9 +6,11 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"reflect"
 	"slices"
 	"strings"
 	"time"
+	"unicode/utf8"
 )
 
 // MaxText is how much of a command or a cell is kept beside its digest.
@@ -81,6 +83,13 @@ func (mask Mask) value(value any) (_ any, changed bool) {
 			changed = changed || one
 		}
 		return masked, changed
+	}
+	// With no method, a named string can have no spelling of its own.
+	if named := reflect.ValueOf(value); named.Kind() == reflect.String && named.NumMethod() == 0 && utf8.ValidString(named.String()) {
+		if masked := mask(named.String()); masked != named.String() {
+			return masked, true
+		}
+		return value, false
 	}
 	encoded, err := json.Marshal(value)
 	if err != nil {

@@ -82,21 +82,17 @@ func (r *Recorder) withTree(ctx context.Context, use func(*sealer) error) error 
 	if err != nil {
 		return err
 	}
-	treeLock, err := os.OpenFile(r.dir.path("tree.lock"), os.O_RDWR|os.O_CREATE, 0o600)
+	release, err := r.dir.lockTree(ctx)
 	if err != nil {
 		return err
 	}
-	defer treeLock.Close()
-	if err := lockAlone(ctx, treeLock); err != nil {
-		return err
-	}
-	defer unlock(treeLock)
+	defer release()
 	s := &sealer{recorder: r, dir: r.dir, signer: key}
 	defer s.closeSegment()
 	if err = s.load(); err == nil {
 		return use(s)
 	}
-	if _, damaged := errors.AsType[*Damage](err); damaged {
+	if isDamage(err) {
 		return fmt.Errorf("%w: restore the folder audit and keys/audit from a backup, or move the folder aside to begin a new log", err)
 	}
 	return err

@@ -80,31 +80,3 @@ func (f folder) mayHold(first int64, want filter) bool {
 	}
 	return may || s.failed
 }
-
-// walkIndex passes the places from one position up to another to visit, until it returns false.
-func walkIndex(index *os.File, from, to int64, backward bool, visit func(n int64, at place) bool) error {
-	const perRead = 2048
-	buffer := make([]byte, min(max(to-from, 0), perRead)*placeSize)
-	for from < to {
-		count := min(to-from, perRead)
-		start := from
-		if backward {
-			to -= count
-			start = to
-		} else {
-			from += count
-		}
-		if err := readWhole(index, buffer[:count*placeSize], start*placeSize); err != nil {
-			return err
-		}
-		for i := range count {
-			if backward {
-				i = count - 1 - i
-			}
-			if !visit(start+i, decodePlace(buffer[i*placeSize:])) {
-				return nil
-			}
-		}
-	}
-	return nil
-}
