@@ -1,7 +1,6 @@
 package e2b
 
 import (
-	"errors"
 	"io"
 	"net/http"
 	"net/url"
@@ -153,32 +152,14 @@ func readVolumeFile(c *volumeCall) error {
 	return err
 }
 
-// volumeUpload is a body whose failures are the client's, and that may not stall.
-type volumeUpload struct {
-	body       io.Reader
-	controller *http.ResponseController
-}
-
-func (u volumeUpload) Read(buffer []byte) (int, error) {
-	_ = u.controller.SetReadDeadline(time.Now().Add(uploadStall))
-	n, err := u.body.Read(buffer)
-	if errors.Is(err, io.EOF) {
-		_ = u.controller.SetReadDeadline(time.Time{})
-	} else if err != nil {
-		err = fault.New(fault.Invalid, "the request's body did not arrive whole")
-	}
-	return n, err
-}
-
 func writeVolumeFile(c *volumeCall) error {
 	if encoding := c.r.Header.Get("Content-Encoding"); encoding != "" && encoding != "identity" {
 		return fault.New(fault.Unsupported, "an upload to a volume cannot have a Content-Encoding")
 	}
-	controller := http.NewResponseController(c.w)
-	entry, err := c.content.Write(c.path, volumeUpload{c.r.Body, controller}, c.r.ContentLength, c.change, c.force)
+	entry, err := c.content.Write(c.path, httpio.SteadyBodyWithin(c.w, c.r, uploadStall), c.r.ContentLength, c.change, c.force)
 	if err != nil && c.r.Header.Get("Expect") == "" {
 		// Node's fetch reports a connection that closes under its upload, and not the answer.
-		_ = controller.SetReadDeadline(time.Now().Add(2 * time.Second))
+		_ = http.NewResponseController(c.w).SetReadDeadline(time.Now().Add(2 * time.Second))
 		_, _ = io.Copy(io.Discard, c.r.Body)
 	}
 	return c.answer(http.StatusCreated, entry, err)

@@ -16,6 +16,8 @@ import (
 // bodyTimeout frees the server from a client that never finishes a JSON body.
 const bodyTimeout = time.Minute
 
+var errCutShort = fault.New(fault.Invalid, "the request's body did not arrive whole")
+
 // ReadBody reads a body of up to limit bytes.
 func ReadBody(w http.ResponseWriter, r *http.Request, limit policy.Size) ([]byte, error) {
 	tooLarge := func() error { return fault.New(fault.TooLarge, "the request's body is larger than %v", limit) }
@@ -30,7 +32,7 @@ func ReadBody(w http.ResponseWriter, r *http.Request, limit policy.Size) ([]byte
 		return nil, tooLarge()
 	}
 	if err != nil {
-		return nil, fault.New(fault.Invalid, "the request's body did not arrive whole")
+		return nil, errCutShort
 	}
 	_ = controller.SetReadDeadline(time.Time{})
 	return body, nil
@@ -82,21 +84,28 @@ func DecodeJSON(body []byte, into any) error {
 	return fault.New(fault.Invalid, "the request's body is not valid JSON: %.200v", err)
 }
 
-// SteadyBody returns a body of any length, which fails if the client sends nothing for a while.
+// SteadyBody returns a body of any length, which fails if the client sends nothing for a while. Its failures are the client's.
 func SteadyBody(w http.ResponseWriter, r *http.Request) io.Reader {
-	return steadyBody{r.Body, http.NewResponseController(w)}
+	return SteadyBodyWithin(w, r, bodyTimeout)
+}
+
+// SteadyBodyWithin is SteadyBody for a client that may be silent for as long as stall.
+func SteadyBodyWithin(w http.ResponseWriter, r *http.Request, stall time.Duration) io.Reader {
+	return steadyBody{r.Body, http.NewResponseController(w), stall}
 }
 
 type steadyBody struct {
 	body       io.Reader
 	controller *http.ResponseController
+	stall      time.Duration
 }
 
 func (s steadyBody) Read(p []byte) (int, error) {
-	_ = s.controller.SetReadDeadline(time.Now().Add(bodyTimeout))
+	_ = s.controller.SetReadDeadline(time.Now().Add(s.stall))
 	n, err := s.body.Read(p)
-	if err == nil || err == io.EOF { //nolint:errorlint // as io.Reader requires
-		_ = s.controller.SetReadDeadline(time.Time{}) // or it would cancel a slow answer
+	if err != nil && err != io.EOF { //nolint:errorlint // as io.Reader requires
+		return n, errCutShort
 	}
+	_ = s.controller.SetReadDeadline(time.Time{}) // or it would cancel a slow answer
 	return n, err
 }

@@ -110,3 +110,15 @@ func TestABadBodyIsExplainedInTheCallersTerms(t *testing.T) {
 		}
 	}
 }
+
+func TestALongBodyThatBreaksOffIsTheCallersFault(t *testing.T) {
+	read := func(body io.Reader) ([]byte, error) {
+		return io.ReadAll(SteadyBody(httptest.NewRecorder(), httptest.NewRequest(http.MethodPut, "/", body)))
+	}
+	if got, err := read(strings.NewReader("whole")); string(got) != "whole" || err != nil {
+		t.Errorf("got %q and %v", got, err)
+	}
+	if _, err := read(iotest.ErrReader(errHost)); !fault.Is(err, fault.Invalid) {
+		t.Errorf("got %v", err)
+	}
+}
