@@ -5,27 +5,18 @@ import (
 	"io"
 	"os"
 	"regexp"
-	"strconv"
 	"strings"
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
 
 	"golang.org/x/term"
+
+	"github.com/caisson-sandbox/caisson/internal/visible"
 )
 
-// printable escapes all that could move the cursor, reorder text or start a new line.
-func printable(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
-}
+// printable is for any text of others' that goes on one line of a terminal.
+func printable(text string) string { return visible.Text(text) }
 
 func printableLines(text string) string {
 	lines := strings.Split(text, "\n")

@@ -4,9 +4,8 @@ import (
 	_ "embed"
 	"html/template"
 	"io"
-	"strconv"
-	"strings"
-	"unicode"
+
+	"github.com/caisson-sandbox/caisson/internal/visible"
 )
 
 //go:embed report.html
@@ -14,22 +13,9 @@ var page string
 
 // WriteHTML writes one page that loads nothing and runs nothing.
 func (r Report) WriteHTML(to io.Writer) error {
-	parsed, err := template.New("report").Funcs(template.FuncMap{"shown": shown}).Parse(page)
+	parsed, err := template.New("report").Funcs(template.FuncMap{"shown": visible.Text}).Parse(page)
 	if err != nil {
 		return err
 	}
 	return parsed.Execute(to, r)
-}
-
-// shown spells out the characters that would hide or reorder the text around them.
-func shown(text string) string {
-	var out strings.Builder
-	for _, r := range text {
-		if unicode.IsPrint(r) {
-			out.WriteRune(r)
-		} else {
-			out.WriteString(strings.Trim(strconv.QuoteRune(r), "'"))
-		}
-	}
-	return out.String()
 }
