@@ -109,14 +109,24 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 	if k.send("execute", map[string]any{"code": cell.Code, "env": cell.Env}) != nil {
 		return false, false
 	}
-	// Each of these is armed by the one before. A kernel is interrupted only
-	// once it has started the cell, since it ignores an interrupt while idle.
+	// Each of these is armed by the one before. A kernel ignores an interrupt
+	// while idle, so one that announces its cells gets none before that.
 	var abandoned, wanted <-chan struct{}
 	var overdue, flushing <-chan time.Time
 	queue := func(kind wire.Kind, payload []byte) {
 		if _ = stream.Queue(kind, payload); flushing == nil {
 			flushing = time.After(flushDelay)
 		}
+	}
+	begin := func(count int) {
+		abandoned = stream.Context().Done()
+		started, _ := json.Marshal(wire.Started{ExecutionCount: count}) // it is plain data
+		queue(wire.KindStarted, started)
+	}
+	// Python does not say that it has started, since that would wake the agent in the middle of every short cell.
+	unannounced := c.Language == "python"
+	if k.cells++; unannounced {
+		begin(k.cells)
 	}
 	// What was printed before an event was in the pipes when that was read.
 	flushed := 0
@@ -135,11 +145,9 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 			}
 			switch event.kind {
 			case "started":
-				abandoned = stream.Context().Done()
 				var started cellStarted
 				_ = json.Unmarshal(event.body, &started) // zero is no count
-				count, _ := json.Marshal(wire.Started{ExecutionCount: started.Count})
-				queue(wire.KindStarted, count)
+				begin(started.Count)
 			case "result":
 				flushOutput(event)
 				queue(wire.KindResult, event.body)
@@ -154,6 +162,9 @@ func (c *codeContext) runCell(k *kernel, stream *wire.Stream, cell wire.Cell) (f
 		case <-flushing:
 			_, flushing = stream.Flush(), nil
 		case <-abandoned:
+			if unannounced {
+				_ = k.send("interrupt", struct{}{}) // so that it keeps a signal which comes ahead of the cell
+			}
 			_ = unix.Kill(-k.pid, unix.SIGINT)
 			abandoned, overdue = nil, time.After(interruptPatience)
 		case <-overdue:

@@ -33,6 +33,8 @@ type kernel struct {
 	uid     int
 	control quietSocket
 	events  chan kernelEvent
+	// cells, which needs the turn, counts those that it has been sent.
+	cells int
 	// scriptStdin is the stdin that the kernel takes if it becomes a script.
 	scriptStdin *os.File
 	// retired is closed when none will read events again.

@@ -160,3 +160,18 @@ def test_a_printer_that_a_cell_registers_applies_to_scalars(sandbox):
         "get_ipython().display_formatter.formatters['text/html'].for_type(int, '<b>{}</b>'.format)"
     )
     assert sandbox.run_code("7").results[0].html == "<b>7</b>"
+
+
+def test_an_interrupt_that_overtakes_its_cell_still_ends_it(sandbox):
+    pid = run(sandbox, "import os\nkept = 1\nos.getpid()").text
+    sandbox.commands.run(f"kill -STOP {pid}", user="root")
+    with pytest.raises(TimeoutException):
+        sandbox.run_code("while True: pass", timeout=0.5)
+    sandbox.commands.run(f"sleep 0.2; kill -CONT {pid}", user="root")
+    assert run(sandbox, "kept", timeout=30).text == "1"
+
+
+def test_a_signal_between_cells_interrupts_none(sandbox):
+    pid = run(sandbox, "import os\nos.getpid()").text
+    sandbox.commands.run(f"kill -INT {pid}; sleep 0.2", user="root")
+    assert run(sandbox, "'interrupt ' * 2").text == "interrupt interrupt "

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import json
 import os
+import select
 import signal
 import sys
 import threading
@@ -14,6 +15,7 @@ from typing import Any
 MAX_LINE = 16 << 20
 
 _FD = 3
+_READ_SIZE = 1 << 16
 # A write of up to this size is never split by a signal.
 _ATOMIC_WRITE = 4096
 
@@ -44,7 +46,15 @@ class Channel:
             signal.signal(signal.SIGINT, self._handler)
 
     def forget_interrupts(self) -> None:
+        """Drops a SIGINT from before a cell, unless the agent has sent it for that cell."""
+        if not self.interrupted:
+            return
         self.interrupted = self._deferred = False
+        # The agent writes its request before it signals, so one that was just dropped has its request here.
+        while select.select([_FD], [], [], 0)[0] and (chunk := os.read(_FD, _READ_SIZE)):
+            self._unread += chunk
+        if b"\ninterrupt " in b"\n" + self._unread:
+            self.interrupted = self._deferred = True
 
     def arm(self) -> None:
         """Lets SIGINT raise, starting with one that came since `forget_interrupts`."""
@@ -61,7 +71,7 @@ class Channel:
         searched = 0
         while (end := self._unread.find(b"\n", searched)) < 0:
             searched = len(self._unread)
-            chunk = os.read(_FD, 1 << 16)
+            chunk = os.read(_FD, _READ_SIZE)
             if not chunk:
                 return None
             self._unread += chunk

@@ -1,4 +1,4 @@
-"""The request loop: execute, setup, activity, warm and script."""
+"""The request loop: execute, setup, interrupt, activity, warm and script."""
 
 from __future__ import annotations
 
@@ -35,6 +35,8 @@ def serve() -> None:
         elif kind == "setup":
             _set_variables(body.get("env") or {})
             randomness.reseed()
+        elif kind == "interrupt":
+            pass  # Only Channel.forget_interrupts needs it, before its cell.
         elif kind == "activity":
             kernel.channel.send("activity", f'{{"busy":"{_unfinished_work()}"}}')
         elif kind == "warm":
@@ -97,7 +99,6 @@ class Kernel:
     def execute(self, code: str, env: Mapping[str, str]) -> None:
         self._count += 1
         self.channel.forget_interrupts()
-        self.channel.send("started", f'{{"execution_count":{self._count}}}')
         with _variables(env):
             failure = self._run(code)
         if failure is not None:
