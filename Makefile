@@ -169,7 +169,7 @@ $(BIN)/runsc: $(STAMPS)/gvisor | $(STAMPS)/setup
 	@touch $@
 
 # After runsc, whose compiled packages it shares, and which downloads the module.
-$(BIN)/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor internal/trace/event.go $(call sources,cmd/caisson-sentry internal/isolation/gvisor/sink) | $(BIN)/runsc
+$(BIN)/gvisor-bin/gvisor_sentry: $(STAMPS)/gvisor internal/trace/event.go $(call sources,cmd/caisson-sentry $(addprefix internal/isolation/gvisor/,sink latepatch)) | $(BIN)/runsc
 	@$(GO_BUILD) -ldflags '$(GVISOR_LDFLAGS)' -o $@ ./cmd/caisson-sentry
 	@touch $@
 

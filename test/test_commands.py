@@ -1,6 +1,7 @@
 """Commands, through the newest Python SDK."""
 
 import asyncio
+import platform
 
 import pytest
 from e2b import (
@@ -135,3 +136,24 @@ def test_no_signal_ends_the_agent_and_commands_inherit_none_ignored(base):
 def test_a_flood_that_nobody_reads_does_not_hold_up_the_agent(base):
     base.commands.run("(sleep 0.3; exec cat /dev/zero) & (sleep 0.3; exec cat /dev/zero) &")
     assert base.commands.run("sleep 1; echo served", timeout=20).stdout == "served\n"
+
+
+PATCHING = """
+import ctypes, os, threading
+
+code = lambda: ctypes.string_at(ctypes.cast(ctypes.CDLL(None).getpgrp, ctypes.c_void_p), 16)
+original = code()
+
+def call():
+    os.getppid()  # a thread's first is always patched
+    for count in (10, 1000):
+        print(len({os.getpgrp() for _ in range(count)}), code() == original)
+
+threading.Thread(target=call).start()
+"""
+
+
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="gVisor patches no other processor's code")
+def test_only_a_thread_that_keeps_making_system_calls_has_them_patched(base):
+    base.files.write("patching.py", PATCHING)
+    assert base.commands.run("python3 patching.py").stdout == "1 True\n1 False\n"
