@@ -105,15 +105,6 @@ func linesFrom(file io.ReaderAt, offset int64) *bufio.Scanner {
 	return wholeLines(io.NewSectionReader(file, offset, math.MaxInt64-offset))
 }
 
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
-}
-
 func exists(path string) bool {
 	_, err := os.Stat(path)
 	return err == nil

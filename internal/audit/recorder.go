@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const (
@@ -257,7 +259,7 @@ func (r *Recorder) settle() error {
 		err = nil
 	}
 	if !whole {
-		err = errors.Join(err, syncPath(r.dir.live()))
+		err = errors.Join(err, durable.Sync(r.dir.live()))
 	}
 
 	r.mu.Lock()

@@ -5,6 +5,8 @@ import (
 	"errors"
 	"os"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const pruneAction = "audit.prune"
@@ -45,7 +47,7 @@ func (r *Recorder) Prune(ctx context.Context, keep Retention, keepFrom int64) er
 				return err
 			}
 		}
-		if err := syncPath(string(r.dir)); err != nil {
+		if err := durable.Sync(string(r.dir)); err != nil {
 			return err
 		}
 		return r.dir.removeBefore(before)

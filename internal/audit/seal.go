@@ -11,6 +11,8 @@ import (
 
 	"golang.org/x/mod/sumdb/tlog"
 	"golang.org/x/sync/errgroup"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const (
@@ -105,7 +107,7 @@ func (s *sealer) load() (err error) {
 	}
 	if s.head.Version == 0 {
 		s.edge = new(edge)
-		if err := errors.Join(s.commit(0, 0), syncPath(string(s.dir))); err != nil {
+		if err := errors.Join(s.commit(0, 0), durable.Sync(string(s.dir))); err != nil {
 			return err
 		}
 		s.noteAdoption()
@@ -149,7 +151,7 @@ func (s *sealer) openSegment(first int64, create bool) (err error) {
 		s.index, err = s.dir.openSegment(first, indexFile, flag)
 	}
 	if err == nil && create {
-		err = syncPath(string(s.dir))
+		err = durable.Sync(string(s.dir))
 	}
 	return err
 }
@@ -305,5 +307,5 @@ func (s *sealer) startSegment() error {
 		return err
 	}
 	// A power cut must not bring back a head whose segment has been pruned since.
-	return errors.Join(s.commit(s.head.Size, 0, s.hashes.File), syncPath(string(s.dir)))
+	return errors.Join(s.commit(s.head.Size, 0, s.hashes.File), durable.Sync(string(s.dir)))
 }

@@ -7,6 +7,8 @@ import (
 	"strings"
 
 	"github.com/google/renameio/v2"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 // KeyFile holds the key of that name.
@@ -50,12 +52,7 @@ func (d Dirs) EnsureKey(name string, generate func() ([]byte, error)) ([]byte, e
 	if err := os.Link(draft.Name(), path); err != nil && !errors.Is(err, os.ErrExist) {
 		return nil, err
 	}
-	folder, err := os.Open(filepath.Dir(path))
-	if err != nil {
-		return nil, err
-	}
-	defer folder.Close()
-	if err := folder.Sync(); err != nil {
+	if err := durable.Sync(filepath.Dir(path)); err != nil {
 		return nil, err
 	}
 	return os.ReadFile(path)

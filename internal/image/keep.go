@@ -9,6 +9,7 @@ import (
 
 	"github.com/google/renameio/v2"
 
+	"github.com/caisson-sandbox/caisson/internal/durable"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
@@ -32,12 +33,7 @@ func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (neede
 			return err
 		}
 	}
-	dir, err := os.Open(s.Kept)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	if err := dir.Sync(); err != nil {
+	if err := durable.Sync(s.Kept); err != nil {
 		return err
 	}
 	needed, err := change()
@@ -48,10 +44,10 @@ func (s *Session) Keep(ctx context.Context, layers []Layer, change func() (neede
 	for _, layer := range needed {
 		wanted[layer.FileName()] = true
 	}
-	names, _ := dir.Readdirnames(0) // what is missed now goes with the next change
-	for _, name := range names {
-		if !wanted[name] {
-			os.Remove(filepath.Join(s.Kept, name))
+	entries, _ := os.ReadDir(s.Kept) // what is missed now goes with the next change
+	for _, entry := range entries {
+		if !wanted[entry.Name()] {
+			os.Remove(filepath.Join(s.Kept, entry.Name()))
 		}
 	}
 	return nil

@@ -17,6 +17,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/cluster/keyring"
 	"github.com/caisson-sandbox/caisson/internal/control"
+	"github.com/caisson-sandbox/caisson/internal/durable"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 )
 
@@ -93,11 +94,7 @@ func (m *migration) moveKeys(ctx context.Context) error {
 		}
 	}
 	// The records are about to depend on root, whose name must outlast a crash.
-	folder, err := os.Open(m.KeyDir)
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(folder.Sync(), folder.Close()); err != nil {
+	if err := durable.Sync(m.KeyDir); err != nil {
 		return err
 	}
 	ring, err := keyring.Open(ctx, m.KeyDir, m.store)

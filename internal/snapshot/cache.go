@@ -16,6 +16,7 @@ import (
 	"github.com/gofrs/flock"
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/internal/durable"
 	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
@@ -41,15 +42,15 @@ func Save(dir string, write func(dir string) error) error {
 	}
 	files, err := os.ReadDir(partial)
 	for _, file := range files {
-		err = errors.Join(err, syncPath(filepath.Join(partial, file.Name())))
+		err = errors.Join(err, durable.Sync(filepath.Join(partial, file.Name())))
 	}
-	if err := errors.Join(err, syncPath(partial)); err != nil {
+	if err := errors.Join(err, durable.Sync(partial)); err != nil {
 		return err
 	}
 	if err := replace(dir, partial); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(dir))
+	return durable.Sync(filepath.Dir(dir))
 }
 
 // replace swaps two folders, so that a crash leaves one of them at dir. It takes
@@ -72,15 +73,6 @@ func Discard(dir string) error {
 		return err
 	}
 	return os.RemoveAll(doomed)
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
 }
 
 // Cache holds the snapshots of templates after start-up. Several processes may

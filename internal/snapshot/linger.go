@@ -40,6 +40,12 @@ func (s *Store) CacheUpTo(limit int64) {
 	s.leftovers.limit, s.leftovers.fetched = limit, map[string][]string{}
 }
 
+func (s *Store) isCache() bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	return s.leftovers.limit > 0
+}
+
 // leaveLocked removes a file that has lost its last user, now or later.
 func (s *Store) leaveLocked(path string) {
 	all, left := &s.leftovers, &leftover{path: path}

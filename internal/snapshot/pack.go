@@ -226,12 +226,17 @@ func inParallel(count int, work func(i int) error) error {
 	return nil
 }
 
+// lead is the codec of a pack's first blocks, and how many. The others are quick.
+type lead struct {
+	codec  codec
+	blocks int
+}
+
 // packWriter fills a temporary file.
 type packWriter struct {
 	file *os.File
 	out  *bufio.Writer
-	// denseBlocks is how many more are worth compressing well.
-	denseBlocks int
+	lead lead
 
 	pending         []byte
 	encoded         [][]byte
@@ -258,12 +263,12 @@ func (w *packWriter) flush(last bool) error {
 	stored, codecs := make([][]byte, count), make([]codec, count)
 	_ = inParallel(count, func(i int) error {
 		data := w.pending[i*blockSize : min((i+1)*blockSize, len(w.pending))]
-		if i < w.denseBlocks {
-			stored[i], codecs[i] = zstdEncoder().EncodeAll(data, w.encoded[i][:0]), dense
-		} else {
+		if i >= w.lead.blocks {
 			stored[i], codecs[i] = s2.Encode(w.encoded[i], data), quick
+		} else if w.lead.codec == dense {
+			stored[i], codecs[i] = zstdEncoder().EncodeAll(data, w.encoded[i][:0]), dense
 		}
-		if len(stored[i]) >= len(data) {
+		if stored[i] == nil || len(stored[i]) >= len(data) {
 			stored[i], codecs[i] = data, plain
 		}
 		return nil
@@ -275,7 +280,7 @@ func (w *packWriter) flush(last bool) error {
 		w.entries = binary.LittleEndian.AppendUint32(w.entries, uint32(len(data)))
 		w.entries = append(binary.LittleEndian.AppendUint32(w.entries, crc32.Checksum(data, castagnoli)), byte(codecs[i]))
 	}
-	w.denseBlocks -= count
+	w.lead.blocks -= count
 	w.pending = append(w.pending[:0], w.pending[min(count*blockSize, len(w.pending)):]...)
 	return nil
 }

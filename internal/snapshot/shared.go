@@ -12,6 +12,8 @@ import (
 	"slices"
 	"syscall"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 // Shared is a file that many snapshots need whole. The store holds it once: as
@@ -169,7 +171,7 @@ func linkOrCopy(source *os.File, to string) error {
 	if err := os.Rename(draft, to); err != nil {
 		return err
 	}
-	return syncPath(filepath.Dir(to))
+	return durable.Sync(filepath.Dir(to))
 }
 
 // copyFile keeps the mode and the time of change.

@@ -14,6 +14,8 @@ import (
 
 	"github.com/google/renameio/v2"
 	"golang.org/x/sync/singleflight"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const (
@@ -82,7 +84,7 @@ func OpenStore(dir string) (*Store, error) {
 			}
 		}
 	}
-	return s, errors.Join(syncPath(dir), syncPath(filepath.Dir(dir)))
+	return s, errors.Join(durable.Sync(dir), durable.Sync(filepath.Dir(dir)))
 }
 
 // Close removes what only lingers.
@@ -183,7 +185,7 @@ func (s *Store) rebind(name string, needs []string, exists bool) error {
 		delete(s.named, name)
 	}
 	s.mu.Unlock()
-	if err := syncPath(s.path(ManifestsDir)); err != nil {
+	if err := durable.Sync(s.path(ManifestsDir)); err != nil {
 		return err
 	}
 	s.release(before...)

@@ -257,6 +257,27 @@ func TestStoresShareAWarmSnapshotsChunks(t *testing.T) {
 	}
 }
 
+func TestAWarmSnapshotIsCompressedOnlyForAnArchive(t *testing.T) {
+	content := files{"memory": make([]byte, blockSize)}
+	for page := range chunksPerBlock {
+		content["memory"][page*chunkSize] = byte(page)
+	}
+	warm := lay(t, t.TempDir(), content)
+	for _, archived := range []bool{false, true} {
+		s, work := newStore(t)
+		if archived {
+			s.CacheUpTo(1 << 30)
+		}
+		adopted, err := s.Adopt(t.Context(), warm)
+		must(t, err)
+		must(t, s.Keep("a", adopted))
+		expectContent(t, s, work, "a", content)
+		if _, size := stored(s, packsDir+"/*"); (size < blockSize) != archived {
+			t.Errorf("archived %v: %d bytes were stored as %d", archived, blockSize, size)
+		}
+	}
+}
+
 func FuzzManifest(f *testing.F) {
 	f.Add([]byte(`{"packs":["a"],"files":[{"name":"memory","size":4097,"extents":"AAAC"}]}`))
 	f.Fuzz(func(t *testing.T, content []byte) {

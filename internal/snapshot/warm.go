@@ -8,18 +8,24 @@ import (
 	"github.com/google/renameio/v2"
 )
 
-// packedDir, in a warm snapshot's folder, has the same as chunks.
-const packedDir = "packed"
+const (
+	// These folders, in a warm snapshot's, have the same as chunks: for a cluster, and for a single server.
+	packedDir, plainDir = "packed", "plain"
+	// plainBlocks of a warm snapshot are not compressed: every resume would decode them, and their size counts only once.
+	plainBlocks = 128 << 20 / blockSize
+)
 
 // Adopt returns a folder of the Cache as a parent for Write. The folder keeps
 // its chunks, so that only the first call on it has to make them.
 func (s *Store) Adopt(ctx context.Context, warm string) (*Snapshot, error) {
-	packed := filepath.Join(warm, packedDir)
+	packed, first := filepath.Join(warm, plainDir), lead{plain, plainBlocks}
+	if s.isCache() {
+		packed, first = filepath.Join(warm, packedDir), lead{} // other nodes download them
+	}
 	if snapshot := s.adoptPacked(packed); snapshot != nil {
 		return snapshot, nil
 	}
-	// Every resume decodes these, and their size counts only once.
-	snapshot, err := s.write(ctx, Contents{Dir: warm}, 0)
+	snapshot, err := s.write(ctx, Contents{Dir: warm}, first)
 	if err != nil {
 		return nil, err
 	}

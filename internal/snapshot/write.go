@@ -10,6 +10,8 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const (
@@ -48,17 +50,17 @@ type chunker struct {
 
 // Write stores a snapshot, which Keep makes last.
 func (s *Store) Write(ctx context.Context, contents Contents) (*Snapshot, error) {
-	return s.write(ctx, contents, denseBlocks)
+	return s.write(ctx, contents, lead{dense, denseBlocks})
 }
 
-func (s *Store) write(ctx context.Context, contents Contents, dense int) (_ *Snapshot, err error) {
+func (s *Store) write(ctx context.Context, contents Contents, first lead) (_ *Snapshot, err error) {
 	draft, err := os.CreateTemp(s.path(packsDir), ".new-")
 	if err != nil {
 		return nil, err
 	}
 	defer os.Remove(draft.Name())
 	defer draft.Close()
-	c := &chunker{known: map[hash]location{}, fresh: &packWriter{file: draft, out: bufio.NewWriterSize(draft, blockSize), denseBlocks: dense}}
+	c := &chunker{known: map[hash]location{}, fresh: &packWriter{file: draft, out: bufio.NewWriterSize(draft, blockSize), lead: first}}
 	if contents.Parent != nil {
 		c.learn(contents.Parent)
 	}
@@ -84,7 +86,7 @@ func (s *Store) write(ctx context.Context, contents Contents, dense int) (_ *Sna
 	if slices.Contains(m.Packs, name) {
 		if err = os.Rename(draft.Name(), s.path(packsDir, name)); err == nil {
 			s.noteSound(s.path(packsDir, name))
-			err = syncPath(s.path(packsDir))
+			err = durable.Sync(s.path(packsDir))
 		}
 	}
 	for i := 0; err == nil && i < len(m.Shared); i++ {

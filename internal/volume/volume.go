@@ -19,6 +19,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 const (
@@ -74,18 +76,9 @@ func Create(dir string, limits Limits, uid, gid int) (err error) {
 		return ErrNoAttributes
 	}
 	for _, path := range []string{files, trash, ledgerPath, dir} {
-		err = errors.Join(err, os.Lchown(path, uid, gid), syncPath(path))
+		err = errors.Join(err, os.Lchown(path, uid, gid), durable.Sync(path))
 	}
-	return errors.Join(err, syncPath(filepath.Dir(dir)))
-}
-
-func syncPath(path string) error {
-	file, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	return file.Sync()
+	return errors.Join(err, durable.Sync(filepath.Dir(dir)))
 }
 
 // Open opens a volume. On a read-only mount of the host, it can only be read.

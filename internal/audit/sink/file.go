@@ -10,6 +10,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/caisson-sandbox/caisson/internal/audit"
+	"github.com/caisson-sandbox/caisson/internal/durable"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -74,15 +75,10 @@ func isTorn(path string, size int64) bool {
 }
 
 func syncFolder(path string) error {
-	folder, err := os.Open(path)
-	if errors.Is(err, os.ErrPermission) {
-		return nil // a drop box
-	}
-	if err != nil {
+	if err := durable.Sync(path); !errors.Is(err, os.ErrPermission) { // a drop box cannot be opened
 		return err
 	}
-	defer folder.Close()
-	return folder.Sync()
+	return nil
 }
 
 func withoutPath(err error) error {
