@@ -9,12 +9,12 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"strings"
 	"syscall"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/client"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
@@ -235,9 +235,6 @@ func (s *subject) peakMemory() float64 {
 
 // mebibytesIn reads a line of a file in /proc that counts in kB.
 func mebibytesIn(file, name string) float64 {
-	text, _ := os.ReadFile(file)
-	_, rest, _ := strings.Cut(string(text), name+":")
-	var kibibytes float64
-	_, _ = fmt.Sscan(rest, &kibibytes)
-	return kibibytes / 1024
+	size, _ := linux.ProcSize(file, name)
+	return float64(size) / (1 << 20)
 }

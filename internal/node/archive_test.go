@@ -254,7 +254,7 @@ func TestSandboxesMoveThroughTheArchive(t *testing.T) {
 	defer single.Close()
 	single.create("old")
 	must(t, single.Pause(ctx, "old", false))
-	if _, err := single.resume("old", Resumption{Confirm: func(time.Time) error { return refused }}); !errors.Is(err, refused) || !single.snapshots.Has(currentPrefix+"old") {
+	if _, err := single.resume("old", Resumption{Confirm: func(time.Time) error { return refused }}); !errors.Is(err, refused) || !single.snapshots.Has(SandboxPrefix+"old") {
 		t.Fatalf("got %v and %q", err, single.snapshots.Names())
 	}
 	single.mustResume("old")

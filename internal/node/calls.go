@@ -54,7 +54,7 @@ func (m *machine) do(ctx context.Context, call wire.Call) error {
 		<-m.gone
 		m.mu.Lock()
 		defer m.mu.Unlock()
-		return m.endedErrorLocked()
+		return m.why
 	case errors.Is(err, wire.ErrProtocol):
 		return fault.New(fault.Guest, "the sandbox's guest agent gave a bad answer: %v", err)
 	case errors.Is(err, wire.ErrTooManyStreams):

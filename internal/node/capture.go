@@ -3,10 +3,7 @@ package node
 import (
 	"cmp"
 	"context"
-	"errors"
 	"io"
-	"os"
-	"path/filepath"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
@@ -22,7 +19,7 @@ type Capture struct {
 	dir    string
 	notice string
 	// staged is set if dir goes when the Capture is closed, rather than with the ancestor.
-	staged bool
+	staged *staging
 	// fetched is set if another node may have written it.
 	fetched bool
 	// shared, if set, is called in place of closing it.
@@ -35,8 +32,8 @@ func (c *Capture) Close() {
 		c.shared()
 		return
 	}
-	if c.staged {
-		_ = os.RemoveAll(c.dir) // machines have their files open
+	if c.staged != nil {
+		c.staged.removeSoon(c.dir) // machines have their files open
 	}
 	c.ancestor.doneCopying()
 	c.ancestor.release()
@@ -117,9 +114,10 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 	if err == nil {
 		c.dir, err = n.stage()
 	}
-	if c.staged = err == nil; err != nil {
+	if err != nil {
 		return err
 	}
+	c.staged = &n.staging
 	if err := saved.Unpack(ctx, c.dir, func(name string) bool { return memory || driver.HoldsFiles(name) }); err != nil {
 		return err
 	}
@@ -134,68 +132,6 @@ func (n *Node) unpack(ctx context.Context, c *Capture, saved *snapshot.Snapshot,
 // obstacleTo says why a snapshot's memory cannot be restored here, or returns "".
 func (n *Node) obstacleTo(saved description) string {
 	return saved.needs().obstacle(n.drivers[saved.Shape.Tier].CPUFeatures(), n.config.Runtimes)
-}
-
-// convert has the installed runtime save a capture's files again. It gets them as a
-// tar file, in a machine that runs nothing but the guest agent.
-func (n *Node) convert(c *Capture) error {
-	about := c.about
-	about.Shape.Mounts = nil
-	tar, err := os.Create(filepath.Join(c.dir, "files.tar"))
-	if err != nil {
-		return err
-	}
-	defer tar.Close()
-	if err := n.drivers[about.Shape.Tier].ExportFiles(c.dir, tar); err != nil {
-		return err
-	}
-	place, err := n.newPlace(about.Shape, nil)
-	if err != nil {
-		return err
-	}
-	m, err := n.start(place, launch{about: about, origin: isolation.Origin{Tar: tar}})
-	if err != nil {
-		return err
-	}
-	if err := errors.Join(os.RemoveAll(c.dir), os.Mkdir(c.dir, 0o700)); err != nil {
-		m.finish(End{Cause: Crashed})
-		return err
-	}
-	return m.saveAndEnd(c.dir, isolation.Save{FilesOnly: true})
-}
-
-// boundedWriter keeps a guest's sparse files from filling the host's disk.
-type boundedWriter struct {
-	to   io.Writer
-	left int64
-}
-
-func (w *boundedWriter) Write(p []byte) (int, error) {
-	if w.left -= int64(len(p)); w.left < 0 {
-		return 0, fault.New(fault.TooLarge, "the sandbox's files, with the holes of sparse ones filled, are far larger than its disk")
-	}
-	return w.to.Write(p)
-}
-
-// ExportFiles writes a running sandbox's writable layer as a tar file.
-func (n *Node) ExportFiles(ctx context.Context, id string, to io.Writer) error {
-	m, leave, err := n.enter(ctx, id)
-	if err != nil {
-		return err
-	}
-	defer leave()
-	var c checkpoint
-	err = n.withTurn(ctx, id, func(*sandbox, *machine) (err error) {
-		if c, err = m.checkpoint(true, false); err == nil {
-			c.proceed()
-		}
-		return err
-	})
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(c.dir)
-	return m.driver.ExportFiles(c.dir, &boundedWriter{to, 2 * m.about.Shape.Disk})
 }
 
 // startFrom gives the sandbox a machine that is a copy of a capture.

@@ -3,23 +3,11 @@ package node
 import (
 	"context"
 	"errors"
-	"fmt"
-	"sync"
-	"sync/atomic"
 	"time"
 
-	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/fault"
-	"github.com/caisson-sandbox/caisson/internal/footprint"
-	"github.com/caisson-sandbox/caisson/internal/isolation"
-	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
-
-// queueTimeout is how long a caller has waited in vain.
-type queueTimeout time.Duration
-
-func (queueTimeout) Error() string { return "the wait for a sandbox is over" }
 
 // Started says how a sandbox was handed out.
 type Started struct {
@@ -66,73 +54,6 @@ func (n *Node) Create(ctx context.Context, spec Spec, from *Capture, timeout tim
 		return err
 	})
 	return started, err
-}
-
-// withRoom runs start when the sandbox has a slot, which it gives back if that fails.
-func (s *sandbox) withRoom(ctx context.Context, start func(context.Context) error) error {
-	n := s.node
-	if err := n.begin(); err != nil {
-		return err
-	}
-	defer n.work.Done()
-	ctx, cancel := context.WithCancelCause(ctx)
-	defer cancel(nil)
-	defer context.AfterFunc(n.closing, func() { cancel(errClosed) })()
-	var hasRoom atomic.Bool
-	if wait := n.config.QueueTimeout; wait > 0 {
-		defer time.AfterFunc(wait+n.config.BurstGrace, func() { cancel(queueTimeout(wait + n.config.BurstGrace)) }).Stop()
-		defer time.AfterFunc(wait, func() {
-			if !hasRoom.Load() || n.starts.waiting() == 0 || n.memory.isLow() {
-				cancel(queueTimeout(wait))
-			}
-		}).Stop()
-	}
-	s.mu.Lock()
-	had, tenant := s.hasSlot, s.spec.Tenant
-	s.hasSlot = true
-	s.mu.Unlock()
-	if had {
-		hasRoom.Store(true)
-		return start(ctx)
-	}
-	err := n.room.acquire(ctx, tenant)
-	if hasRoom.Store(err == nil); err != nil {
-		err = n.explainWait(err, fmt.Sprintf("all %d places for sandboxes are taken; kill or pause one, or raise --max-sandboxes", n.config.MaxSandboxes))
-	} else if err = start(ctx); err != nil {
-		n.room.release()
-	}
-	if err != nil {
-		s.mu.Lock()
-		defer s.mu.Unlock()
-		s.hasSlot = false
-	}
-	return err
-}
-
-func (n *Node) explainWait(err error, reason string) error {
-	if waited, over := errors.AsType[queueTimeout](err); over {
-		return fault.New(fault.Busy, "no sandbox was free within %s: %s", time.Duration(waited), reason)
-	}
-	return err
-}
-
-// awaitStart waits until the host can start another machine. Call started after it, once or more.
-func (n *Node) awaitStart(ctx context.Context, tenant, tier string) (started func(), _ error) {
-	if n.Abilities(tier).Remote {
-		return func() {}, nil // it waits for another host, and must not hold up those that start here
-	}
-	if err := n.starts.acquire(ctx, tenant); err != nil {
-		return nil, n.explainWait(err, "more are being asked for than this machine can start")
-	}
-	for n.memory.isLow() {
-		select {
-		case <-ctx.Done():
-			n.starts.release()
-			return nil, n.explainWait(context.Cause(ctx), "the machine is out of memory; kill or pause a sandbox")
-		case <-time.After(100 * time.Millisecond):
-		}
-	}
-	return sync.OnceFunc(n.starts.release), nil
 }
 
 // takeFromPool's further tries cover a machine that died in its pool, and a spoilt snapshot.
@@ -212,29 +133,4 @@ func (m *machine) resetConnections() {
 	for _, c := range open[:min(len(open), wire.MaxConnections)] {
 		m.gateway.Reset(c.Local, c.Remote)
 	}
-}
-
-// limit applies a profile's caps from outside the guest.
-func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile policy.Profile) error {
-	group, limits := place.Cgroup, profile.Limits
-	if shape.Memory != 0 && shape.Memory != int64(limits.Memory) {
-		return lacks(shape.Tier, "change the memory of a sandbox that is restored")
-	}
-	if group.Has(cgroup.Memory) && shape.Memory == 0 {
-		used, err := memoryInUse(group, memoryThreshold(limits.Memory))
-		if err != nil {
-			return err
-		}
-		if used >= memoryThreshold(limits.Memory) {
-			return fault.New(fault.Invalid, "%v of memory is too little: this template starts with %dMiB in use", limits.Memory, used>>20)
-		}
-	}
-	err := errors.Join(
-		group.LimitMemory(int64(n.memoryCap(shape.Tier, limits.Memory))),
-		group.LimitTasks(n.drivers[shape.Tier].HostTasks(limits.Processes)),
-	)
-	if limits.CPUs != float64(shape.CPUs) {
-		err = errors.Join(err, group.LimitCPU(limits.CPUs))
-	}
-	return err
 }

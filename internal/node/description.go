@@ -88,51 +88,6 @@ func warmSnapshots(cacheDir string) snapshot.Cache {
 	return snapshot.Cache{Dir: filepath.Join(cacheDir, "snapshots")}
 }
 
-// ReadRuntime identifies the one that is installed, and returns the folder of the cache that has a copy.
-func ReadRuntime(driver isolation.Driver, binDir, cacheDir string) (snapshot.Runtime, string, error) {
-	return warmSnapshots(cacheDir).KeepRuntime(context.Background(), installedIn(binDir, driver))
-}
-
-func installedIn(binDir string, driver isolation.Driver) snapshot.Installed {
-	installed := snapshot.Installed{Dir: binDir, Version: driver.Version}
-	installed.Programs, installed.Companions = driver.Programs()
-	return installed
-}
-
-// installedRuntime fails if the policy refuses it.
-func (n *Node) installedRuntime(tier string) (_ snapshot.Runtime, programs map[string]string, _ error) {
-	installed, dir, err := ReadRuntime(n.drivers[tier], n.config.BinDir, n.config.CacheDir)
-	if err != nil {
-		return installed, nil, fmt.Errorf("reading the %s runtime: %w", tier, err)
-	}
-	programs = map[string]string{}
-	for _, digest := range installed.Programs {
-		programs[digest] = filepath.Join(dir, digest)
-	}
-	return installed, programs, n.config.Runtimes.Check(tier, installed.Version, installed.Digest)
-}
-
-// driverOf returns one for the runtime that a machine ran on. If that is no
-// longer installed, provide puts each of its programs in the cache.
-func (n *Node) driverOf(about *description, provide func(digest, path string) error) (isolation.Driver, error) {
-	driver := n.drivers[about.Shape.Tier]
-	installed, programs, _ := n.installedRuntime(about.Shape.Tier) // if it cannot be read, it is not the one
-	if installed.Digest == about.Runtime.Digest {
-		about.Runtime, about.programs = installed, programs
-		return driver, nil
-	}
-	dir := filepath.Join(n.config.CacheDir, "runtimes", filepath.Base(about.Runtime.Digest))
-	programs = map[string]string{}
-	for name, digest := range about.Runtime.Programs {
-		programs[digest] = filepath.Join(dir, filepath.Clean("/"+name))
-		if err := provide(digest, programs[digest]); err != nil {
-			return nil, err
-		}
-	}
-	about.programs = programs
-	return driver.Using(dir), nil
-}
-
 func imageDigest(path string) string { return strings.TrimSuffix(filepath.Base(path), imageSuffix) }
 
 // imagePath returns where this node's cache has an image that a snapshot names.

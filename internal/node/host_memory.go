@@ -1,11 +1,8 @@
 package node
 
 import (
-	"bytes"
-	"fmt"
-	"os"
-
 	"github.com/caisson-sandbox/caisson/internal/cgroup"
+	"github.com/caisson-sandbox/caisson/internal/linux"
 )
 
 const (
@@ -27,14 +24,7 @@ func findHostMemory(parent *cgroup.Parent) hostMemory {
 	return hostMemory{parent.MemoryCeiling(total)}
 }
 
-// meminfo returns a line of /proc/meminfo in bytes, or false.
-func meminfo(name string) (int64, bool) {
-	text, _ := os.ReadFile("/proc/meminfo")
-	_, rest, _ := bytes.Cut(text, []byte(name+":"))
-	var kibibytes int64
-	_, err := fmt.Sscan(string(rest[:min(len(rest), 32)]), &kibibytes)
-	return kibibytes << 10, err == nil
-}
+func meminfo(name string) (int64, bool) { return linux.ProcSize("/proc/meminfo", name) }
 
 // limit is read each time, since a container can be resized.
 func (m hostMemory) limit() (int64, bool) {

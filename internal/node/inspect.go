@@ -1,6 +1,8 @@
 package node
 
 import (
+	"time"
+
 	"github.com/caisson-sandbox/caisson/internal/footprint"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 )
@@ -21,4 +23,14 @@ func (n *Node) Inspect(id string) (Inspection, error) {
 	}
 	defer leave()
 	return Inspection{m.place, m.about.Runtime, imageDigest(m.about.Shape.Image)}, nil
+}
+
+// MissingCalls names the system calls that a sandbox has made in vain since a time. It wakes none.
+func (n *Node) MissingCalls(id string, since time.Time) []string {
+	if s, err := n.find(id); err == nil {
+		if m := s.current(); m != nil && m.guest.Missing != nil {
+			return m.guest.Missing.Since(since)
+		}
+	}
+	return nil
 }

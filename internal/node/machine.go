@@ -8,10 +8,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
@@ -217,8 +219,6 @@ func (m *machine) release(destroy bool) {
 	m.replaceAncestor(nil)
 }
 
-func (m *machine) endedErrorLocked() error { return m.why }
-
 // call runs a call of the node's own, which no caller's context bounds.
 func (m *machine) call(timeout time.Duration, request wire.Request, reply any) error {
 	ctx, cancel := context.WithTimeout(m.node.closing, m.patience(timeout))
@@ -238,4 +238,40 @@ func (m *machine) setUp(setup wire.Setup, trust bool) (err error) {
 		return fmt.Errorf("setting up the guest: %w", err)
 	}
 	return nil
+}
+
+// limit applies a profile's caps from outside the guest.
+func (n *Node) limit(place *footprint.Footprint, shape isolation.Shape, profile policy.Profile) error {
+	group, limits := place.Cgroup, profile.Limits
+	if shape.Memory != 0 && shape.Memory != int64(limits.Memory) {
+		return lacks(shape.Tier, "change the memory of a sandbox that is restored")
+	}
+	if group.Has(cgroup.Memory) && shape.Memory == 0 {
+		used, err := memoryInUse(group, memoryThreshold(limits.Memory))
+		if err != nil {
+			return err
+		}
+		if used >= memoryThreshold(limits.Memory) {
+			return fault.New(fault.Invalid, "%v of memory is too little: this template starts with %dMiB in use", limits.Memory, used>>20)
+		}
+	}
+	err := errors.Join(
+		group.LimitMemory(int64(n.memoryCap(shape.Tier, limits.Memory))),
+		group.LimitTasks(n.drivers[shape.Tier].HostTasks(limits.Processes)),
+	)
+	if limits.CPUs != float64(shape.CPUs) {
+		err = errors.Join(err, group.LimitCPU(limits.CPUs))
+	}
+	return err
+}
+
+// explainMount tells the caller if a start failed, by the agent's last words in err, on the path of a volume.
+func explainMount(err error, mounts []isolation.Mount) error {
+	for _, mount := range mounts {
+		if strings.Contains(err.Error(), wire.MountFailure(mount.Path)) {
+			return errors.Join(fault.New(fault.Invalid,
+				"a volume cannot be mounted at %q: in the sandbox, a file is in the way or a link leads to a system folder", mount.Path), err)
+		}
+	}
+	return err
 }

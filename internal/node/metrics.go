@@ -82,16 +82,8 @@ func (t *Meter) historyOf(id string) *history {
 }
 
 func (t *Meter) sampleAll() {
-	var sampling sync.WaitGroup
-	defer sampling.Wait()
-	slots := make(chan struct{}, maxSampling)
-	for id, m := range t.node.awake() {
-		slots <- struct{}{}
-		sampling.Go(func() {
-			defer func() { <-slots }()
-			t.historyOf(id).sample(t.node.closing, m, false)
-		})
-	}
+	awake := t.node.awake()
+	atMost(maxSampling, slices.Collect(maps.Keys(awake)), func(id string) { t.historyOf(id).sample(t.node.closing, awake[id], false) })
 }
 
 // Samples returns the histories of some sandboxes, oldest first. Those that are awake are measured first.

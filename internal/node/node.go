@@ -12,21 +12,15 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
-	"log/slog"
 	"maps"
 	"os"
-	"path/filepath"
 	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"gvisor.dev/gvisor/pkg/cleanup"
 
-	"github.com/caisson-sandbox/caisson/internal/archive"
-	"github.com/caisson-sandbox/caisson/internal/cgroup"
 	"github.com/caisson-sandbox/caisson/internal/egress"
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/footprint"
@@ -34,66 +28,7 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/shim"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
-	"github.com/caisson-sandbox/caisson/internal/template"
 )
-
-// Config describes a node.
-type Config struct {
-	// ID names the node on this machine. A node that restarts under the same ID
-	// can take over its sandboxes.
-	ID string
-	// BinDir holds the shim, the guest agent's image and the runtimes.
-	BinDir   string
-	CacheDir string
-	// SnapshotDir keeps what is saved of sandboxes. If it is empty, they end
-	// with this process.
-	SnapshotDir string
-	// Archive, if set, holds paused sandboxes and named snapshots, for any node to
-	// restore. SnapshotDir is then scratch, and no sandbox outlives this process.
-	Archive *archive.Client
-	// BuiltIn, if set, says which image each built-in template has. After a change, call Prewarm.
-	BuiltIn func(name string) template.Image
-	// ArchiveCache bounds the bytes that SnapshotDir keeps for a later fetch; zero takes a default.
-	ArchiveCache int64
-	// Runtimes says which may run.
-	Runtimes policy.Runtimes
-	Tiers    policy.Tiers
-	// Pods is set on a worker of a cluster.
-	Pods isolation.Pods
-
-	// Cgroups is where limits are enforced. Waive lists those that need not be.
-	Cgroups *cgroup.Parent
-	Waive   Waiver
-
-	// PoolSize is how many machines of each shape wait to be handed out. With PoolsFollowDemand
-	// more do after a burst, and fewer when memory is short.
-	PoolSize          int
-	PoolsFollowDemand bool
-	// MaxSandboxes is how many may run; zero takes it from the host's memory.
-	MaxSandboxes int
-	// QueueTimeout bounds a caller's wait for a sandbox; zero does not.
-	QueueTimeout time.Duration
-	// BurstGrace is added to it for a caller who waits only for others to start.
-	BurstGrace time.Duration
-
-	// World is the way out. Trust returns the certificates that guests are to accept.
-	World egress.World
-	Trust func() (string, error)
-
-	// Progress receives a line for each step of building a template.
-	Progress io.Writer
-	Log      *slog.Logger
-}
-
-// Hooks are how a node tells control of what no call has caused.
-type Hooks struct {
-	// Ended is called once for each sandbox that ends on the node, when all that it held is released.
-	Ended func(id string, end End)
-	// Expired is to pause a sandbox whose deadline has come.
-	Expired func(id string) error
-	// Hibernated is called when a sandbox falls asleep, and when it wakes.
-	Hibernated func(id string, asleep bool)
-}
 
 // Node is one machine's sandboxes.
 type Node struct {
@@ -202,9 +137,6 @@ func Open(config Config, hooks Hooks) (*Node, error) {
 	return n, nil
 }
 
-// ScratchDir holds the writable layers.
-func (c Config) ScratchDir() string { return filepath.Join(c.CacheDir, "scratch") }
-
 // Close saves the running sandboxes that it keeps, and ends the rest.
 func (n *Node) Close() {
 	n.mu.Lock()
@@ -266,78 +198,4 @@ func (n *Node) find(id string) (*sandbox, error) {
 		return nil, errClosed
 	}
 	return nil, fault.New(fault.Gone, "The sandbox was not found")
-}
-
-// Stats is a node's load.
-type Stats struct {
-	// Running counts those that hibernate too.
-	Running     int `json:"running"`
-	Hibernating int `json:"hibernating"`
-	Capacity    int `json:"capacity"`
-	Queued      int `json:"queued"`
-	Pooled      int `json:"pooled"`
-	// Warm says whether every pool that Prewarm asked for is full, and Ready
-	// whether each has been. A pool that load has drained is no reason to get none.
-	Ready      bool  `json:"ready"`
-	Warm       bool  `json:"warm"`
-	PoolHits   int64 `json:"poolHits"`
-	PoolMisses int64 `json:"poolMisses"`
-}
-
-// Stats returns the node's load.
-func (n *Node) Stats() Stats {
-	stats := Stats{
-		Capacity: n.config.MaxSandboxes, Queued: n.room.waiting() + n.starts.waiting(), Ready: true, Warm: true,
-		PoolHits: n.poolHits.Load(), PoolMisses: n.poolMisses.Load(),
-	}
-	n.mu.Lock()
-	defer n.mu.Unlock()
-	stats.Running = len(n.sandboxes)
-	for _, s := range n.sandboxes {
-		if s.current() == nil {
-			stats.Hibernating++
-		}
-	}
-	for _, p := range n.pools {
-		stats.Pooled += len(p.ready)
-		if p.pinned {
-			full := p.source != nil && len(p.ready) >= p.size
-			// Under load from the start, serving callers counts as well.
-			p.warmed = p.warmed || full || p.source != nil && !p.lastUsed.IsZero()
-			stats.Warm, stats.Ready = stats.Warm && full, stats.Ready && p.warmed
-		}
-	}
-	return stats
-}
-
-// Usage is what a sandbox costs the host.
-type Usage struct {
-	// Memory is all that its cgroup is charged for, the page cache included.
-	Memory  int64         `json:"memoryBytes"`
-	CPUTime time.Duration `json:"cpuNanoseconds"`
-}
-
-// Usage measures a sandbox from outside.
-func (n *Node) Usage(id string) (usage Usage, err error) {
-	s, err := n.find(id)
-	if err != nil {
-		return usage, err
-	}
-	m := s.current()
-	if m == nil {
-		return usage, nil // it hibernates
-	}
-	if m.driver.Abilities().Remote {
-		return usage, lacks(m.about.Shape.Tier, "measure a sandbox from outside")
-	}
-	if group := m.place.Cgroup; !group.Has(cgroup.Memory) || !group.Has(cgroup.CPUAcct) {
-		return usage, fault.New(fault.Unsupported, "this server has no cgroups to measure with")
-	}
-	if usage.Memory, err = m.place.Cgroup.MemoryCharged(); err == nil {
-		usage.CPUTime, err = m.place.Cgroup.CPUTime()
-	}
-	if err != nil {
-		return usage, fmt.Errorf("measuring %s: %w", id, err)
-	}
-	return usage, nil
 }

@@ -28,7 +28,7 @@ func (n *Node) OpenSnapshot(name string) (*Capture, error) {
 	}
 	if all.byName[name] == nil {
 		all.byName[name] = &openedSnapshot{open: sync.OnceValues(func() (*Capture, error) {
-			return n.open(context.Background(), n.lasting(), namedPrefix+name, false)
+			return n.open(context.Background(), n.lasting(), SnapshotPrefix+name, false)
 		})}
 	}
 	opened := all.byName[name]

@@ -108,10 +108,3 @@ func (q *fairQueue) idle() bool {
 	defer q.mu.Unlock()
 	return q.held == 0
 }
-
-// Room returns how many more sandboxes could start without a wait. It is negative when callers are waiting.
-func (n *Node) Room() int {
-	n.room.mu.Lock()
-	defer n.room.mu.Unlock()
-	return n.room.size - n.room.held - n.room.queued
-}

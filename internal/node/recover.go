@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync"
@@ -64,20 +63,6 @@ func (m *machine) noteSpending(deadline time.Time) {
 	}
 }
 
-// inParallel calls work for each item, as many at a time as there are CPUs.
-func inParallel[T any](items []T, work func(T)) {
-	var working sync.WaitGroup
-	slots := make(chan struct{}, runtime.NumCPU())
-	for _, item := range items {
-		slots <- struct{}{}
-		working.Go(func() {
-			defer func() { <-slots }()
-			work(item)
-		})
-	}
-	working.Wait()
-}
-
 // shutDown saves a sandbox for the node's next run, or ends one that is not kept.
 func (s *sandbox) shutDown() {
 	s.mu.Lock()
@@ -109,6 +94,15 @@ type Inheritance struct {
 	Running, Paused, Snapshots map[string]bool
 }
 
+// needs reports whether a name in the snapshot store is still of use.
+func (i Inheritance) needs(name string) bool {
+	if id, named := strings.CutPrefix(name, SnapshotPrefix); named {
+		return i.Snapshots[id]
+	}
+	_, id, _ := strings.Cut(name, "-")
+	return i.Running[id] || i.Paused[id]
+}
+
 // Recovered says what there is of a sandbox that was running.
 type Recovered struct {
 	// Whole is set if it has all its state.
@@ -124,8 +118,7 @@ type Recovered struct {
 // and only a restore can bind new ones.
 func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 	for _, name := range n.snapshots.Names() {
-		kind, id, _ := strings.Cut(name, "-")
-		if needed := wanted.Running[id] || wanted.Paused[id]; kind+"-" == namedPrefix && !wanted.Snapshots[id] || kind+"-" != namedPrefix && !needed {
+		if !wanted.needs(name) {
 			n.remove(name)
 		}
 	}
@@ -142,7 +135,7 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 	inParallel(places, func(place *footprint.Footprint) {
 		var err error
 		// A current snapshot was taken of a machine that has not run since.
-		if keep, ok := place.Kept(); ok && wanted.Running[keep.Sandbox] && !n.snapshots.Has(currentPrefix+keep.Sandbox) {
+		if keep, ok := place.Kept(); ok && wanted.Running[keep.Sandbox] && !n.snapshots.Has(SandboxPrefix+keep.Sandbox) {
 			err = n.saveOrphan(place, keep)
 		}
 		if mayPass(err) {
@@ -155,7 +148,7 @@ func (n *Node) Recover(wanted Inheritance) (map[string]Recovered, error) {
 	})
 	recovered := map[string]Recovered{}
 	for id := range wanted.Running {
-		recovered[id] = Recovered{n.snapshots.Has(currentPrefix + id), n.snapshots.Has(earlierPrefix + id)}
+		recovered[id] = Recovered{n.snapshots.Has(SandboxPrefix + id), n.snapshots.Has(earlierPrefix + id)}
 	}
 	return recovered, obstacle
 }
@@ -231,7 +224,7 @@ func (n *Node) saveOrphan(place *footprint.Footprint, keep footprint.Keep) error
 		return err
 	}
 	defer saved.Release()
-	if err = n.snapshots.Keep(currentPrefix+keep.Sandbox, saved); err == nil {
+	if err = n.snapshots.Keep(SandboxPrefix+keep.Sandbox, saved); err == nil {
 		n.remove(earlierPrefix + keep.Sandbox)
 	}
 	return err

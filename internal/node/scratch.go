@@ -16,6 +16,9 @@ type staging struct {
 	mu sync.Mutex
 	// dir is made when first needed, and locked against other nodes' sweeps.
 	dir *os.File
+	// removing counts the folders on their way out. None is added once it is closed.
+	removing sync.WaitGroup
+	closed   bool
 }
 
 // stage returns an empty folder, which the caller removes.
@@ -23,6 +26,9 @@ func (n *Node) stage() (_ string, err error) {
 	s, path := &n.staging, filepath.Join(n.config.ScratchDir(), stagingPrefix+n.config.ID)
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.closed {
+		return "", errClosed
+	}
 	if _, err := os.Stat(path); err != nil { // the cache may be emptied at any time
 		s.dir.Close()
 		s.dir = nil
@@ -38,9 +44,20 @@ func (n *Node) stage() (_ string, err error) {
 	return os.MkdirTemp(path, "")
 }
 
+// removeSoon spares a caller the wait for the kernel to drop a snapshot's pages.
+func (s *staging) removeSoon(dir string) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if !s.closed { // else it has gone with the others
+		s.removing.Go(func() { _ = os.RemoveAll(dir) }) // close tries again
+	}
+}
+
 func (s *staging) close() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	s.closed = true
+	s.removing.Wait()
 	if s.dir != nil {
 		_ = os.RemoveAll(s.dir.Name()) // a later sweep does
 		s.dir.Close()

@@ -55,7 +55,7 @@ func TestAnOrphanIsSavedThoughItsTierCanStartNoOther(t *testing.T) {
 	state, err := json.Marshal(kept{About: description{Shape: shape}})
 	must(t, err)
 	must(t, n.saveOrphan(place, footprint.Keep{Sandbox: "s", State: state}))
-	if !n.snapshots.Has(currentPrefix + "s") {
+	if !n.snapshots.Has(SandboxPrefix + "s") {
 		t.Error("its files were lost")
 	}
 }
