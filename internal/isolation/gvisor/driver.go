@@ -140,7 +140,7 @@ func (d *Driver) Start(place *footprint.Footprint, shape isolation.Shape, from i
 		endGofer(place)
 	}
 
-	_ = links.SetDeadline(time.Now().Add(time.Second)) // runsc has connected by now
+	_ = links.SetDeadline(time.Now().Add(startTimeout)) // runsc has connected by now, but a busy host may keep this thread waiting
 	link, err := links.Accept()
 	if err != nil {
 		return nil, fmt.Errorf("accepting the packet link: %w", err)
