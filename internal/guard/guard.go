@@ -88,33 +88,9 @@ func New(actions Actions, known []Known) *Guard {
 // Text guards a whole text. If nothing is masked, out is text itself.
 // The findings are in the order of their starts.
 func (g *Guard) Text(text []byte) (out []byte, findings []Finding) {
-	if len(text) <= shortText && !g.mayFindIn(text) {
-		return text, nil
-	}
 	s := g.Stream()
 	s.text, s.last = text, true
 	return s.advance(text)
-}
-
-// shortText is the size up to which making scanners costs more than sifting twice. Each audit record has many such texts.
-const shortText = 256
-
-// mayFindIn reports whether a text has any place that a scanner would look at closely.
-func (g *Guard) mayFindIn(text []byte) bool {
-	if wanted := g.hidden | g.recorded; wanted != 0 {
-		for i, found := range sharedIndex().each(text, 0, wanted) {
-			if i+4 <= len(text) || found&^keywords != 0 { // no keyword is tried in the last three bytes
-				return true
-			}
-		}
-	}
-	if g.secrets == nil {
-		return false
-	}
-	// Nothing follows a whole text, so only a short form fits in its last bytes.
-	table := g.secrets()
-	rest := len(text) - table.next(text, 0)
-	return rest >= gateBytes || rest > 0 && table.short
 }
 
 // byStart puts a stored secret before whatever else starts with it, so that the mask names it.

@@ -262,13 +262,6 @@ func TestBase64IsFoundAtEveryAlignmentAndWrapping(t *testing.T) {
 	}
 }
 
-func TestAShortPlainTextNeedsNoScanner(t *testing.T) {
-	g, text := New(allMasked, known[:1]), []byte("^^^^^^^^")
-	if count := testing.AllocsPerRun(10, func() { g.Text(text) }); count > 0 {
-		t.Errorf("it took %v allocations", count)
-	}
-}
-
 func TestActions(t *testing.T) {
 	text := "a " + stored + " b " + githubToken + " c bob@example.com \u202e"
 	out, findings := New(Actions{Secret: Block, Credential: Record, Personal: Off}, known).Text([]byte(text))
