@@ -12,15 +12,23 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/testmain"
 )
 
-// A copy's processes run, and may ask, while its create still holds the lock.
-func TestAskingDoesNotWaitForTheSandboxsLock(t *testing.T) {
+// auditedControl has a log and a policy, and nothing else.
+func auditedControl(t *testing.T) *Control {
+	t.Helper()
 	log, err := audit.Open(t.TempDir(), audit.Options{Key: func(generate func() ([]byte, error)) ([]byte, error) { return generate() }})
 	testmain.Must(t, err)
-	defer log.Close()
-	ctx, leave := context.WithCancel(t.Context())
-	c := &Control{audit: log, log: slog.New(slog.DiscardHandler), onAsk: leave, approvals: approvals{pending: map[string]*pending{}}}
+	t.Cleanup(func() { log.Close() })
+	c := &Control{audit: log, log: slog.New(slog.DiscardHandler), approvals: approvals{pending: map[string]*pending{}}}
 	c.inForce.Store(policy.Default())
 	c.guards.mayHaveSecrets = func() bool { return false }
+	return c
+}
+
+// A copy's processes run, and may ask, while its create still holds the lock.
+func TestAskingDoesNotWaitForTheSandboxsLock(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	c := auditedControl(t)
+	c.onAsk = leave
 
 	e := new(entry)
 	e.mu.Lock()

@@ -70,7 +70,7 @@ func (g *Gateway) serveHTTP(w http.ResponseWriter, r *http.Request) {
 	mustReset := !r.ProtoAtLeast(1, 1)
 	defer func() {
 		if mustReset {
-			x.flow.cancel()
+			x.cancel()
 		}
 	}()
 
