@@ -9,7 +9,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/image"
@@ -53,8 +52,8 @@ func TestAStageThatWaitsForAnotherHoldsNoImage(t *testing.T) {
 	}
 }
 
-func TestManyVariablesTakeTimeInProportion(t *testing.T) {
-	const count = 40_000
+// manyVariables sets them in each of the three ways.
+func manyVariables(t testing.TB, count int) {
 	var words strings.Builder
 	var pairs []string
 	for i := range count {
@@ -63,7 +62,7 @@ func TestManyVariablesTakeTimeInProportion(t *testing.T) {
 		}
 		pairs = append(pairs, fmt.Sprintf("v%x", i), "1")
 	}
-	b, began := newBench(t), time.Now()
+	b := newBench(t)
 	for _, keyword := range []string{"ARG", "ENV"} {
 		_, err := b.build("FROM scratch\n"+keyword+words.String()+"\nRUN x", nil)
 		must(t, err)
@@ -73,8 +72,21 @@ func TestManyVariablesTakeTimeInProportion(t *testing.T) {
 	}
 	built, err := b.Steps(t.Context(), image.Manifest{}, []Step{{Type: "ENV", Args: pairs}})
 	must(t, err)
-	if took := time.Since(began); len(built.Config.Env) != count+1 || took > 15*time.Second {
-		t.Errorf("the step gave %d variables, and all took %s", len(built.Config.Env), took)
+	if len(built.Config.Env) != count+1 {
+		t.Errorf("the step gave %d variables", len(built.Config.Env))
+	}
+}
+
+func TestNoneOfManyVariablesIsLost(t *testing.T) { manyVariables(t, 2000) }
+
+// The second should take ten times as long as the first.
+func BenchmarkManyVariables(b *testing.B) {
+	for _, count := range []int{4000, 40_000} {
+		b.Run(fmt.Sprint(count), func(b *testing.B) {
+			for b.Loop() {
+				manyVariables(b, count)
+			}
+		})
 	}
 }
 

@@ -104,13 +104,35 @@ func (m Masker) String(text string) string {
 // undecided returns how many bytes at the end of text could be the start of a secret.
 func (m Masker) undecided(text []byte) (count int) {
 	for _, form := range m.forms {
-		for tail := text[max(0, len(text)-len(form)+1):]; len(tail) > count; tail = tail[1:] {
-			if tail[0] == form[0] && bytes.HasPrefix(form, tail) {
-				count = len(tail)
-			}
-		}
+		count = max(count, overlap(text[max(0, len(text)-len(form)+1):], form))
 	}
 	return count
+}
+
+// overlap returns the length of the longest end of tail that the longer form starts with.
+// It is the search of Knuth, Morris and Pratt: trying each end would be quadratic if the form repeats itself.
+func overlap(tail, form []byte) (matched int) {
+	for len(tail) > 0 && (tail[0] != form[0] || !bytes.HasPrefix(form, tail[:min(len(tail), 8)])) {
+		tail = tail[1:] // most texts end here, with no table made
+	}
+	// fallback holds, for each length of a match, that of the next shorter one.
+	fallback := make([]int, len(tail)+1)
+	extend := func(length int, next byte) int {
+		for length > 0 && form[length] != next {
+			length = fallback[length]
+		}
+		if form[length] == next {
+			length++
+		}
+		return length
+	}
+	for i, next := range tail {
+		if i > 0 {
+			fallback[i+1] = extend(fallback[i], form[i])
+		}
+		matched = extend(matched, next)
+	}
+	return matched
 }
 
 // Reader masks a stream. It holds back only what could be the start of a

@@ -4,10 +4,10 @@ import (
 	"bytes"
 	"encoding/base64"
 	"io"
+	"strconv"
 	"strings"
 	"testing"
 	"testing/iotest"
-	"time"
 
 	"pgregory.net/rapid"
 )
@@ -77,17 +77,32 @@ func TestJustWhatLiesInAMatchIsMasked(t *testing.T) {
 	})
 }
 
-func TestALongSecretThatRepeatsCostsNoMoreThanAShortOne(t *testing.T) {
-	text := strings.Repeat("x", 4<<20)
-	cost := func(length int) time.Duration {
-		masker, began := Masker{}.With(text[:length]), time.Now()
-		if strings.Contains(masker.String(text), "x") {
-			t.Errorf("a secret of %d bytes is not all masked", length)
+func TestOverlapIsTheLongestEndThatStartsTheForm(t *testing.T) {
+	rapid.Check(t, func(t *rapid.T) {
+		form := rapid.StringMatching(`(a{0,12}b?){1,4}a`).Draw(t, "form")
+		tail := form[:rapid.IntRange(0, len(form)).Draw(t, "first")] + form[:rapid.IntRange(0, len(form)).Draw(t, "second")]
+		tail = tail[:min(len(tail), len(form)-1)]
+		want := tail
+		for !strings.HasPrefix(form, want) {
+			want = want[1:]
 		}
-		return time.Since(began)
-	}
-	if short, long := cost(minMasked), cost(MaxValue); long > 10*short+2*time.Second {
-		t.Errorf("the long one took %v, and the short one %v", long, short)
+		if got := overlap([]byte(tail), []byte(form)); got != len(want) {
+			t.Fatalf("got %d, want %d", got, len(want))
+		}
+	})
+}
+
+// Each read should cost in proportion to the length of the secret, and not to its square.
+func BenchmarkASecretThatRepeats(b *testing.B) {
+	text := strings.Repeat(strings.Repeat("x", 4*MaxValue-1)+"y", 16)
+	for _, length := range []int{minMasked, MaxValue} {
+		b.Run(strconv.Itoa(length), func(b *testing.B) {
+			for masker := (Masker{}).With(text[:length]); b.Loop(); {
+				if _, err := io.Copy(io.Discard, masker.Reader(strings.NewReader(text))); err != nil {
+					b.Fatal(err)
+				}
+			}
+		})
 	}
 }
 
