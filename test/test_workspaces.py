@@ -78,8 +78,8 @@ def review(server, box, key=None):
     return server.http("POST", f"{WORKSPACES}/{box.sandbox_id}/reviews", key=key)
 
 
-def apply(server, box, **request):
-    return server.http("POST", f"{WORKSPACES}/{box.sandbox_id}/apply", json=request)
+def apply(server, box, key=None, **request):
+    return server.http("POST", f"{WORKSPACES}/{box.sandbox_id}/apply", key=key, json=request)
 
 
 def test_a_repository_goes_in_whole_and_the_work_comes_back_on_a_branch(server, tmp_path):

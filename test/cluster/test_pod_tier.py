@@ -172,6 +172,7 @@ def test_a_front_can_make_only_a_launchers_pod(release, manifest):
         assert complaint in attempt(changed), (in_spec, in_container)
 
 
+@pytest.mark.timeout(420)
 def test_pods_that_no_worker_has_end_and_are_removed(release, shared, manifest):
     orphan, unvisited = copy.deepcopy(manifest), manifest
     orphan["metadata"] = {"name": "orphan", "labels": {"caisson/epoch": "999999"}}
@@ -182,6 +183,8 @@ def test_pods_that_no_worker_has_end_and_are_removed(release, shared, manifest):
     release.sandboxes.kubectl("wait", "--for=jsonpath={.status.phase}=Failed", "pod/copy", "--timeout=120s")
     assert "no worker has come within 1s" in release.sandboxes.kubectl("logs", "copy").stdout
     release.sandboxes.kubectl("wait", "--for=delete", "pod/orphan", "--timeout=60s")
+    # One that has ended goes too, though its worker lives.
+    release.sandboxes.kubectl("wait", "--for=delete", "pod/copy", "--timeout=150s")
     assert linux(shared, "echo kept").stdout == "kept\n"
 
 
@@ -192,11 +195,6 @@ def test_limits_that_end_a_sandbox_are_its_cause(one_tier):
         hoarder.commands.run("tail /dev/zero", background=True)
         assert one_tier.server.await_end(hoarder.sandbox_id)["cause"] == "memory"
         assert one_tier.server.await_end(filler.sandbox_id, 120)["cause"] == "disk"
-
-
-def test_a_pod_that_has_ended_is_removed_though_its_worker_lives(release):
-    """That is the one which no worker came to, in an earlier test."""
-    release.sandboxes.kubectl("wait", "--for=delete", "pod/copy", "--timeout=90s")
 
 
 # The suite comes last, since it ends with a crash of the worker.

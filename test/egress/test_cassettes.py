@@ -109,8 +109,8 @@ def recording(server, name, template="base", **options):
     return server.create(template=template, metadata={"caisson.record": name}, **options)
 
 
-def replaying(server, name, **options):
-    return server.create(template="base", metadata={"caisson.replay": name}, **options)
+def replaying(server, name, template="base", **options):
+    return server.create(template=template, metadata={"caisson.replay": name}, **options)
 
 
 def test_d1_a_streamed_exchange_of_a_run_replays_with_its_server_stopped(server, caisson, outside, llm, url):

@@ -14,9 +14,9 @@ def serve(sandbox, port=8000, address="0.0.0.0", tls=""):
     sandbox.commands.run(f"python3 web_app.py {address} {port} {tls} >/dev/null 2>&1")
 
 
-def visit(server, host, path="/", headers=None, **request):
+def visit(server, host, path="/", method="GET", headers=None, **request):
     """Sends a request with that Host to the API's listener, with no key."""
-    return server.http("GET", path, key="", headers={"Host": host} | (headers or {}), **request)
+    return server.http(method, path, key="", headers={"Host": host} | (headers or {}), **request)
 
 
 def open_request(server, host, path, *lines, method="GET"):
