@@ -176,7 +176,8 @@ func Open(ctx context.Context, config Config) (_ *Control, err error) {
 			return nil, fmt.Errorf("reading keys/webhook: %w", err)
 		}
 	}
-	if err := errors.Join(c.openAlerts(), c.openTemplates(ctx, config), c.openVolumes(ctx, config), c.openGuards(config)); err != nil {
+	c.openTemplates(config)
+	if err := errors.Join(c.openAlerts(), c.openVolumes(ctx, config), c.openGuards(config)); err != nil {
 		return nil, err
 	}
 	if err = c.openAudit(ctx, config); err == nil && config.Node != nil {

@@ -63,7 +63,7 @@ func templateDirs(dataDir string) (layers, logs string) {
 	return filepath.Join(dataDir, "templates", "layers"), filepath.Join(dataDir, "templates", "logs")
 }
 
-func (c *Control) openTemplates(_ context.Context, config Config) error {
+func (c *Control) openTemplates(config Config) {
 	t := &c.templates
 	layersDir, logDir := templateDirs(config.DataDir)
 	t.images = &image.Store{Cache: config.CacheDir, Kept: layersDir, Limits: c.policy().Images.Limits()}
@@ -74,7 +74,6 @@ func (c *Control) openTemplates(_ context.Context, config Config) error {
 	}
 	t.closing, t.close = context.WithCancel(context.Background())
 	t.building, t.running, t.uploads = make(chan struct{}, parallelBuilds), map[string]context.CancelCauseFunc{}, map[string]upload{}
-	return c.policy().CheckImages()
 }
 
 func (c *Control) closeTemplates() {

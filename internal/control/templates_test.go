@@ -22,7 +22,7 @@ var must = testmain.Must
 func withTemplates(t *testing.T) *Control {
 	c := new(Control)
 	c.inForce.Store(policy.Default())
-	must(t, c.openTemplates(t.Context(), Config{DataDir: t.TempDir(), CacheDir: t.TempDir()}))
+	c.openTemplates(Config{DataDir: t.TempDir(), CacheDir: t.TempDir()})
 	t.Cleanup(c.closeTemplates)
 	return c
 }

@@ -18,6 +18,7 @@ func ask(ctx context.Context, argv ...string) string {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	// Not the working folder, whose files may be the very code that is not trusted.
 	cmd.Dir, cmd.Env = "/", append(os.Environ(), "GOTOOLCHAIN=local", "NPM_CONFIG_UPDATE_NOTIFIER=false")
+	cmd.WaitDelay = time.Second // a child of the tool may hold its output open
 	output, _ := cmd.Output()
 	return strings.TrimSpace(string(output))
 }

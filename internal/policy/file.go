@@ -110,7 +110,7 @@ func Parse(source []byte) (*Policy, error) {
 	if _, known := p.profiles[Standard]; !known && p.defaultProfile == "" {
 		return nil, root.errorf("%s is disabled, so the file needs a default_profile", Standard)
 	}
-	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root), p.checkSinks(), p.checkPeople(), p.CheckImages()); err != nil {
+	if err := cmp.Or(p.MCP.checkProfiles(p), p.checkAlerts(), p.checkClassifier(root), p.checkSinks(), p.checkPeople(), p.checkImages()); err != nil {
 		return nil, err
 	}
 	return p, nil

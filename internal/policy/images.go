@@ -163,8 +163,8 @@ func (p *Policy) BuildProfile() string {
 	return cmp.Or(p.Images.buildProfile, p.defaultProfile, Standard)
 }
 
-// CheckImages refuses a build profile that the policy does not have.
-func (p *Policy) CheckImages() error {
+// checkImages refuses a build profile that the policy does not have.
+func (p *Policy) checkImages() error {
 	if _, known := p.profiles[p.BuildProfile()]; !known {
 		return fmt.Errorf("images.build_profile: there is no profile %q: the policy has %s", p.BuildProfile(), p.names())
 	}
