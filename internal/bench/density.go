@@ -4,14 +4,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
-	"github.com/caisson-sandbox/caisson/internal/linux"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
 
@@ -85,18 +83,4 @@ func (s *subject) joinCrowd(ctx context.Context, number int) (*apiclient.Sandbox
 	}
 	own := fmt.Sprintf("import pandas as pd\ndf = pd.DataFrame({'a': [%d] * 3})\nlen(df)", number)
 	return sandbox, expect("3")(sandbox.Evaluate(ctx, own))
-}
-
-// dropFromCache passes over the images and the runtime, which the baseline shares.
-func dropFromCache(snapshots string) {
-	_ = filepath.WalkDir(snapshots, func(path string, entry fs.DirEntry, _ error) error {
-		if entry != nil && entry.Name() == "shared" {
-			return fs.SkipDir
-		}
-		if file, err := os.Open(path); err == nil {
-			_ = linux.Fadvise(int(file.Fd()), 0, 0, linux.DontNeed) // it is advice
-			file.Close()
-		}
-		return nil
-	})
 }

@@ -21,7 +21,6 @@ import (
 	"github.com/caisson-sandbox/caisson/internal/api/e2b"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/authority"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/secret"
 	"github.com/caisson-sandbox/caisson/internal/template"
@@ -113,7 +112,6 @@ func serveOrigin(dir string) (origin *http.Server, port, plainPort int, err erro
 		os.WriteFile(filepath.Join(dir, "ca.pem"), issuer.Certificate(), 0o600)
 }
 
-// measureEgress has a client fetch from one loopback server, on the host and in a sandbox by turns.
 func egressMeasures() []Measure {
 	return []Measure{
 		{Name: directPlain, Unit: "MB/s", Note: "Python on the host, HTTP to loopback"},
@@ -126,6 +124,7 @@ func egressMeasures() []Measure {
 	}
 }
 
+// measureEgress has a client fetch from one loopback server, on the host and in a sandbox by turns.
 func (r *run) measureEgress(ctx context.Context) error {
 	work, dirs := r.work, r.dirsFor("egress")
 	origin, port, plainPort, err := serveOrigin(work)
@@ -142,8 +141,8 @@ func (r *run) measureEgress(ctx context.Context) error {
 		return err
 	}
 	defer server.stop()
-	operator := *server.Client
-	if operator.Key, err = dirs.ReadKey(control.AdminKey); err == nil {
+	operator, err := server.admin()
+	if err == nil {
 		_, err = operator.SetSecret(ctx, "token", admin.SecretRequest{Value: benchToken, Binding: secret.Binding{Place: secret.Bearer}})
 	}
 	if err != nil {
@@ -209,9 +208,9 @@ func (r *run) recordFetches(name, output string) error {
 			return fmt.Errorf("the client reported %q", line)
 		}
 		if size == downloadSize {
-			r.samples[name] = append(r.samples[name], downloadSize/1e6/seconds)
+			r.add(name, downloadSize/1e6/seconds)
 		} else if i > 0 {
-			r.samples[name] = append(r.samples[name], 1000*seconds)
+			r.add(name, 1000*seconds)
 		}
 	}
 	return nil

@@ -76,7 +76,6 @@ func (c *toolClient) request(method, params, want string) error {
 	return err
 }
 
-// measureGateway calls one MCP server on the host and through caisson mcp gateway by turns, with the audit log and the guard as they come.
 func gatewayMeasures() []Measure {
 	return []Measure{
 		{Name: directToolCall, Unit: "ms", Note: "an MCP server on the host, over stdio"},
@@ -85,6 +84,7 @@ func gatewayMeasures() []Measure {
 	}
 }
 
+// measureGateway calls one MCP server on the host and through caisson mcp gateway by turns, with the audit log and the guard as they come.
 func (r *run) measureGateway(ctx context.Context) error {
 	direct, servers := []string{"python3", "-c", echoServer}, filepath.Join(r.work, "servers.json")
 	listed, _ := json.Marshal(map[string]any{"mcpServers": map[string]any{"echo": map[string]any{"command": direct[0], "args": direct[1:]}}}) // it has only strings

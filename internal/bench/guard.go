@@ -43,7 +43,7 @@ func (r *run) measureGuard(context.Context) error {
 	}
 	guards := map[string]*guard.Guard{guardedLogs: with(guard.Record), maskedLogs: with(guard.Mask)}
 	recordRate := func(name string, began time.Time) {
-		r.samples[name] = append(r.samples[name], logSize/1e6/time.Since(began).Seconds())
+		r.add(name, logSize/1e6/time.Since(began).Seconds())
 	}
 	hash := fnv.New64a()
 	defer runtime.KeepAlive(hash) // or the compiler may drop its work

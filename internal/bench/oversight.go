@@ -10,9 +10,7 @@ import (
 	"strconv"
 	"time"
 
-	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/audit"
-	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/guard"
 )
 
@@ -88,11 +86,10 @@ var scrubber = guard.Actions{guard.Secret: guard.Mask, guard.Credential: guard.M
 
 // takeOffAudit writes a sandbox's records to another log, and takes that time off its sample.
 func (r *run) takeOffAudit(ctx context.Context, on *subject, id string, log *audit.Recorder) error {
-	key, err := on.dirs.ReadKey(control.AdminKey)
+	admin, err := on.admin()
 	if err != nil {
 		return err
 	}
-	admin := apiclient.Client{URL: on.URL, Transport: on.Transport, Key: key}
 	page, err := admin.AuditEvents(ctx, url.Values{"sandbox": {id}})
 	if err = errors.Join(err, on.awaitWarm(ctx)); err != nil {
 		return err

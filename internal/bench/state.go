@@ -3,18 +3,11 @@ package bench
 import (
 	"context"
 	"errors"
-	"fmt"
-	"io"
-	"io/fs"
-	"math/rand/v2"
 	"os"
 	"path/filepath"
-	"syscall"
-	"time"
 
 	"github.com/caisson-sandbox/caisson/client"
 	"github.com/caisson-sandbox/caisson/internal/isolation"
-	"github.com/caisson-sandbox/caisson/internal/linux"
 	"github.com/caisson-sandbox/caisson/internal/snapshot"
 	"github.com/caisson-sandbox/caisson/internal/template"
 )
@@ -50,10 +43,6 @@ func stateMeasures() []Measure {
 		Measure{Name: download, Unit: "MB/s"}.atLeastRate(150),
 		{Name: fileMemory, Unit: "MiB", Note: "in its peak resident size"},
 	}
-}
-
-func (s *subject) sdk() (*client.Client, error) {
-	return client.New(client.Options{URL: s.URL, APIKey: s.Key})
 }
 
 func evaluate(ctx context.Context, sandbox *client.Sandbox, code, answer string) error {
@@ -156,85 +145,11 @@ func (r *run) stateRound(ctx context.Context, sdk *client.Client) (err error) {
 	if err := r.timed(ctx, pause, func() error { return sandbox.Pause(ctx, client.PauseOptions{}) }); err != nil {
 		return err
 	}
-	r.samples[pausedDisk] = append(r.samples[pausedDisk], float64(diskUsed(r.pooled.dirs.Snapshots())-before)/(1<<20))
+	r.add(pausedDisk, float64(diskUsed(r.pooled.dirs.Snapshots())-before)/(1<<20))
 	return r.timed(ctx, resume, func() error {
 		if err := sandbox.Resume(ctx, client.ResumeOptions{}); err != nil {
 			return err
 		}
 		return evaluate(ctx, sandbox, laterCell, laterAnswer)
 	})
-}
-
-func diskUsed(dir string) (used int64) {
-	_ = filepath.WalkDir(dir, func(_ string, entry fs.DirEntry, err error) error {
-		if err == nil {
-			if info, err := entry.Info(); err == nil {
-				used += info.Sys().(*syscall.Stat_t).Blocks * 512
-			}
-		}
-		return nil
-	})
-	return used
-}
-
-// repeating is an endless stream of bytes that do not compress.
-type repeating struct {
-	piece []byte
-	at    int
-}
-
-func (r *repeating) Read(p []byte) (int, error) {
-	n := copy(p, r.piece[r.at:])
-	r.at = (r.at + n) % len(r.piece)
-	return n, nil
-}
-
-// transferRound uses the server that has saved no sandbox, whose peak memory is still low.
-func (r *run) transferRound(ctx context.Context) (err error) {
-	sdk, err := r.unpooled.sdk()
-	if err != nil {
-		return err
-	}
-	sandbox, err := sdk.Create(ctx, client.CreateOptions{Template: template.Base})
-	if err != nil {
-		return err
-	}
-	defer func() { err = errors.Join(err, sandbox.Kill(ctx)) }()
-	content := &repeating{piece: make([]byte, 1<<20)}
-	_, _ = rand.NewChaCha8([32]byte{}).Read(content.piece) // it never fails
-	rate := func(name string, began time.Time) {
-		r.samples[name] = append(r.samples[name], largeFile/1e6/time.Since(began).Seconds())
-	}
-
-	peak, began := r.unpooled.peakMemory(), time.Now()
-	if err := sandbox.Files().Write(ctx, "large", io.LimitReader(content, largeFile), client.WriteOptions{}); err != nil {
-		return err
-	}
-	rate(upload, began)
-	began = time.Now()
-	file, err := sandbox.Files().Open(ctx, "large")
-	if err != nil {
-		return err
-	}
-	defer file.Close()
-	if size, err := io.Copy(io.Discard, file); err != nil || size != largeFile {
-		return errors.Join(fmt.Errorf("a download ended after %d bytes", size), err)
-	}
-	rate(download, began)
-	// Only the first round can show it, since a peak stays.
-	if len(r.samples[fileMemory]) == 0 {
-		r.samples[fileMemory] = []float64{r.unpooled.peakMemory() - peak}
-	}
-	return nil
-}
-
-// peakMemory is in MiB.
-func (s *subject) peakMemory() float64 {
-	return mebibytesIn(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid), "VmHWM")
-}
-
-// mebibytesIn reads a line of a file in /proc that counts in kB.
-func mebibytesIn(file, name string) float64 {
-	size, _ := linux.ProcSize(file, name)
-	return float64(size) / (1 << 20)
 }

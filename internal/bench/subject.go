@@ -14,6 +14,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/caisson-sandbox/caisson/client"
 	"github.com/caisson-sandbox/caisson/internal/apiclient"
 	"github.com/caisson-sandbox/caisson/internal/control"
 	"github.com/caisson-sandbox/caisson/internal/home"
@@ -45,6 +46,13 @@ func startSubject(ctx context.Context, dirs home.Dirs, env []string, flags ...st
 	return s, nil
 }
 
+// admin returns a client with the operator's key.
+func (s *subject) admin() (_ *apiclient.Client, err error) {
+	operator := *s.Client
+	operator.Key, err = s.dirs.ReadKey(control.AdminKey)
+	return &operator, err
+}
+
 func (s *subject) awaitWarm(ctx context.Context) error { return s.awaitAwake(ctx, math.MaxInt) }
 
 // awaitAwake waits until the pools are full, and at most so many sandboxes have a machine.
@@ -66,4 +74,13 @@ func (s *subject) stop() {
 	}
 	_ = s.cmd.Process.Signal(unix.SIGTERM)
 	_ = s.cmd.Wait()
+}
+
+func (s *subject) sdk() (*client.Client, error) {
+	return client.New(client.Options{URL: s.URL, APIKey: s.Key})
+}
+
+// peakMemory is in MiB.
+func (s *subject) peakMemory() float64 {
+	return mebibytesIn(fmt.Sprintf("/proc/%d/status", s.cmd.Process.Pid), "VmHWM")
 }

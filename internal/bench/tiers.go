@@ -116,7 +116,7 @@ func (r *run) measureTier(ctx context.Context, options server.Options, asked Tie
 	}
 	time.Sleep(time.Second)
 	if usage, unmeasured := r.pooled.Usage(ctx, sandbox.ID()); unmeasured == nil {
-		r.samples[of(tier, idle)] = []float64{float64(usage.Memory) / (1 << 20)}
+		r.add(of(tier, idle), float64(usage.Memory)/(1<<20))
 	}
 	if err != nil || tier == policy.Wasm {
 		return errors.Join(err, r.measureModule(ctx, sandbox, asked.Rounds))

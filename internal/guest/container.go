@@ -9,7 +9,6 @@ import (
 	"path"
 	"runtime"
 	"strconv"
-	"strings"
 	"syscall"
 	"time"
 
@@ -63,23 +62,6 @@ func openContainerJobs() (*jobs, error) {
 	}
 	c.ownScore = readSmall(c.score)
 	return &jobs{dir: dir, events: -1, byName: map[string]*job{}, container: c}, nil
-}
-
-func readSmall(fd int) []byte {
-	text := make([]byte, 256)
-	n, _ := quietIO(unix.SYS_PREAD64, fd, text)
-	return text[:max(n, 0)]
-}
-
-// counter returns the number on a line of a cgroup's file, or 0.
-func counter(text []byte, name string) int {
-	for line := range bytes.Lines(text) {
-		if value, found := bytes.CutPrefix(line, []byte(name+" ")); found {
-			count, _ := strconv.Atoi(string(bytes.TrimSpace(value)))
-			return count
-		}
-	}
-	return 0
 }
 
 func (c *container) tally(j *job) (t tally) {
@@ -178,14 +160,4 @@ func killListed(j *job) bool {
 		}
 	}
 	return len(listed) > 0
-}
-
-// jobOf returns the name of a process's job, given its /proc/PID/cgroup.
-func jobOf(membership string) string {
-	for line := range strings.Lines(membership) {
-		if _, name, found := strings.Cut(line, "/"+jobsCgroup+"/"); found {
-			return strings.TrimSpace(name)
-		}
-	}
-	return ""
 }

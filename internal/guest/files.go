@@ -192,23 +192,6 @@ func (a *agent) makeDir(p wire.Path) (wire.Entry, error) {
 	})
 }
 
-func (a *agent) move(request wire.Move) (wire.Entry, error) {
-	return a.describeAfter(wire.Path{Path: request.To, User: request.User}, func(as account, to string) error {
-		from := as.resolve(request.Path.Path)
-		if _, err := os.Lstat(from); err != nil {
-			return err
-		}
-		if err := makeDirs(path.Dir(to), as); err != nil {
-			return err
-		}
-		err := os.Rename(from, to)
-		if errors.Is(err, unix.EXDEV) {
-			return moveAcrossMounts(from, to)
-		}
-		return err
-	})
-}
-
 func (a *agent) remove(p wire.Path) error {
 	return a.withPath(p, func(_ account, name string) error {
 		if p.Path == "" || name == "/" {

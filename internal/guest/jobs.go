@@ -6,6 +6,7 @@ import (
 	"os"
 	"slices"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 
@@ -83,11 +84,7 @@ func (js *jobs) write(name, value string) error {
 	return err
 }
 
-func (js *jobs) refusedForks() []byte {
-	events := make([]byte, 64)
-	n, _ := quietIO(unix.SYS_PREAD64, js.events, events)
-	return events[:max(n, 0)]
-}
+func (js *jobs) refusedForks() []byte { return readSmall(js.events) }
 
 func (js *jobs) create() (*job, error) {
 	js.mu.Lock()
@@ -168,6 +165,33 @@ func (j *job) explainFailure() wire.Limit {
 		return wire.LimitProcesses
 	case unix.Statfs("/tmp", &disk) == nil && disk.Bavail*uint64(disk.Bsize) < fullBelow:
 		return wire.LimitDisk
+	}
+	return ""
+}
+
+func readSmall(fd int) []byte {
+	text := make([]byte, 256)
+	n, _ := quietIO(unix.SYS_PREAD64, fd, text)
+	return text[:max(n, 0)]
+}
+
+// counter returns the number on a line of a cgroup's file, or 0.
+func counter(text []byte, name string) int {
+	for line := range bytes.Lines(text) {
+		if value, found := bytes.CutPrefix(line, []byte(name+" ")); found {
+			count, _ := strconv.Atoi(string(bytes.TrimSpace(value)))
+			return count
+		}
+	}
+	return 0
+}
+
+// jobOf returns the name of a process's job, given its /proc/PID/cgroup.
+func jobOf(membership string) string {
+	for line := range strings.Lines(membership) {
+		if _, name, found := strings.Cut(line, "/"+jobsCgroup+"/"); found {
+			return strings.TrimSpace(name)
+		}
 	}
 	return ""
 }

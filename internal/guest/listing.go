@@ -15,15 +15,19 @@ import (
 
 func (a *agent) listDir(stream *wire.Stream, request wire.ListDir) error {
 	return a.withPath(request.Path, func(_ account, dir string) error {
-		info, err := os.Stat(dir)
-		if err != nil {
+		if err := requireDir(dir); err != nil {
 			return err
-		}
-		if !info.IsDir() {
-			return wire.Errorf(wire.CodeInvalid, "path %q is not a directory", dir)
 		}
 		return newDescriber().walk(stream, dir, max(request.Depth, 1))
 	})
+}
+
+func requireDir(name string) error {
+	info, err := os.Stat(name)
+	if err == nil && !info.IsDir() {
+		return wire.Errorf(wire.CodeInvalid, "path %q is not a directory", name)
+	}
+	return err
 }
 
 // describer makes entries, and remembers the names of the owners that it meets.

@@ -8,6 +8,8 @@ import (
 	"path"
 	"syscall"
 
+	"golang.org/x/sys/unix"
+
 	"github.com/caisson-sandbox/caisson/internal/wire"
 )
 
@@ -83,4 +85,21 @@ func copyFile(from, to string) error {
 		err = replaceMetadata(target, metadata)
 	}
 	return errors.Join(err, target.Close())
+}
+
+func (a *agent) move(request wire.Move) (wire.Entry, error) {
+	return a.describeAfter(wire.Path{Path: request.To, User: request.User}, func(as account, to string) error {
+		from := as.resolve(request.Path.Path)
+		if _, err := os.Lstat(from); err != nil {
+			return err
+		}
+		if err := makeDirs(path.Dir(to), as); err != nil {
+			return err
+		}
+		err := os.Rename(from, to)
+		if errors.Is(err, unix.EXDEV) {
+			return moveAcrossMounts(from, to)
+		}
+		return err
+	})
 }

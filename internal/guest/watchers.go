@@ -3,7 +3,6 @@ package guest
 import (
 	"crypto/rand"
 	"encoding/json"
-	"os"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -48,12 +47,8 @@ func (a *agent) createWatcher(request wire.Watch) (id string, err error) {
 }
 
 func checkWatchable(dir string, allowShared bool) error {
-	info, err := os.Stat(dir)
-	if err != nil {
+	if err := requireDir(dir); err != nil {
 		return err
-	}
-	if !info.IsDir() {
-		return wire.Errorf(wire.CodeInvalid, "path %q is not a directory", dir)
 	}
 	var mount unix.Statfs_t
 	if !allowShared && unix.Statfs(dir, &mount) == nil && (mount.Type == unix.V9FS_MAGIC || mount.Type == unix.FUSE_SUPER_MAGIC) {

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"io"
 	"net/netip"
-	"time"
 )
 
 // ErrReset is what a Tunnel gives whose peer left without ending its bytes in order.
@@ -17,14 +16,6 @@ type Port struct {
 	Number uint16 `json:"number"`
 	// Addresses are tried in order. If none listens the refusal is CodeNotFound.
 	Addresses []netip.Addr `json:"addresses"`
-}
-
-// Resources is what a guest says that it uses.
-type Resources struct {
-	DiskUsed int64 `json:"diskUsed"`
-	// These are for a host that has no cgroups to measure with.
-	MemoryUsed int64         `json:"memoryUsed"`
-	CPUTime    time.Duration `json:"cpuTime"`
 }
 
 // Tunnel is either end of a Dial call. The guest sends Started once it has

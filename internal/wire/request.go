@@ -312,3 +312,11 @@ type CellEnd struct {
 	// Limit is the limit that a failed cell ran into.
 	Limit Limit `json:"limit,omitempty"`
 }
+
+// Resources is what a guest says that it uses.
+type Resources struct {
+	DiskUsed int64 `json:"diskUsed"`
+	// These are for a host that has no cgroups to measure with.
+	MemoryUsed int64         `json:"memoryUsed"`
+	CPUTime    time.Duration `json:"cpuTime"`
+}
