@@ -26,10 +26,7 @@ func Copy(ctx context.Context, from, to string) (has Inventory, _ error) {
 		return has, err
 	}
 	ids := func(statement string, args ...any) []string {
-		found, failure := query(ctx, s, func(rows *sql.Rows) (id string, err error) {
-			err = rows.Scan(&id)
-			return id, err
-		}, statement, args...)
+		found, failure := query(ctx, s, scanText, statement, args...)
 		err = errors.Join(err, failure)
 		return found
 	}
@@ -41,20 +38,18 @@ func Copy(ctx context.Context, from, to string) (has Inventory, _ error) {
 // RenameNode passes all that is the data directory's node's to a new ID.
 func (s *Store) RenameNode(ctx context.Context, id string) error {
 	const old = `(SELECT value FROM settings WHERE name = 'node')`
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	for _, statement := range []string{
-		`UPDATE sandboxes SET node = $1 WHERE node = ` + old,
-		`UPDATE snapshots SET node = $1 WHERE node = ` + old,
-		`UPDATE reservations SET node = $1 WHERE node = ` + old,
-		`UPDATE nodes SET id = $1 WHERE id = ` + old,
-		`UPDATE settings SET value = $1 WHERE name = 'node'`,
-	} {
-		if _, err := tx.ExecContext(ctx, statement, id); err != nil {
-			return errors.Join(err, tx.Rollback())
+	return s.transact(ctx, func(tx *sql.Tx) error {
+		for _, statement := range []string{
+			`UPDATE sandboxes SET node = $1 WHERE node = ` + old,
+			`UPDATE snapshots SET node = $1 WHERE node = ` + old,
+			`UPDATE reservations SET node = $1 WHERE node = ` + old,
+			`UPDATE nodes SET id = $1 WHERE id = ` + old,
+			`UPDATE settings SET value = $1 WHERE name = 'node'`,
+		} {
+			if _, err := tx.ExecContext(ctx, statement, id); err != nil {
+				return err
+			}
 		}
-	}
-	return tx.Commit()
+		return nil
+	})
 }

@@ -69,12 +69,3 @@ func (s *Store) DeleteKey(ctx context.Context, team, id string) error {
 		return oneRow(tx.ExecContext(ctx, `DELETE FROM keys WHERE team = $1 AND id = $2`, team, id))
 	}))
 }
-
-// durably puts a change that succeeded on disk, so that a power cut cannot
-// bring a revoked key back. On PostgreSQL every commit does.
-func (s *Store) durably(ctx context.Context, err error) error {
-	if err == nil && !s.postgres {
-		_, err = s.db.ExecContext(ctx, `PRAGMA wal_checkpoint(FULL)`)
-	}
-	return err
-}

@@ -8,14 +8,6 @@ import (
 
 // This file has what fronts ask about all of a cluster's sandboxes, and is for PostgreSQL alone.
 
-// Granted returns the epochs of the workers that may have a thing of a team's.
-func (s *Store) Granted(ctx context.Context, team, thing string) ([]int64, error) {
-	return query(ctx, s, func(rows *sql.Rows) (epoch int64, err error) {
-		err = rows.Scan(&epoch)
-		return epoch, err
-	}, `SELECT epoch FROM grants WHERE team = $1 AND thing = $2 AND until > now() ORDER BY epoch`, team, thing)
-}
-
 // CountPaused counts those of all teams.
 func (s *Store) CountPaused(ctx context.Context) (count int, err error) {
 	err = s.db.QueryRowContext(ctx, `SELECT count(*) FROM sandboxes WHERE state = 'paused'`).Scan(&count)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
-	"errors"
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/policy"
@@ -90,10 +89,7 @@ func (s *Store) Networks(ctx context.Context, epoch int64, team string) ([]Sandb
 
 // LockOwned keeps a sandbox with its worker until a transaction ends, or returns ErrNotFound.
 func LockOwned(ctx context.Context, tx *sql.Tx, id string, epoch int64) error {
-	err := tx.QueryRowContext(ctx, `SELECT id FROM sandboxes WHERE id = $1 AND epoch = $2 AND state <> 'ended' FOR SHARE`, id, epoch).Scan(&id)
-	if errors.Is(err, sql.ErrNoRows) {
-		return ErrNotFound
-	}
+	_, err := one(queryOn(ctx, tx, scanText, `SELECT id FROM sandboxes WHERE id = $1 AND epoch = $2 AND state <> 'ended' FOR SHARE`, id, epoch))
 	return err
 }
 

@@ -139,11 +139,6 @@ func (s *Store) BuildLog(ctx context.Context, id string, first, most int) ([][]b
 	return query(ctx, s, scanBytes, `SELECT line FROM build_logs WHERE build = $1 AND number >= $2 ORDER BY number LIMIT $3`, id, first, most)
 }
 
-func scanBytes(rows *sql.Rows) (value []byte, err error) {
-	err = rows.Scan(&value)
-	return value, err
-}
-
 // AllBuilds returns those of every team.
 func (s *Store) AllBuilds(ctx context.Context) ([]Build, error) {
 	return query(ctx, s, scanBuild, `SELECT `+buildColumns+` FROM template_builds`)

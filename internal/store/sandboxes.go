@@ -128,11 +128,6 @@ func scanSandbox(rows *sql.Rows) (b Sandbox, err error) {
 		json.Unmarshal(lifecycle, b.lifecycleColumn()), json.Unmarshal(mounts, &b.Mounts), json.Unmarshal(marks, &b.Marks), json.Unmarshal(holders, &b.Holders))
 }
 
-func jsonText(value any) string {
-	encoded, _ := json.Marshal(value) // the records are plain data
-	return string(encoded)
-}
-
 const newSandboxValues = `$1, $2, $3, $4, $5, $6, $7, $8, $9, $10, $11, $12, $13, $14, $15, 0, 0, $16, $17, $18, $19, 'null', $20, FALSE, $21, $22`
 
 func newSandboxArgs(b Sandbox) []any {
@@ -146,7 +141,7 @@ func newSandboxArgs(b Sandbox) []any {
 
 // AddSandbox records a new sandbox.
 func (s *Store) AddSandbox(ctx context.Context, b Sandbox) error {
-	return changeOneOn(ctx, s.often(), `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory) VALUES (`+newSandboxValues+`)`, newSandboxArgs(b)...)
+	return oneRow(s.often().ExecContext(ctx, `INSERT INTO sandboxes (`+sandboxColumns+`, milli_cpus, memory) VALUES (`+newSandboxValues+`)`, newSandboxArgs(b)...))
 }
 
 // Sandbox returns a record, whatever its team or state.
@@ -197,9 +192,6 @@ func stateArgs(b Sandbox) []any {
 func (s *Store) SetState(ctx context.Context, b Sandbox) error {
 	return s.changeOne(ctx, `UPDATE sandboxes SET `+stateChanges+` WHERE id = $8 AND epoch = $9 AND state <> $10`, stateArgs(b)...)
 }
-
-// Sync puts every change so far on disk.
-func (s *Store) Sync(ctx context.Context) error { return s.durably(ctx, nil) }
 
 // SetNetwork replaces what was asked of the network, for a sandbox of that epoch which has not ended.
 func (s *Store) SetNetwork(ctx context.Context, id string, epoch int64, network string) error {

@@ -2,7 +2,6 @@ package store
 
 import (
 	"context"
-	"database/sql"
 	"time"
 )
 
@@ -63,20 +62,5 @@ func (s *Store) ImportedLayers(ctx context.Context, digests []string) ([]string,
 func (s *Store) ForgetSources(ctx context.Context) error {
 	_, err := s.db.ExecContext(ctx, `WITH old AS (DELETE FROM build_uploads WHERE offered_at < now() - interval '1 day')
 		DELETE FROM imported_images WHERE used_at < now() - interval '30 days'`)
-	return err
-}
-
-// CheckGranted returns ErrNotFound unless a worker may have one of some things, for whichever team.
-func (s *Store) CheckGranted(ctx context.Context, epoch int64, things ...string) error {
-	return checkGranted(ctx, s.db, epoch, things)
-}
-
-// CheckGrantedIn is CheckGranted within a transaction.
-func CheckGrantedIn(ctx context.Context, tx *sql.Tx, epoch int64, things ...string) error {
-	return checkGranted(ctx, tx, epoch, things)
-}
-
-func checkGranted(ctx context.Context, on querier, epoch int64, things []string) error {
-	_, err := one(queryOn(ctx, on, scanText, `SELECT thing FROM grants WHERE epoch = $1 AND thing = ANY ($2) AND until > now() LIMIT 1`, epoch, things))
 	return err
 }

@@ -1,7 +1,7 @@
 // Package store keeps control's records in SQLite, or for a cluster in PostgreSQL.
 //
-// Both run the same statements. SQLite has one writer and PostgreSQL many, so a change that
-// reads before it writes first takes a lock. The order is a team, a template, then other rows.
+// Both run the same statements, but for what only a cluster has. SQLite has one writer and PostgreSQL many, so
+// a change that reads before it writes first takes a lock. The order is a team, a template, then other rows.
 package store
 
 import (
@@ -100,80 +100,5 @@ func (s *Store) NextEpoch(ctx context.Context, node string) (epoch int64, err er
 	return epoch, err
 }
 
-// changeOne runs a statement that should change exactly one row.
-func (s *Store) changeOne(ctx context.Context, statement string, args ...any) error {
-	return changeOneOn(ctx, s.db, statement, args...)
-}
-
-func changeOneOn(ctx context.Context, on runner, statement string, args ...any) error {
-	result, err := on.ExecContext(ctx, statement, args...)
-	if err != nil {
-		return err
-	}
-	if changed, err := result.RowsAffected(); err != nil || changed > 0 {
-		return err
-	}
-	return ErrNotFound
-}
-
-// transact makes a change as one.
-func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
-	tx, err := s.db.BeginTx(ctx, nil)
-	if err != nil {
-		return err
-	}
-	defer tx.Rollback() //nolint:errcheck // it fails after a commit
-	if err := change(tx); err != nil {
-		return err
-	}
-	return tx.Commit()
-}
-
-// inTurn is transact for a change that has no row to lock. Those of one name run one after another.
-func (s *Store) inTurn(ctx context.Context, name string, change func(*sql.Tx) error) error {
-	return s.transact(ctx, func(tx *sql.Tx) error {
-		if s.postgres {
-			if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(hashtextextended($1, 0))`, "caisson "+name); err != nil {
-				return err
-			}
-		}
-		return change(tx)
-	})
-}
-
-// querier is the database, or a transaction.
-type querier interface {
-	QueryContext(ctx context.Context, statement string, args ...any) (*sql.Rows, error)
-	QueryRowContext(ctx context.Context, statement string, args ...any) *sql.Row
-}
-
-func query[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
-	return queryOn(ctx, s.db, scan, statement, args...)
-}
-
-func queryOn[T any](ctx context.Context, on querier, scan func(*sql.Rows) (T, error), statement string, args ...any) ([]T, error) {
-	rows, err := on.QueryContext(ctx, statement, args...)
-	if err != nil {
-		return nil, err
-	}
-	defer rows.Close()
-	var all []T
-	for rows.Next() {
-		record, err := scan(rows)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, record)
-	}
-	return all, rows.Err()
-}
-
-func one[T any](all []T, err error) (record T, _ error) {
-	if err != nil {
-		return record, err
-	}
-	if len(all) == 0 {
-		return record, ErrNotFound
-	}
-	return all[0], nil
-}
+// Sync puts every change so far on disk.
+func (s *Store) Sync(ctx context.Context) error { return s.durably(ctx, nil) }

@@ -33,20 +33,6 @@ func scanTeam(rows *sql.Rows) (t Team, err error) {
 	return t, errors.Join(json.Unmarshal(profiles, &t.Profiles), json.Unmarshal(quotas, &t.Quotas))
 }
 
-func timeOrZero(millis int64) time.Time {
-	if millis == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(millis)
-}
-
-func millisOrZero(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
-}
-
 // AddTeam returns ErrNotFound if a team has had that name.
 func (s *Store) AddTeam(ctx context.Context, t Team) error {
 	return s.durably(ctx, s.changeOne(ctx, `INSERT INTO teams (name, profiles, quotas, created_at) VALUES ($1, $2, $3, $4)

@@ -77,11 +77,6 @@ func scanBuild(rows *sql.Rows) (b Build, err error) {
 	return b, json.Unmarshal(tags, &b.Tags)
 }
 
-func scanText(rows *sql.Rows) (text string, err error) {
-	err = rows.Scan(&text)
-	return text, err
-}
-
 // EnsureTemplate returns the team's template of that name, and adds this one if there is none. One that is protected stays so.
 func (s *Store) EnsureTemplate(ctx context.Context, t Template) (stored Template, _ error) {
 	err := s.withinQuotas(ctx, t.Team, []Resource{Templates}, func(tx *sql.Tx) (err error) {
@@ -258,14 +253,4 @@ func (s *Store) changeTemplate(ctx context.Context, id string, change func(*sql.
 			AND id NOT IN (SELECT build FROM template_tags WHERE template = $1)`, id)
 		return err
 	}))
-}
-
-func oneRow(result sql.Result, err error) error {
-	if err != nil {
-		return err
-	}
-	if changed, err := result.RowsAffected(); err != nil || changed > 0 {
-		return err
-	}
-	return ErrNotFound
 }

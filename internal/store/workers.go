@@ -85,24 +85,6 @@ func (s *Store) RetireWorker(ctx context.Context, w Worker, unseen time.Duration
 	return lost, err
 }
 
-// Grant lets a worker have some things of a team's for a time.
-func (s *Store) Grant(ctx context.Context, epoch int64, team string, things []string, span time.Duration) error {
-	return s.changeOne(ctx, `INSERT INTO grants SELECT epoch, $2, thing, now() + make_interval(secs => $4)
-		FROM (SELECT epoch FROM workers WHERE epoch = $1 FOR KEY SHARE) AS worker, (SELECT DISTINCT unnest($3::text[]) AS thing) AS things ORDER BY thing
-		ON CONFLICT (epoch, team, thing) DO UPDATE SET until = greatest(grants.until, excluded.until)`, epoch, team, things, span.Seconds())
-}
-
-// Grants returns the things of a team's that a worker may have now.
-func (s *Store) Grants(ctx context.Context, epoch int64, team string) ([]string, error) {
-	return query(ctx, s, scanText, `SELECT thing FROM grants WHERE epoch = $1 AND team = $2 AND until > now()`, epoch, team)
-}
-
-// HasServed reports whether a worker has been granted anything. What it may know of a team does not run out.
-func (s *Store) HasServed(ctx context.Context, epoch int64) (served bool, err error) {
-	err = s.db.QueryRowContext(ctx, `SELECT EXISTS (SELECT FROM grants WHERE epoch = $1)`, epoch).Scan(&served)
-	return served, err
-}
-
 // Pin says which worker a call with an idempotency key has been sent to.
 type Pin struct {
 	Team, Principal, Key string
