@@ -25,8 +25,9 @@ const (
 	// maxSize allows for Claude Code's file, which holds much else.
 	maxSize  = 16 << 20
 	maxDepth = 200
-	// MaxServers is how many one file may name.
+	// MaxServers is how many one file may have enabled, and maxEntries how many it may name.
 	MaxServers = 64
+	maxEntries = 4 * MaxServers
 )
 
 // File is the servers of one file, in its order, less those that are disabled.
@@ -126,8 +127,8 @@ func Parse(source []byte, around Surroundings) (*File, error) {
 	lines := map[string]int{}
 	for _, member := range members {
 		server := Server{Name: nameOf(member), Line: 1 + bytes.Count(source[:member.Name.StartOffset], []byte("\n"))}
-		if len(lines) == 4*MaxServers || len(file.Servers) == MaxServers {
-			return nil, fmt.Errorf("the file has more than %d servers", MaxServers)
+		if len(lines) == maxEntries {
+			return nil, fmt.Errorf("the file has more than %d servers, with those that are disabled", maxEntries)
 		}
 		if line, twice := lines[server.Name]; twice {
 			return nil, fmt.Errorf("line %d: the server %.100q is also on line %d", server.Line, server.Name, line)
@@ -136,7 +137,9 @@ func Parse(source []byte, around Surroundings) (*File, error) {
 			if name := keyTwice(member.Value.Value); name != "" {
 				server.Err = fmt.Errorf("it has %.100q twice: remove one", name)
 			}
-			file.Servers = append(file.Servers, server)
+			if file.Servers = append(file.Servers, server); len(file.Servers) > MaxServers {
+				return nil, fmt.Errorf("the file has more than %d servers", MaxServers)
+			}
 		} else if member.Value.Value.Kind() == '{' {
 			file.Disabled = append(file.Disabled, server.Name)
 		}
@@ -206,9 +209,11 @@ func findServers(root *hujson.Value, workspace string) (members []hujson.ObjectM
 		}
 		if object, ok := value.Value.(*hujson.Object); ok {
 			if place == project {
-				members = slices.DeleteFunc(members, func(m hujson.ObjectMember) bool {
-					return slices.ContainsFunc(object.Members, func(own hujson.ObjectMember) bool { return nameOf(own) == nameOf(m) })
-				})
+				own := map[string]bool{}
+				for _, member := range object.Members {
+					own[nameOf(member)] = true
+				}
+				members = slices.DeleteFunc(members, func(m hujson.ObjectMember) bool { return own[nameOf(m)] })
 			}
 			members, found = append(members, object.Members...), true
 		}

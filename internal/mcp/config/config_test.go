@@ -1,8 +1,10 @@
 package config
 
 import (
+	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"os"
 	"slices"
 	"strings"
 	"testing"
@@ -66,6 +68,80 @@ func TestAMistakeIsNamed(t *testing.T) {
 		if err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%.80s gave %v", source, err)
 		}
+	}
+}
+
+// entries returns the members of an object, each with a name of its own.
+func entries(prefix string, count int, entry string) string {
+	var all strings.Builder
+	for i := range count {
+		fmt.Fprintf(&all, `"%s%d": {%s},`, prefix, i, entry)
+	}
+	return all.String()
+}
+
+func TestDisabledServersHaveALimitOfTheirOwn(t *testing.T) {
+	for _, c := range []struct {
+		enabled, disabled int
+		want              string
+	}{
+		{MaxServers, maxEntries - MaxServers, "<nil>"},
+		{MaxServers + 1, 0, "more than 64 servers"},
+		{1, maxEntries, "more than 256 servers"},
+	} {
+		source := `{"servers": {` + entries("on", c.enabled, `"command": "x"`) + entries("off", c.disabled, `"disabled": true`) + `}}`
+		if _, err := Parse([]byte(source), around); !strings.Contains(fmt.Sprint(err), c.want) {
+			t.Errorf("%+v gave %v", c, err)
+		}
+	}
+}
+
+// withProject returns a file that has servers of the user's, and of the project in the working directory.
+func withProject(t testing.TB, users, projects string) []byte {
+	here, err := os.Getwd()
+	testmain.Must(t, err)
+	return fmt.Appendf(nil, `{"mcpServers": {%s}, "projects": {%q: {"mcpServers": {%s}}}}`, users, here, projects)
+}
+
+func TestAProjectsServerTakesThePlaceOfTheUsers(t *testing.T) {
+	file, err := Parse(withProject(t, entries("a", 2, `"command": "user"`), entries("a", 1, `"command": "project"`)), around)
+	testmain.Must(t, err)
+	var got []string
+	for _, s := range file.Servers {
+		got = append(got, s.Name, s.Command)
+	}
+	if !slices.Equal(got, []string{"a1", "user", "a0", "project"}) {
+		t.Error(got)
+	}
+}
+
+// madeUpToken has a token's form, and is varied enough for the guard to take it for one.
+func madeUpToken(seed byte) string { return fmt.Sprintf("ghp_%.18x", sha256.Sum256([]byte{seed})) }
+
+func TestEachCredentialInAValueIsReplacedInItsPlace(t *testing.T) {
+	first, second := madeUpToken(1), madeUpToken(2)
+	s := serverOf(t, `"command": "x", "env": {"NOTE": "one `+first+` two `+second+` three"}`)
+	if s.Written.Env["NOTE"] != "one (credential) two (credential) three" || !slices.Equal(s.Credentials, []string{min(first, second), max(first, second)}) {
+		t.Errorf("it stores %q, and knows %q", s.Written.Env["NOTE"], s.Credentials)
+	}
+}
+
+func BenchmarkParse(b *testing.B) {
+	const count = 20_000
+	withValue := func(part string) []byte {
+		return []byte(`{"servers": {"a": {"command": "x", "env": {"A": "` + strings.Repeat(part, count) + `"}}}}`)
+	}
+	for name, source := range map[string][]byte{
+		"servers":     withProject(b, entries("a", count, ""), entries("b", count, "")),
+		"fields":      withValue("key=a:b;"),
+		"credentials": withValue(madeUpToken(1) + " "),
+	} {
+		b.Run(name, func(b *testing.B) {
+			b.SetBytes(int64(len(source)))
+			for b.Loop() {
+				_, _ = Parse(source, around) // a refusal has its cost too
+			}
+		})
 	}
 }
 

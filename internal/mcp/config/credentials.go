@@ -42,6 +42,23 @@ func replaceValues(pattern *regexp.Regexp, text string, replace func(name, value
 	return out.String() + text[copied:]
 }
 
+// replaceDetected replaces what the guard finds, but for a URL's password that is the same as its user.
+func replaceDetected(detector *guard.Guard, text string, replace func(found string) string) string {
+	_, findings := detector.Text([]byte(text))
+	slices.SortFunc(findings, func(a, b guard.Finding) int { return cmp.Compare(b.Start, a.Start) })
+	var pieces []string // the last first
+	unchanged := int64(len(text))
+	for _, f := range findings {
+		end := min(f.End, unchanged)
+		before, found := text[:f.Start], text[f.Start:end]
+		if found != "" && !strings.Contains(found, leftOut) && !strings.HasSuffix(before, "://"+found+":") {
+			pieces, unchanged = append(pieces, text[end:unchanged], replace(found)), f.Start
+		}
+	}
+	slices.Reverse(pieces)
+	return text[:unchanged] + strings.Join(pieces, "")
+}
+
 // isRandom knows the keys that hosted servers have in their paths. IDs in hex have one case, and names have shorter words.
 func isRandom(text string) bool {
 	return !strings.ContainsAny(text, ".%$") && slices.ContainsFunc(strings.Split(text, "-"), func(word string) bool {
@@ -79,24 +96,13 @@ func eachCredential(config lockfile.Config, replace func(place, value string) st
 		}
 		// As in postgres:postgres, which is no secret, and would be masked in all that the server says.
 		where(urlLogin, func(user, password string) bool { return password != user })
-		where(queryField, func(name, _ string) bool {
-			return name == "key" && strings.Contains(value, "://") || IsCredentialName(name)
-		})
+		hasURL := strings.Contains(value, "://")
+		where(queryField, func(name, _ string) bool { return name == "key" && hasURL || IsCredentialName(name) })
 		where(jsonField, func(name, _ string) bool { return IsCredentialName(name) })
 		if place == "url" {
 			where(pathSegment, func(_, segment string) bool { return isRandom(segment) })
 		}
-		_, findings := detector.Text([]byte(value))
-		slices.SortFunc(findings, func(a, b guard.Finding) int { return cmp.Compare(b.Start, a.Start) })
-		unchanged := int64(len(value))
-		for _, f := range findings {
-			end := min(f.End, unchanged)
-			before, found := value[:f.Start], value[f.Start:end]
-			if found != "" && !strings.Contains(found, leftOut) && !strings.HasSuffix(before, "://"+found+":") {
-				value, unchanged = before+replace(place, found)+value[end:], f.Start
-			}
-		}
-		return value
+		return replaceDetected(detector, value, func(found string) string { return replace(place, found) })
 	}
 	scrubAll := func(place string, all map[string]string) map[string]string {
 		all = maps.Clone(all)

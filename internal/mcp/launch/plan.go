@@ -70,6 +70,8 @@ type planner struct {
 	*Plan
 	base  string
 	files *collection
+	// required has what require has put in Packages.
+	required map[string]bool
 }
 
 // All plans each server. Call Close on the result.
@@ -126,7 +128,7 @@ func (p *Plan) fill(server config.Server, options Options) error {
 	for _, name := range []string{"PATH", "HOME", "TMPDIR", "VIRTUAL_ENV", "NVM_DIR", "NODE_EXTRA_CA_CERTS", "SSL_CERT_FILE"} {
 		delete(p.Env, name)
 	}
-	pl := &planner{Plan: p, base: server.Base, files: newCollection(options.Withheld)}
+	pl := &planner{Plan: p, base: server.Base, files: newCollection(options.Withheld), required: map[string]bool{}}
 	if server.Dir != "" {
 		pl.workIn(server.Dir)
 	}

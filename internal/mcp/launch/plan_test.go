@@ -49,6 +49,18 @@ func TestRunnersBecomePackagesAndACommand(t *testing.T) {
 	}
 }
 
+func TestAScriptGetsEachPackageOnce(t *testing.T) {
+	for want, files := range map[string]map[string]string{
+		"[b a==1]": {"main.py": "import mcp", "requirements.txt": "b\na@1\nb\na==1"},
+		"[mcp]":    {"main.py": "import mcp\nimport mcp.types"},
+		"[mcp<2]":  {"main.py": "import mcp\nfrom mcp.server.fastmcp import FastMCP"},
+	} {
+		if plan := planOf(t, write(t, t.TempDir(), files), "python main.py"); fmt.Sprint(plan.Packages) != want {
+			t.Errorf("%q gave %q: %s", files, plan.Packages, plan.Error)
+		}
+	}
+}
+
 func TestAProjectIsCopiedWithoutItsCredentialsAndPinnedByItsCode(t *testing.T) {
 	files := map[string]string{
 		"package.json": `{"name": "a", "dependencies": {"used": "1"}}`, "main.js": "", ".env": "", "mcp.json": "", "notes/a.txt": "", "notes/.ssh/id_rsa": "",

@@ -174,12 +174,13 @@ func (pl *planner) projectCommand(folder, name string, args []string) error {
 func (pl *planner) requireImported(venv string, imported []string) {
 	installed, declared := installedIn(venv), len(pl.Packages) > 0
 	slices.Sort(imported)
+	usesFastMCP := slices.ContainsFunc(imported, func(module string) bool { return strings.HasPrefix(module, "mcp.server.fastmcp") })
 	for _, module := range imported {
 		switch top, _, _ := strings.Cut(module, "."); {
 		case installed[top] != "":
 			pl.require(installed[top])
 		case declared:
-		case top == "mcp" && slices.ContainsFunc(imported, func(m string) bool { return strings.HasPrefix(m, "mcp.server.fastmcp") }):
+		case top == "mcp" && usesFastMCP:
 			pl.require("mcp<2") // the last to have that module
 		case top == "mcp" || top == "fastmcp":
 			pl.require(top)

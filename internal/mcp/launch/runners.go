@@ -83,7 +83,8 @@ func requirement(spec string) (name, forPip string) {
 
 func (pl *planner) require(specs ...string) {
 	for _, spec := range specs {
-		if _, forPip := requirement(strings.TrimSpace(spec)); !slices.Contains(pl.Packages, forPip) {
+		if _, forPip := requirement(strings.TrimSpace(spec)); !pl.required[forPip] {
+			pl.required[forPip] = true
 			pl.Ecosystem, pl.Packages = lockfile.PyPI, append(pl.Packages, forPip)
 		}
 	}
