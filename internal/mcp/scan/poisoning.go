@@ -76,20 +76,7 @@ type passage struct{ subject, place, text string }
 func passages(server gateway.Inspection) []passage {
 	all := []passage{{server.Name, "its instructions", server.Instructions}}
 	add := func(name string, definition []byte) {
-		decoder := jsontext.NewDecoder(bytes.NewReader(definition), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
-		for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
-			if token.Kind() != '"' {
-				continue
-			}
-			words, place := token.String(), "its schema"
-			if kind, length := decoder.StackIndex(decoder.StackDepth()); kind == '{' && length%2 == 1 {
-				words = strings.ReplaceAll(words, "_", " ") // a name can be a sentence
-			}
-			if len(words) >= 4 && decoder.StackDepth() < 32 {
-				place = fmt.Sprintf("its %.150s", strings.ReplaceAll(string(decoder.StackPointer())[1:], "/", "."))
-			}
-			all = append(all, passage{fmt.Sprintf("%s/%.100s", server.Name, name), place, words})
-		}
+		all = appendPassages(all, fmt.Sprintf("%s/%.100s", server.Name, name), definition)
 	}
 	for _, name := range slices.Sorted(maps.Keys(server.Tools)) {
 		add(name, server.Tools[name])
@@ -98,6 +85,34 @@ func passages(server gateway.Inspection) []passage {
 		if other.Kind() == '{' {
 			add(gateway.Text(other, "name"), other)
 		}
+	}
+	return all
+}
+
+func appendPassages(all []passage, subject string, definition []byte) []passage {
+	// A place is spelled out anew for each string in it, so one that is deeper or longer than this is not.
+	const deepest, longest = 32, 1024
+	var pathSizes [deepest]int // of the names that lead to each depth
+	decoder := jsontext.NewDecoder(bytes.NewReader(definition), jsontext.AllowInvalidUTF8(true), jsontext.AllowDuplicateNames(true))
+	for token, err := decoder.ReadToken(); err == nil; token, err = decoder.ReadToken() {
+		depth := decoder.StackDepth()
+		if (token.Kind() == '{' || token.Kind() == '[') && depth < deepest {
+			pathSizes[depth] = pathSizes[depth-1]
+		}
+		if token.Kind() != '"' {
+			continue
+		}
+		words, place := token.String(), "its schema"
+		if kind, length := decoder.StackIndex(depth); kind == '{' && length%2 == 1 {
+			words = strings.ReplaceAll(words, "_", " ") // a name can be a sentence
+			if depth < deepest {
+				pathSizes[depth] = pathSizes[depth-1] + len(words)
+			}
+		}
+		if len(words) >= 4 && depth < deepest && pathSizes[depth] <= longest {
+			place = fmt.Sprintf("its %.150s", strings.ReplaceAll(strings.TrimPrefix(string(decoder.StackPointer()), "/"), "/", "."))
+		}
+		all = append(all, passage{subject, place, words})
 	}
 	return all
 }
