@@ -247,7 +247,11 @@ func (c *call) fork(ctx context.Context, in target) error {
 func (s *session) addFork(original *box) (*box, error) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.boxes) >= maxBoxes {
+	count := len(s.boxes)
+	if s.boxes[mainBox] == nil {
+		count++ // any call may start it
+	}
+	if count >= maxBoxes {
 		return nil, fmt.Errorf("you have %d sandboxes, which is the limit: discard one with reset", maxBoxes)
 	}
 	s.forks++

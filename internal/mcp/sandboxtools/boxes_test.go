@@ -76,3 +76,16 @@ func TestASlowFirstStartIsExplainedAndItsSandboxKeptUntilTheClientLeaves(t *test
 		}
 	})
 }
+
+func TestForksLeaveRoomForAMainSandboxThatHasBeenReset(t *testing.T) {
+	ctx, leave := context.WithCancel(t.Context())
+	leave() // so a fork that is let through starts nothing
+	s := &session{ctx: ctx, boxes: map[string]*box{}}
+	for forks := range maxBoxes {
+		_, err := s.addFork(nil)
+		if refused := strings.Contains(fmt.Sprint(err), "the limit"); refused != (forks == maxBoxes-1) {
+			t.Errorf("with %d forks, another gave %v", forks, err)
+		}
+		s.boxes[fmt.Sprint("fork-", forks)] = new(box)
+	}
+}
