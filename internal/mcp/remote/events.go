@@ -1,5 +1,3 @@
-// Package remote carries the gateway's messages to a server over HTTP, without
-// reading more of them than their IDs.
 package remote
 
 import (
@@ -9,13 +7,6 @@ import (
 	"io"
 
 	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
-)
-
-const (
-	sessionHeader = "Mcp-Session-Id"
-	versionHeader = "Mcp-Protocol-Version"
-	eventStream   = "text/event-stream"
-	metaVersion   = "io.modelcontextprotocol/protocolVersion"
 )
 
 // event is one of a stream of server-sent events.

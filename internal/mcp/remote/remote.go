@@ -1,3 +1,5 @@
+// Package remote carries the gateway's messages to a server over HTTP. It reads of them only
+// what the transport needs, and keeps every field.
 package remote
 
 import (
@@ -16,6 +18,13 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/mcp/gateway"
+)
+
+const (
+	sessionHeader = "Mcp-Session-Id"
+	versionHeader = "Mcp-Protocol-Version"
+	eventStream   = "text/event-stream"
+	metaVersion   = "io.modelcontextprotocol/protocolVersion"
 )
 
 const (
@@ -108,7 +117,7 @@ func (c *remoteConn) send(ctx context.Context, method, target string, body []byt
 			return response, err
 		}
 		response.Body.Close()
-		if target = c.within(target, response.Header.Get("Location")); target == "" {
+		if target = within(target, response.Header.Get("Location")); target == "" {
 			break
 		}
 	}
@@ -116,7 +125,7 @@ func (c *remoteConn) send(ctx context.Context, method, target string, body []byt
 }
 
 // within resolves a reference, and returns "" if that leaves the origin.
-func (c *remoteConn) within(base, reference string) string {
+func within(base, reference string) string {
 	from, err := url.Parse(base)
 	if err != nil {
 		return ""

@@ -104,7 +104,7 @@ func (c *remoteConn) openOlder() error {
 			if e.name != "endpoint" {
 				return len(e.data) == 0 || c.deliver(e.data)
 			}
-			endpoint := c.within(c.URL, string(e.data))
+			endpoint := within(c.URL, string(e.data))
 			if endpoint == "" {
 				c.end(errors.New("it names an endpoint on another site"))
 				return false
