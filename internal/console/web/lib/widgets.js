@@ -72,7 +72,7 @@ export function toast(text, tone = "good") {
 }
 
 /** Returns a handler that ignores a second press while it works, and says why it failed. @param {() => unknown} work */
-export function act(work) {
+function act(work) {
   return async (/** @type {Event} */ event) => {
     event.preventDefault();
     const target = /** @type {HTMLElement} */ (event.currentTarget);

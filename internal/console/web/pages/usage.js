@@ -11,7 +11,8 @@ const PERIODS = { "24 hours": 1, "7 days": 7, "30 days": 30 };
 /** @type {[string, string, ((value: number) => string)?][]} */
 const QUOTAS = [
   ["sandboxes", "Running sandboxes"], ["keptSandboxes", "Running and paused"], ["cpus", "CPUs"], ["memoryBytes", "Memory", bytes],
-  ["snapshots", "Snapshots"], ["templates", "Templates"], ["volumes", "Volumes"], ["volumeBytes", "Volumes' size", bytes],
+  ["snapshots", "Snapshots"], ["templates", "Templates"], ["builds", "Running builds"],
+  ["volumes", "Volumes"], ["volumeBytes", "Volumes' size", bytes],
 ];
 
 /** @param {number} seconds */
