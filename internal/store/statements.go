@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"encoding/json"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/durable"
 )
 
 // This file has what the statements of every table share.
@@ -53,10 +55,14 @@ func (s *Store) inTurn(ctx context.Context, name string, change func(*sql.Tx) er
 // durably puts a change that succeeded on disk, so that a power cut cannot
 // bring a revoked key back. On PostgreSQL every commit does.
 func (s *Store) durably(ctx context.Context, err error) error {
-	if err == nil && !s.postgres {
-		_, err = s.db.ExecContext(ctx, `PRAGMA wal_checkpoint(FULL)`)
+	if err != nil || s.postgres {
+		return err
 	}
-	return err
+	var busy bool
+	if err := s.db.QueryRowContext(ctx, `PRAGMA wal_checkpoint(FULL)`).Scan(&busy, new(int), new(int)); err != nil || !busy {
+		return err
+	}
+	return durable.Sync(s.path + "-wal") // a long read by another process, such as a backup, has held the checkpoint up
 }
 
 // querier is the database, or a transaction.

@@ -28,6 +28,8 @@ var ErrNotFound = errors.New("no such record")
 type Store struct {
 	db       *sql.DB
 	postgres bool
+	// path is that of SQLite's file.
+	path string
 	// prepared holds a *sql.Stmt by its text.
 	prepared sync.Map
 }
@@ -51,7 +53,7 @@ func Open(ctx context.Context, path string) (*Store, error) {
 		db.Close()
 		return nil, fmt.Errorf("opening the database %s: %w", path, err)
 	}
-	return &Store{db: db}, nil
+	return &Store{db: db, path: path}, nil
 }
 
 func migrate(ctx context.Context, db *sql.DB) error {
