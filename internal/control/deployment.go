@@ -27,7 +27,7 @@ func Once[T any](open func() (T, error)) func() (T, error) {
 }
 
 // VaultKey names the key that is made when the first value is sealed.
-const VaultKey = "secrets"
+const VaultKey = secret.KeyName
 
 func (c *Control) openVault() (*secret.Vault, error) {
 	key, err := c.keys(VaultKey, func() ([]byte, error) { return []byte(randomHex(32)), nil })

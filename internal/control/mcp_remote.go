@@ -70,14 +70,14 @@ func (h *mcpHost) networkFor(address string) (*policy.Network, error) {
 		return network, nil
 	}
 	request.AllowOut = []string{to.String()}
-	if network, err = profile.Network(request, nil); err == nil && !oauth.IsLoopback(strings.Trim(to.Host.String(), "[]")) {
+	if network, err = profile.Network(request, nil); err == nil && !netaddr.IsLoopback(strings.Trim(to.Host.String(), "[]")) {
 		if _, again := network.Connect(to); again == nil {
 			return network, nil
 		}
 	}
 	// It is refused either way.
 	_ = h.requests().Record("egress.denied", audit.Details{"host": to.Host.String(), "port": to.Port, "rule": denial.Rule, "denied": true, "reason": denial.Reason})
-	if addr, literal := to.Host.Addr(); literal && netaddr.Classify(addr) == netaddr.Private || oauth.IsLoopback(to.Host.String()) {
+	if addr, literal := to.Host.Addr(); literal && netaddr.Classify(addr) == netaddr.Private || netaddr.IsLoopback(to.Host.String()) {
 		return nil, fault.New(fault.Forbidden, "%s is a private or loopback address: pass --allow-private %[1]s, or add {host: %q, private: true} to %s in the policy",
 			to, to.String(), denial.Rule)
 	}

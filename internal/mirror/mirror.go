@@ -90,7 +90,7 @@ func (set *Set) allow(tool string, s source) *url.URL {
 		password, _ := at.User.Password()
 		s.login = "Basic " + base64.StdEncoding.EncodeToString([]byte(at.User.Username()+":"+password))
 	}
-	if addr, _ := to.Host.Addr(); addr.IsLoopback() || to.Host.String() == "localhost" {
+	if netaddr.IsLoopback(to.Host.String()) {
 		to.Host, _ = netaddr.ParseHost(AliasDomain)
 		at.Host = to.String()
 	}

@@ -116,3 +116,9 @@ func ParsePort(text string) (uint16, error) {
 func (e Endpoint) String() string {
 	return net.JoinHostPort(e.Host.String(), strconv.Itoa(int(e.Port)))
 }
+
+// IsLoopback reports whether a URL's host, as a name or an address, can only be this machine.
+func IsLoopback(host string) bool {
+	address, _ := netip.ParseAddr(host) // a name is no loopback address
+	return address.IsLoopback() || strings.EqualFold(host, "localhost")
+}

@@ -3,11 +3,12 @@ package policy
 import (
 	"errors"
 	"fmt"
-	"net/netip"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 const (
@@ -187,8 +188,7 @@ func parseRole(role string) (string, error) {
 // secureURL refuses one whose traffic could be read or changed on its way.
 func secureURL(text string) (string, error) {
 	if parsed, err := url.Parse(text); err == nil && parsed.Hostname() != "" && parsed.User == nil && parsed.RawQuery+parsed.Fragment == "" {
-		address, _ := netip.ParseAddr(parsed.Hostname())
-		if parsed.Scheme == "https" || parsed.Scheme == "http" && (address.IsLoopback() || parsed.Hostname() == "localhost") {
+		if parsed.Scheme == "https" || parsed.Scheme == "http" && netaddr.IsLoopback(parsed.Hostname()) {
 			return text, nil
 		}
 	}

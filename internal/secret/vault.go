@@ -9,6 +9,9 @@ import (
 
 const sealVersion = 1
 
+// KeyName is that of a deployment's key to its Vault.
+const KeyName = "secrets"
+
 // Vault seals what is stored, under a key that is kept apart from the database.
 type Vault struct{ aead cipher.AEAD }
 

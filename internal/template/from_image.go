@@ -8,12 +8,12 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"os"
 	"os/exec"
 	"path/filepath"
 
 	"github.com/caisson-sandbox/caisson/internal/image"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 	"github.com/caisson-sandbox/caisson/internal/rootfs"
 )
@@ -85,7 +85,7 @@ func pullBase(ctx context.Context, session *image.Session, name string) (_ image
 type encryptedOnly struct{ inner http.RoundTripper }
 
 func (t encryptedOnly) RoundTrip(r *http.Request) (*http.Response, error) {
-	if addr, _ := netip.ParseAddr(r.URL.Hostname()); r.URL.Scheme != "https" && !addr.IsLoopback() && r.URL.Hostname() != "localhost" {
+	if r.URL.Scheme != "https" && !netaddr.IsLoopback(r.URL.Hostname()) {
 		return nil, fmt.Errorf("%s would be reached without TLS, which only a registry on loopback may be", r.URL.Host)
 	}
 	return t.inner.RoundTrip(r)

@@ -15,6 +15,7 @@ import (
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
 	"github.com/caisson-sandbox/caisson/internal/mcp/oauth"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 // recheck is how long a stream may outlast its key or token.
@@ -59,7 +60,7 @@ func (g *gate) path() string { return strings.TrimSuffix(g.resource.Path, "/") }
 // isOwn keeps out a page whose name has been pointed at this address.
 func (g *gate) isOwn(host string) bool {
 	name := (&url.URL{Host: host}).Hostname()
-	return strings.EqualFold(name, g.resource.Hostname()) || oauth.IsLoopback(name)
+	return strings.EqualFold(name, g.resource.Hostname()) || netaddr.IsLoopback(name)
 }
 
 func (g *gate) allows(origin, host string) bool {

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/mcp/oauth"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 	"github.com/caisson-sandbox/caisson/internal/servetls"
 )
 
@@ -102,7 +103,7 @@ func newGate(ctx context.Context, options HTTPOptions, at *net.TCPAddr) (_ *gate
 		g.verifier, err = oauth.NewVerifier(ctx, options.OAuth)
 	case len(options.Scopes) > 0 || options.OAuth.Audience != "" || options.OAuth.ClientID != "":
 		err = errors.New("--scope, --audience and --introspect-as need --issuer")
-	case options.NoAuth && (!at.IP.IsLoopback() || !oauth.IsLoopback(g.resource.Hostname())):
+	case options.NoAuth && (!at.IP.IsLoopback() || !netaddr.IsLoopback(g.resource.Hostname())):
 		err = errors.New("--no-auth is only for a loopback address, such as --listen 127.0.0.1:7767")
 	case options.NoAuth:
 		options.Log.Warn("--no-auth: any program or user on this machine can use this server")

@@ -15,6 +15,8 @@ import (
 	"sync/atomic"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 // maxRenewals is how many new tokens one request may cost.
@@ -83,7 +85,7 @@ func NewClient(config Config) (*Client, error) {
 	}
 	return &Client{
 		config: config, server: server, name: server.Scheme + "://" + server.Host + strings.TrimSuffix(server.EscapedPath(), "/"),
-		careful: careful{cmp.Or(config.HTTP.Transport, http.DefaultTransport), IsLoopback(server.Hostname())}, renewing: make(chan struct{}, 1),
+		careful: careful{cmp.Or(config.HTTP.Transport, http.DefaultTransport), netaddr.IsLoopback(server.Hostname())}, renewing: make(chan struct{}, 1),
 	}, nil
 }
 

@@ -11,12 +11,13 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"net/netip"
 	"net/url"
 	"strings"
 	"time"
 
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
+
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 // ResourceMetadataPath is where a server says who issues its tokens (RFC 9728).
@@ -39,12 +40,6 @@ func ParseURL(text string) (*url.URL, error) {
 	return parsed, nil
 }
 
-// IsLoopback reports whether a host's name or address can only be this machine.
-func IsLoopback(host string) bool {
-	address, err := netip.ParseAddr(host)
-	return strings.EqualFold(host, "localhost") || err == nil && address.IsLoopback()
-}
-
 func sameOrigin(a, b *url.URL) bool {
 	usual := map[string]string{"http": "80", "https": "443"}[a.Scheme]
 	return a.Scheme == b.Scheme && strings.EqualFold(a.Hostname(), b.Hostname()) && cmp.Or(a.Port(), usual) == cmp.Or(b.Port(), usual)
@@ -58,7 +53,7 @@ type careful struct {
 }
 
 func (c careful) check(at *url.URL) error {
-	switch loopback := IsLoopback(at.Hostname()); {
+	switch loopback := netaddr.IsLoopback(at.Hostname()); {
 	case loopback && !c.local:
 		return fmt.Errorf("a remote server names %.200q, which is on this machine", at.Redacted())
 	case at.Scheme != "https" && (!loopback || at.Scheme != "http"):

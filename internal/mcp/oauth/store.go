@@ -50,7 +50,7 @@ type Store struct {
 // NewStore touches nothing yet.
 func NewStore(dirs home.Dirs) *Store {
 	return &Store{filepath.Join(dirs.Data, "logins"), sync.OnceValues(func() (*secret.Vault, error) {
-		key, err := dirs.EnsureKey("secrets", func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil })
+		key, err := dirs.EnsureKey(secret.KeyName, func() ([]byte, error) { return []byte(rand.Text() + rand.Text()), nil })
 		return secret.NewVault(bytes.TrimSpace(key)), err
 	})}
 }

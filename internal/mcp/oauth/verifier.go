@@ -18,6 +18,7 @@ import (
 	"github.com/modelcontextprotocol/go-sdk/oauthex"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
 const (
@@ -69,7 +70,7 @@ func NewVerifier(ctx context.Context, config VerifierConfig) (*Verifier, error) 
 	if err != nil {
 		return nil, fmt.Errorf("the issuer: %w", err)
 	}
-	v := &Verifier{config: config, web: careful{cmp.Or(config.Transport, http.DefaultTransport), IsLoopback(at.Hostname())}.client()}
+	v := &Verifier{config: config, web: careful{cmp.Or(config.Transport, http.DefaultTransport), netaddr.IsLoopback(at.Hostname())}.client()}
 	switch v.issuer, err = discoverIssuer(ctx, v.web, config.Issuer, false); {
 	case err != nil:
 	case config.ClientID != "" && v.issuer.IntrospectionEndpoint == "":

@@ -64,11 +64,7 @@ func (s *Server) configuration() (found []finding.Finding) {
 		found = append(found, s.finding("credential-in-file", finding.Medium, "its %s holds a credential: use a variable, or a secret in the policy", place))
 	}
 	at, err := url.Parse(s.Config.URL)
-	isLocal := false
-	if err == nil {
-		addr, _ := netip.ParseAddr(at.Hostname())
-		isLocal = addr.IsLoopback() || at.Hostname() == "localhost"
-	}
+	isLocal := err == nil && netaddr.IsLoopback(at.Hostname())
 	if err == nil && at.Scheme == "http" && !isLocal {
 		found = append(found, s.finding("no-tls", finding.Medium, "it is reached without TLS, so whoever is on the way can read and change its tools and results"))
 	}
