@@ -92,7 +92,7 @@ test-verify: build microvm ## Break each control in turn, and see that caisson v
 # The next build makes bin/caisson again, without the detector.
 test-race: build container microvm wasm test-tools ## Run make test's tests under the race detector, the server's code too (slow)
 	bin/caisson template build
-	$(GO_TEST) -race -timeout 30m ./...
+	CGO_ENABLED=1 $(GO_TEST) -race -timeout 30m ./...
 	$(MAKE) RACE=1 bin/caisson
 	rm -rf $(RACES) && mkdir -m 1777 $(RACES)
 	GORACE='log_path=$(CURDIR)/$(RACES)/race atexit_sleep_ms=0' $(PYTEST_ALL); status=$$?; \
