@@ -43,7 +43,7 @@ func (d describer) walk(stream *wire.Stream, dir string, depth int) error {
 	for _, file := range files {
 		entry, err := d.describe(path.Join(dir, file.Name()))
 		if err == nil {
-			err = stream.SendJSON(wire.KindEntry, entry)
+			err = stream.QueueJSON(wire.KindEntry, entry)
 		}
 		if err == nil && file.IsDir() && depth > 1 {
 			err = d.walk(stream, entry.Path, depth-1)

@@ -153,7 +153,7 @@ func (w *worker) walk(stream *wire.Stream, dir string, depth int) error {
 	entries, err := w.list(dir)
 	for _, info := range entries {
 		name := path.Join(dir, info.Name)
-		err := stream.SendJSON(wire.KindEntry, w.describe(name, info))
+		err := stream.QueueJSON(wire.KindEntry, w.describe(name, info))
 		if err == nil && info.Mode.IsDir() && depth > 1 {
 			err = w.walk(stream, name, depth-1)
 		}

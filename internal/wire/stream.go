@@ -139,14 +139,29 @@ func (s *Stream) Finish(kind Kind, value any) error {
 	return s.sendJSON(kind, value, true)
 }
 
+// QueueJSON is Queue for a value.
+func (s *Stream) QueueJSON(kind Kind, value any) error {
+	payload, err := encodeJSON(value)
+	if err != nil {
+		return err
+	}
+	return s.Queue(kind, payload)
+}
+
 func (s *Stream) sendJSON(kind Kind, value any, last bool) error {
+	payload, err := encodeJSON(value)
+	if err != nil {
+		return err
+	}
+	return s.send(kind, payload, last)
+}
+
+func encodeJSON(value any) ([]byte, error) {
 	var payload bytes.Buffer
 	encoder := json.NewEncoder(&payload)
 	encoder.SetEscapeHTML(false)
-	if err := encoder.Encode(value); err != nil {
-		return err
-	}
-	return s.send(kind, payload.Bytes(), last)
+	err := encoder.Encode(value)
+	return payload.Bytes(), err
 }
 
 // Receive returns the next message, or io.EOF when the peer has closed.
