@@ -70,7 +70,7 @@ func (h *mcpHost) networkFor(address string) (*policy.Network, error) {
 		return network, nil
 	}
 	request.AllowOut = []string{to.String()}
-	if network, err = profile.Network(request, nil); err == nil && !netaddr.IsLoopback(strings.Trim(to.Host.String(), "[]")) {
+	if network, err = profile.Network(request, nil); err == nil && !netaddr.IsLoopback(to.Host.String()) {
 		if _, again := network.Connect(to); again == nil {
 			return network, nil
 		}
