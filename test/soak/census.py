@@ -97,8 +97,15 @@ def leaks(server, at_start, patience=15):
 
 
 def live_heap(server):
-    """In MiB, as of the last collection: Go's next one is due at twice that."""
-    return samples(server)["go_memstats_next_gc_bytes"] / 2 / MIB
+    """In MiB. Go's next collection is due at twice what the last one found.
+
+    That one has often fallen within a save, whose buffers it counted. So this scrapes until the
+    scrapes' own garbage has brought on three more, which also empties Go's pools.
+    """
+    collected = samples(server)["go_gc_duration_seconds_count"] + 3
+    while (now := samples(server))["go_gc_duration_seconds_count"] < collected:
+        pass
+    return now["go_memstats_next_gc_bytes"] / 2 / MIB
 
 
 def disk_used(*paths):

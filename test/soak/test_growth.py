@@ -1,6 +1,7 @@
 """Ten times the usual size costs at most about ten times as much, in the CPU time of the server."""
 
 import json
+import statistics
 
 import census
 import pytest
@@ -15,12 +16,13 @@ MIB = 1 << 20
 
 
 def cost(server, call):
+    """A median: the least would favour a small call, which can fall between two garbage collections."""
     spent = []
     for _ in range(3):
         before = census.cpu_seconds(server)
         call()
         spent.append(census.cpu_seconds(server) - before)
-    return min(spent)
+    return statistics.median(spent)
 
 
 @pytest.fixture

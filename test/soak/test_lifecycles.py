@@ -9,7 +9,8 @@ from harness import Server, eventually
 from harness.audit import records
 from lifecycles import Caller, Saboteur, live_through
 
-POLICY = "version: 1\nprofiles: {standard: {hibernate_after: 3s}}\n"
+# Recent output outlasts its sandbox until its room is full, and until then would look like a leak.
+POLICY = "version: 1\nconsole: {output: 1MiB}\nprofiles: {standard: {hibernate_after: 3s}}\n"
 
 
 def clear(server):
@@ -32,7 +33,11 @@ def test_mixed_lifecycles_with_random_kills(tmp_path, figure):
         # A kill of the server would hide its own leaks, so the last third has one server throughout.
         live_through(callers, saboteur, total * 2 // 3, servers_too=True)
         unclaimed = clear(server)
-        after_kills, heap_before = census.leaks(server, at_start), census.live_heap(server)
+        after_kills = census.leaks(server, at_start)
+        # By now that server has made what it makes once, such as its compressors.
+        live_through(callers, saboteur, total * 3 // 4, servers_too=False)
+        unclaimed += clear(server)
+        heap_before = census.live_heap(server)
         live_through(callers, saboteur, total, servers_too=False)
         unclaimed += clear(server)
         at_end, heap = census.leaks(server, at_start), census.live_heap(server)
@@ -45,10 +50,10 @@ def test_mixed_lifecycles_with_random_kills(tmp_path, figure):
         figure(f"killed: {dict(saboteur.blows)}; hibernations: {count(server, 'sandbox.hibernate')}")
         figure(f"at the start: {at_start}")
         figure(f"at the end: {census.settled(server)}")
-        figure(f"live heap over the last third: {heap_before:.1f} to {heap:.1f} MiB")
+        figure(f"live heap over the last quarter: {heap_before:.1f} to {heap:.1f} MiB")
         figure(f"disk: {logs:.0f} MiB of records, and {rest:.1f} MiB besides")
         assert after_kills == at_end == {}
-        assert heap < 1.5 * heap_before + 4
+        assert heap < heap_before + 2
         assert rest < 1
         assert unclaimed == []
 
