@@ -26,9 +26,16 @@ func (g *guest) download(version string) net.Conn {
 		}
 	}()
 
+	g.askUntilTick(80, "GET / "+version+"\r\nHost: allowed.test\r\n\r\n")
+	return server
+}
+
+// askUntilTick connects to a port, sends a text, and reads until the answer has a tick.
+func (g *guest) askUntilTick(port uint16, text string) {
+	g.t.Helper()
 	to := g.lookUp(allowedName)
-	accepted := header.TCP(g.exchange(synPacket(to, 80), header.TCPProtocolNumber))
-	request := header.TCP(append(make([]byte, header.TCPMinimumSize), "GET / "+version+"\r\nHost: allowed.test\r\n\r\n"...))
+	accepted := header.TCP(g.exchange(synPacket(to, port), header.TCPProtocolNumber))
+	request := header.TCP(append(make([]byte, header.TCPMinimumSize), text...))
 	request.Encode(&header.TCPFields{
 		SrcPort: accepted.DestinationPort(), DstPort: accepted.SourcePort(), SeqNum: accepted.AckNumber(), AckNum: accepted.SequenceNumber() + 1,
 		DataOffset: header.TCPMinimumSize, Flags: header.TCPFlagAck, WindowSize: 1 << 15,
@@ -37,7 +44,6 @@ func (g *guest) download(version string) net.Conn {
 	for answer := []byte(nil); !bytes.Contains(answer, []byte("tick")); {
 		answer = append(answer, g.nextSegment().Payload()...)
 	}
-	return server
 }
 
 func (g *guest) nextSegment() header.TCP { return g.exchange(nil, header.TCPProtocolNumber) }
@@ -89,6 +95,54 @@ func TestAnAnswerWithNoChunksEndsInOrderOnlyIfItIsWhole(t *testing.T) {
 		must(t, server.Close())
 		if got := g.ending(); got != want {
 			t.Errorf("after %q it ended with %v, want %v", rest, got, want)
+		}
+	}
+}
+
+// writesFirst is read only once a write has failed, and so has taken the kernel's one report of a reset.
+type writesFirst struct {
+	net.Conn
+	failed chan struct{}
+}
+
+func (c writesFirst) Write(p []byte) (int, error) {
+	defer close(c.failed)
+	for {
+		if n, err := c.Conn.Write(p); err != nil {
+			return n, err
+		}
+	}
+}
+
+func (c writesFirst) Read(p []byte) (int, error) {
+	<-c.failed
+	return c.Conn.Read(p)
+}
+
+func TestATunnelEndsAsItsServerEndedItThoughTheGuestWasWriting(t *testing.T) {
+	listener, err := net.ListenTCP("tcp", &net.TCPAddr{IP: net.IPv4(127, 0, 0, 1)})
+	must(t, err)
+	defer listener.Close()
+	for _, want := range []header.TCPFlags{header.TCPFlagFin, header.TCPFlagRst} {
+		upstream, err := net.Dial("tcp", listener.Addr().String())
+		must(t, err)
+		server, err := listener.AcceptTCP()
+		must(t, err)
+		_, err = io.WriteString(server, "tick")
+		must(t, err)
+		if want == header.TCPFlagRst {
+			must(t, server.SetLinger(0))
+		}
+		must(t, server.Close())
+
+		g := attach(t)
+		g.gateway.Update(allowing(t, "allowed.test:5000"))
+		g.gateway.world.Dialer.Connect = func(context.Context, string) (net.Conn, error) {
+			return writesFirst{upstream, make(chan struct{})}, nil
+		}
+		g.askUntilTick(5000, "more")
+		if got := g.ending(); got != want {
+			t.Errorf("it ended with %v, want %v", got, want)
 		}
 	}
 }

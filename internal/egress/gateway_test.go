@@ -77,6 +77,15 @@ func (g *guest) reach(what string) {
 	g.outside = append(g.outside, what)
 }
 
+func allowing(t *testing.T, host string) *policy.Network {
+	t.Helper()
+	profile, err := policy.Default().Resolve(policy.Request{})
+	must(t, err)
+	network, err := profile.Network(policy.NetworkRequest{AllowOut: []string{host}}, nil)
+	must(t, err)
+	return network
+}
+
 func attach(t *testing.T) *guest {
 	t.Helper()
 	fds, err := unix.Socketpair(unix.AF_UNIX, unix.SOCK_SEQPACKET|unix.SOCK_CLOEXEC, 0)
@@ -101,12 +110,8 @@ func attach(t *testing.T) *guest {
 		silent, _ := net.Pipe()
 		return silent, nil
 	}
-	profile, err := policy.Default().Resolve(policy.Request{})
-	must(t, err)
-	network, err := profile.Network(policy.NetworkRequest{AllowOut: []string{allowedName}}, nil)
-	must(t, err)
 	world := &World{Dialer: dialer, Log: slog.New(slog.NewTextHandler(g, nil))}
-	g.gateway = world.Attach(ends[1], Spec{Network: network, Supervisor: g})
+	g.gateway = world.Attach(ends[1], Spec{Network: allowing(t, allowedName), Supervisor: g})
 	t.Cleanup(func() {
 		g.gateway.Close()
 		g.link.Close()

@@ -1,6 +1,7 @@
 package egress
 
 import (
+	"errors"
 	"io"
 	"net"
 	"slices"
@@ -111,7 +112,13 @@ func (c *guestConn) linger() {
 	}
 }
 
-type halfCloser interface{ CloseWrite() error }
+// closeWrite ends one direction of a connection that can do so.
+func closeWrite(conn net.Conn) error {
+	if half, ok := conn.(interface{ CloseWrite() error }); ok {
+		return half.CloseWrite()
+	}
+	return errors.ErrUnsupported
+}
 
 var copyBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
@@ -123,8 +130,6 @@ func pass(to net.Conn, from io.Reader) error {
 	if _, err := io.CopyBuffer(struct{ io.Writer }{to}, struct{ io.Reader }{from}, buffer[:]); err != nil {
 		return err
 	}
-	if half, ok := to.(halfCloser); ok {
-		_ = half.CloseWrite() // the other direction reports a peer that has gone
-	}
+	_ = closeWrite(to) // the other direction reports a peer that has gone
 	return nil
 }

@@ -28,10 +28,11 @@ func (f *flow) tunnel() error {
 		return err
 	}
 	// Dialling first lets a port that is closed look closed.
-	upstream, err := f.dial(f.ctx, f.route.Rule)
+	dialled, err := f.dial(f.ctx, f.route.Rule)
 	if err != nil {
 		return err
 	}
+	upstream := &serverConn{Conn: dialled, writing: make(chan struct{}, 1)}
 	defer upstream.Close()
 	defer context.AfterFunc(f.ctx, func() { upstream.Close() })()
 	if err := f.open(); err != nil {

@@ -3,7 +3,6 @@ package egress
 import (
 	"context"
 	"crypto/tls"
-	"errors"
 	"maps"
 	"net"
 	"net/http"
@@ -79,12 +78,7 @@ type sharedConn struct {
 	addrs []netip.Addr
 }
 
-func (c *sharedConn) CloseWrite() error {
-	if half, ok := c.Conn.(halfCloser); ok {
-		return half.CloseWrite()
-	}
-	return errors.ErrUnsupported
-}
+func (c *sharedConn) CloseWrite() error { return closeWrite(c.Conn) }
 
 func (f *flow) dialShared(ctx context.Context, rule *policy.Rule) (net.Conn, error) {
 	conn, err := f.dial(ctx, rule)
