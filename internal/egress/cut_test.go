@@ -8,6 +8,7 @@ import (
 	"net"
 	"net/http"
 	"testing"
+	"testing/synctest"
 
 	"gvisor.dev/gvisor/pkg/tcpip/header"
 
@@ -145,4 +146,22 @@ func TestATunnelEndsAsItsServerEndedItThoughTheGuestWasWriting(t *testing.T) {
 			t.Errorf("it ended with %v, want %v", got, want)
 		}
 	}
+}
+
+// deaf is a server that has sent all that it will, and reads nothing.
+type deaf struct{ net.Conn }
+
+func (deaf) Read([]byte) (int, error) { return 0, io.EOF }
+
+func TestAServersEndIsPassedOnWhileAWriteToItIsBlocked(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		near, far := net.Pipe()
+		defer far.Close()
+		conn := &serverConn{Conn: deaf{near}, writing: make(chan struct{}, 1)}
+		go func() { _, _ = io.WriteString(conn, "more") }()
+		synctest.Wait()
+		if _, err := io.ReadAll(conn); err != nil {
+			t.Errorf("it ended with %v", err)
+		}
+	})
 }
