@@ -45,7 +45,7 @@ def test_files(tier):
     files.rename("folder/one", "folder/two")
     assert [(entry.name, entry.size) for entry in files.list("folder")] == [("two", len(content))]
     assert files.read("/home/user/folder/two", format="bytes") == content
-    many = [f"{i:0200}" for i in range(300)]  # their listing fills several frames
+    many = [f"{i:0200}" for i in range(1000)]  # their listing fills several frames
     files.write_files([{"path": f"folder/{name}", "data": ""} for name in many])
     assert [entry.name for entry in files.list("folder")] == [*many, "two"]
     files.remove("folder")

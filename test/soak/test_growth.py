@@ -96,7 +96,7 @@ def test_a_pause_with_many_files(server, judge):
 
     judge(
         "a pause and a resume, by files",
-        *(min(pause_and_resume(n) for _ in range(2)) for n in (2000, 20_000)),
+        *(statistics.median(pause_and_resume(n) for _ in range(3)) for n in (2000, 20_000)),
     )
 
 

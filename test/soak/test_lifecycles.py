@@ -37,6 +37,7 @@ def test_mixed_lifecycles_with_random_kills(tmp_path, figure):
         # By now that server has made what it makes once, such as its compressors.
         live_through(callers, saboteur, total * 3 // 4, servers_too=False)
         unclaimed += clear(server)
+        census.settled(server)
         heap_before = census.live_heap(server)
         live_through(callers, saboteur, total, servers_too=False)
         unclaimed += clear(server)
