@@ -8,7 +8,7 @@ import secrets
 from harness import cell, eventually, shell
 
 
-def test_every_action_is_recorded_without_the_values_of_variables(server):
+def test_e1_every_action_is_recorded_without_the_values_of_variables(server):
     secret = secrets.token_hex(16)
     with server.create(
         template="base", api_key=server.new_key("audited"), envs={"OF_SANDBOX": secret}
@@ -61,7 +61,7 @@ def test_every_action_is_recorded_without_the_values_of_variables(server):
     assert secret not in server.audit_log() + server.log()
 
 
-def test_refusals_and_keys_are_recorded(server):
+def test_e1_refusals_and_keys_are_recorded(server):
     before = len(server.events())
     key = server.admin("POST", "/caisson/v1/keys", json={"name": "brief"}).json()
     server.http("POST", "/v2/sandboxes", key=key["secret"], json={"templateID": "no-such"})

@@ -29,7 +29,7 @@ def is_cut(connection):
     return True
 
 
-def test_revoking_a_key_ends_its_tokens_urls_and_streams_and_no_others(world, server, new_team):
+def test_s3_revoking_a_key_ends_its_tokens_urls_and_streams_and_no_others(world, server, new_team):
     team = new_team()
     key = team.new_key()
     sandbox = team.create(key["secret"], network={"allow_public_traffic": False})
