@@ -33,7 +33,7 @@ NOISE = {
     "flooding output": "yes 'an ordinary line of a log'",
     "flooding packets": f"python3 -c '{PACKETS}'",
 }
-JOB = "python3 -c 'import time; t = time.time(); sum(range(30_000_000)); print(time.time() - t)'"
+JOB = "python3 -c 'sum(range(30_000_000))'"
 
 
 def keep_up(server, sandbox, script, stop):
@@ -52,17 +52,27 @@ def timed(call):
     return time.perf_counter() - began
 
 
+def job(server, sandbox):
+    """Returns how long it takes, and the part of a core that it gets meanwhile."""
+    before = server.usage(sandbox["sandboxID"])["cpuNanoseconds"]
+    seconds = timed(lambda: run(server, sandbox, JOB))
+    return seconds, (server.usage(sandbox["sandboxID"])["cpuNanoseconds"] - before) / 1e9 / seconds
+
+
 def measure(server, quiet, victims):
+    """Returns the times of calls, and the job's part of a core."""
+
     def listing():
         time.sleep(0.05)
         return timed(lambda: server.http("GET", "/v2/sandboxes").raise_for_status())
 
+    seconds, parts = zip(*(job(server, quiet) for _ in range(5)), strict=True)
     return {
         "list": statistics.median(listing() for _ in range(21)),
         "kill": statistics.median(timed(lambda v=victim: kill(server, v)) for victim in victims),
         "command": statistics.median(timed(lambda: run(server, quiet, "true")) for _ in range(11)),
-        "job": statistics.median(float(run(server, quiet, JOB)) for _ in range(3)),
-    }
+        "job": statistics.median(seconds),
+    }, statistics.median(parts)
 
 
 @pytest.mark.parametrize("kinds", [[kind] * 3 for kind in NOISE] + [list(NOISE)], ids=[*NOISE, "all"])
@@ -70,7 +80,7 @@ def test_noise(start_server, figure, kinds):
     server, stop = start_server(POLICY), threading.Event()
     quiet, *victims = (create(server) for _ in range(7))
     noisy = [create(server, profile="noisy") for _ in kinds]
-    calm = measure(server, quiet, victims[:3])
+    calm, _ = measure(server, quiet, victims[:3])
     # A kill returns once all is given back, so that of a noisy sandbox is held against one with as much.
     laden = create(server, profile="noisy")
     run(server, laden, "cat /dev/zero >/tmp/full; sync")
@@ -87,7 +97,7 @@ def test_noise(start_server, figure, kinds):
         eventually(
             lambda s=sandbox, u=used: server.usage(s["sandboxID"])["cpuNanoseconds"] > u + 3e8, "noise"
         )
-    loud = measure(server, quiet, victims[3:])
+    loud, part = measure(server, quiet, victims[3:])
     stop.set()
     ends = [timed(lambda s=sandbox: kill(server, s)) for sandbox in noisy]
     for thread in threads:
@@ -99,5 +109,7 @@ def test_noise(start_server, figure, kinds):
     shown = ", ".join(f"{name} {loud[name] * 1e3:.1f} ms ({slowdown[name]:.1f}x)" for name in calm)
     figure(f"{len(noisy)} that are {', '.join(dict.fromkeys(kinds))}: {shown}")
     figure(f"  the slowest of their own kills: {max(ends) * 1e3:.0f} ms ({max(ends) / calm_end:.1f}x)")
-    assert slowdown["job"] < 2 * fair
+    figure(f"  the job's part of a core: {part:.2f}, where an equal one is {1 / fair:.2f}")
+    # Not the job's time, which also follows the speed of a core that the host shares out.
+    assert part > 0.6 / fair
     assert max(slowdown["list"], slowdown["kill"], max(ends) / calm_end) < 10 * fair
