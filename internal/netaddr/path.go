@@ -6,6 +6,8 @@ import (
 	"regexp"
 	"strings"
 	"unicode"
+
+	"github.com/caisson-sandbox/caisson/internal/match"
 )
 
 // Path is a URL's path, decoded.
@@ -62,20 +64,7 @@ func ParsePathPattern(text string) (PathPattern, error) {
 
 // Matches reports whether a path fits. An ambiguous one never does.
 func (p PathPattern) Matches(path Path) bool {
-	rest, ok := strings.CutPrefix(path.text, p.parts[0])
-	if !ok || path.ambiguous {
-		return false
-	}
-	last := len(p.parts) - 1
-	if last == 0 {
-		return rest == ""
-	}
-	for _, part := range p.parts[1:last] {
-		if _, rest, ok = strings.Cut(rest, part); !ok {
-			return false
-		}
-	}
-	return strings.HasSuffix(rest, p.parts[last])
+	return !path.ambiguous && match.Stars(p.parts, path.text)
 }
 
 // Resembles reports whether some server might take the path for one that fits:

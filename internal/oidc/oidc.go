@@ -25,6 +25,7 @@ import (
 	"golang.org/x/time/rate"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/match"
 	"github.com/caisson-sandbox/caisson/internal/policy"
 )
 
@@ -231,7 +232,7 @@ func flatten(claims map[string]any) policy.Claims {
 		delete(flat, "email")
 	}
 	for i, address := range flat["email"] {
-		flat["email"][i] = policy.FoldAddress(address)
+		flat["email"][i] = match.LowerASCII(address)
 	}
 	return flat
 }

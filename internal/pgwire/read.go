@@ -3,6 +3,8 @@ package pgwire
 import (
 	"regexp"
 	"strings"
+
+	"github.com/caisson-sandbox/caisson/internal/match"
 )
 
 func set(words string) map[string]bool {
@@ -61,7 +63,7 @@ func IsRead(sql string) bool {
 		switch sql = sql[len(next):]; {
 		case strings.Trim(next, " \t\r\n\f") == "" || strings.HasPrefix(next, "--") || strings.HasPrefix(next, "/*"):
 		case next != ";":
-			statement = append(statement, lowerASCII(next))
+			statement = append(statement, match.LowerASCII(next)) // as PostgreSQL folds
 		case !isReadStatement(statement):
 			return false
 		default:
@@ -69,16 +71,6 @@ func IsRead(sql string) bool {
 		}
 	}
 	return isReadStatement(statement)
-}
-
-// lowerASCII folds as PostgreSQL does. Unicode's folding would turn other names into known ones.
-func lowerASCII(word string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r + 'a' - 'A'
-		}
-		return r
-	}, word)
 }
 
 func isReadStatement(tokens []string) bool {

@@ -8,6 +8,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/caisson-sandbox/caisson/internal/match"
 	"github.com/caisson-sandbox/caisson/internal/netaddr"
 )
 
@@ -156,7 +157,7 @@ func (p *People) readClaims(v value) error {
 		}
 		for i, value := range values {
 			if e.name == "email" {
-				values[i] = FoldAddress(value)
+				values[i] = match.LowerASCII(value)
 			}
 		}
 		p.Claims[e.name] = values
@@ -204,14 +205,4 @@ func parseOrigin(text string) (string, error) {
 		return "", errors.New("expected the server's address with no path, such as https://caisson.corp.example")
 	}
 	return parsed.Scheme + "://" + strings.ToLower(parsed.Host), nil
-}
-
-// FoldAddress lowers only ASCII, since Unicode's folding would make some other addresses equal to this one.
-func FoldAddress(address string) string {
-	return strings.Map(func(r rune) rune {
-		if 'A' <= r && r <= 'Z' {
-			return r + 'a' - 'A'
-		}
-		return r
-	}, address)
 }

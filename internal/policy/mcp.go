@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/caisson-sandbox/caisson/internal/fault"
+	"github.com/caisson-sandbox/caisson/internal/match"
 )
 
 // MCPVerdict is what happens to a tool call, or to a server's request of the client.
@@ -128,26 +129,11 @@ func (s MCPServer) Key(setting string) string { return s.place + "." + setting }
 // Tool decides on a tool. The server's own rules come before the defaults, and within each the most exact pattern does.
 func (s MCPServer) Tool(name string) Ruling {
 	for _, rule := range s.tools {
-		if matchesWildcards(rule.pattern, name) {
+		if match.Stars(strings.Split(rule.pattern, "*"), name) {
 			return rule.Ruling
 		}
 	}
 	return Ruling{MCPAllow, s.Key("tools")}
-}
-
-// matchesWildcards takes each * for any text.
-func matchesWildcards(pattern, name string) bool {
-	parts := strings.Split(pattern, "*")
-	name, matches := strings.CutPrefix(name, parts[0])
-	if len(parts) == 1 || !matches {
-		return matches && name == ""
-	}
-	for _, part := range parts[1 : len(parts)-1] {
-		if _, name, matches = strings.Cut(name, part); !matches {
-			return false
-		}
-	}
-	return strings.HasSuffix(name, parts[len(parts)-1])
 }
 
 // Egress returns what a server may reach under a profile: its own rules alone, with the profile's caps unless it has others.

@@ -1,23 +1,10 @@
 package policy
 
 import (
-	"regexp"
-	"strings"
 	"testing"
-
-	"pgregory.net/rapid"
 
 	"github.com/caisson-sandbox/caisson/internal/testmain"
 )
-
-func TestAToolsPatternMatchesAsARegularExpressionWould(t *testing.T) {
-	rapid.Check(t, func(t *rapid.T) {
-		pattern, name := rapid.StringMatching(`[ab*]{0,6}`).Draw(t, "pattern"), rapid.StringMatching(`[ab]{0,6}`).Draw(t, "name")
-		if want := regexp.MustCompile("^" + strings.ReplaceAll(pattern, "*", ".*") + "$").MatchString(name); matchesWildcards(pattern, name) != want {
-			t.Fatalf("%q on %q should give %v", pattern, name, want)
-		}
-	})
-}
 
 func TestAServersOwnRuleAndThenTheMostExactDecidesOnATool(t *testing.T) {
 	p, err := Parse([]byte(`version: 1
